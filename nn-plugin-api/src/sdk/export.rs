@@ -1,0 +1,228 @@
+//! From a [`Plugin`] to the static table that the host reads.
+
+use super::call::Memory;
+use super::error::{c_string, contain};
+use super::{Call, DeviceMemory, Plugin, Result, slots};
+use crate::abi::{self, NnHost, NnPlugin, NnRow, Void};
+use crate::{DType, DTypes, DeviceKind, Op};
+use abi_stable::StableAbi;
+use std::any::{Any, TypeId};
+use std::ffi::c_char;
+use std::ops::BitOr;
+use std::ptr::{null, null_mut};
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+/// A kernel. It checks index values, and writes nothing where it fails.
+pub type Kernel<P> = fn(&P, &Call) -> Result<()>;
+
+/// What a kernel takes on itself, so that the host need not. Join flags with `|`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Flags(u32);
+
+impl Flags {
+    /// The kernel gets row-major tensors that do not overlap, and only overwrites its outputs.
+    pub const NONE: Self = Self(0);
+    /// It takes any strides.
+    pub const STRIDED: Self = Self(abi::NN_ROW_STRIDED);
+    /// It applies each output's factor.
+    pub const ACCUMULATE: Self = Self(abi::NN_ROW_ACCUMULATE);
+    /// An output may be exactly the same view as an input.
+    pub const IN_PLACE: Self = Self(abi::NN_ROW_IN_PLACE);
+    /// The inputs of elementwise operations may be immediate scalars.
+    pub const SCALARS: Self = Self(abi::NN_ROW_SCALARS);
+    /// Beside f32 activations, matmul's b and linear's w may be f16 or bf16.
+    pub const HALF_WEIGHTS: Self = Self(abi::NN_ROW_HALF_WEIGHTS);
+}
+
+impl BitOr for Flags {
+    type Output = Self;
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// What a plugin says about itself in [`Plugin::define`].
+pub struct Definition<P> {
+    pub(super) table: NnPlugin,
+    pub(super) memory: Memory,
+    rows: Vec<NnRow>,
+    /// By operation and then by dtype.
+    kernels: Vec<[Option<Kernel<P>>; DType::ALL.len() + 1]>,
+}
+
+// SAFETY: its pointers lead only to leaked data that nothing changes once it is built.
+unsafe impl<P> Send for Definition<P> {}
+// SAFETY: as above.
+unsafe impl<P> Sync for Definition<P> {}
+
+fn leak(text: &str) -> *const c_char {
+    c_string(text).into_raw()
+}
+
+impl<P: Plugin> Definition<P> {
+    /// Serves these operations with one kernel, in those of the dtypes that each one allows.
+    /// A later kernel for the same operation and dtype replaces an earlier one.
+    pub fn kernel(
+        &mut self,
+        ops: &[Op],
+        dtypes: impl Into<DTypes>,
+        flags: Flags,
+        kernel: Kernel<P>,
+    ) {
+        let dtypes = dtypes.into();
+        for &op in ops {
+            for dtype in op.def().dtypes.iter().filter(|&dtype| dtypes.contains(dtype)) {
+                let (op, dtype) = (op.code(), dtype.code());
+                self.rows.retain(|row| (row.op, row.dtype) != (op, dtype));
+                self.rows.push(NnRow {
+                    op,
+                    dtype,
+                    flags: flags.0,
+                    kernel: Some(slots::kernel::<P>),
+                });
+                if self.kernels.len() <= op as usize {
+                    self.kernels.resize(op as usize + 1, Default::default());
+                }
+                self.kernels[op as usize][dtype as usize] = Some(kernel);
+            }
+        }
+    }
+
+    /// States the plugin's own version.
+    pub fn version(&mut self, version: &str) {
+        self.table.version = leak(version);
+    }
+
+    /// States where it can work, in the names of [`std::env::consts::OS`].
+    pub fn platforms(&mut self, platforms: &[&str]) {
+        self.table.platforms = leak(&platforms.join(","));
+    }
+
+    /// Lets `auto` pick this plugin: `kind` is the best kind of device that it may find, and among
+    /// devices of one kind the highest priority wins.
+    pub fn automatic(&mut self, kind: DeviceKind, priority: i32) {
+        self.table.device_kind = kind.code();
+        self.table.priority = priority;
+    }
+
+    /// States that buffers are the plugin's own, and not host memory.
+    pub fn device_memory(&mut self)
+    where
+        P: DeviceMemory,
+    {
+        self.memory = Memory::Device(TypeId::of::<P::Buffer>());
+        self.table.alloc = Some(slots::alloc::<P>);
+        self.table.free = Some(slots::free::<P>);
+        self.table.write = Some(slots::write::<P>);
+        self.table.read = Some(slots::read::<P>);
+        self.table.sync = Some(slots::sync::<P>);
+        self.table.flush = Some(slots::flush::<P>);
+    }
+
+    #[inline]
+    pub(super) fn find(&self, op: Op, dtype: DType) -> Option<Kernel<P>> {
+        self.kernels.get(op.code() as usize)?[dtype.code() as usize]
+    }
+
+    /// The plugin's one definition, made on first use.
+    pub(super) fn get() -> &'static Self {
+        // A static cannot be generic, and several plugins can be linked into one program.
+        static ALL: Mutex<Vec<&'static (dyn Any + Send + Sync)>> = Mutex::new(Vec::new());
+        let lock = || ALL.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = lock().iter().find_map(|known| known.downcast_ref()) {
+            return known;
+        }
+        let made: &'static Self = Box::leak(Box::new(Self::build()));
+        let mut all = lock();
+        all.push(made);
+        all.iter().find_map(|known| known.downcast_ref()).unwrap_or(made)
+    }
+
+    fn build() -> Self {
+        let table = NnPlugin {
+            size: size_of::<NnPlugin>(),
+            abi_major: abi::NN_ABI_MAJOR,
+            abi_minor: abi::NN_ABI_MINOR,
+            name: leak(P::NAME),
+            rows: null(),
+            row_count: 0,
+            row_size: size_of::<NnRow>(),
+            version: null(),
+            platforms: null(),
+            priority: 0,
+            device_kind: 0,
+            list_devices: Some(slots::list_devices::<P>),
+            open: Some(slots::open::<P>),
+            close: Some(slots::close::<P>),
+            alloc: None,
+            free: None,
+            write: None,
+            read: None,
+            sync: None,
+            flush: None,
+            supports: Some(slots::supports::<P>),
+            extension: Some(slots::extension::<P>),
+        };
+        let mut plugin =
+            Self { table, memory: Memory::Host, rows: Vec::new(), kernels: Vec::new() };
+        P::define(&mut plugin);
+        plugin.table.rows = plugin.rows.as_ptr();
+        plugin.table.row_count = plugin.rows.len();
+        plugin
+    }
+}
+
+static HOST: AtomicPtr<NnHost> = AtomicPtr::new(null_mut());
+
+/// The `nn_plugin_entry` of a plugin, which a host can also call where the plugin is linked in.
+/// It gives null if [`Plugin::define`] panics.
+///
+/// # Safety
+/// `host` is null, or a host's table that lasts as long as the process.
+pub unsafe extern "C" fn entry<P: Plugin>(host: *const NnHost) -> *const NnPlugin {
+    // SAFETY: the caller's promise. Every major begins with the size and the version.
+    if !host.is_null() && unsafe { (*host).abi_major } == abi::NN_ABI_MAJOR {
+        HOST.store(host.cast_mut(), Ordering::Release);
+    }
+    contain(|| Ok(&raw const Definition::<P>::get().table)).unwrap_or_else(|error| {
+        log(Level::Error, &error.to_string());
+        null()
+    })
+}
+
+/// Every type of the ABI, under one root for `abi_stable`.
+#[repr(C)]
+#[derive(StableAbi)]
+struct Everything(NnHost, NnPlugin, abi::NnCounters, abi::NnTrim, abi::NnTimestamps);
+
+/// The `nn_plugin_layout` of every Rust plugin: a static `abi_stable` `TypeLayout` of the ABI,
+/// which a host of the same minor compares with its own.
+pub fn layout() -> *const Void {
+    std::ptr::from_ref(Everything::LAYOUT).cast()
+}
+
+/// How much a log message matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[repr(u32)]
+pub enum Level {
+    /// Something failed.
+    Error = abi::NN_LOG_ERROR,
+    /// Something works worse than the user expects.
+    Warn = abi::NN_LOG_WARN,
+    /// A choice worth knowing, such as the device.
+    Info = abi::NN_LOG_INFO,
+    /// Detail for the plugin's author.
+    Debug = abi::NN_LOG_DEBUG,
+}
+
+/// Writes to the host's log, from any thread.
+pub fn log(level: Level, message: &str) {
+    // SAFETY: `entry` stored a table that lasts, whose `log` takes a C string on any thread.
+    unsafe {
+        if let Some(host) = HOST.load(Ordering::Acquire).as_ref() {
+            (host.log)(level as u32, c_string(message).as_ptr());
+        }
+    }
+}
