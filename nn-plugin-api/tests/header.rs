@@ -102,11 +102,13 @@ fn parameter_structs() -> Vec<&'static ParamsDef> {
 }
 
 fn structs() -> String {
-    let mut config = cbindgen::Config::default();
-    config.language = cbindgen::Language::C;
-    config.no_includes = true;
-    config.usize_is_size_t = true;
-    config.documentation_style = cbindgen::DocumentationStyle::C99;
+    let mut config = cbindgen::Config {
+        language: cbindgen::Language::C,
+        no_includes: true,
+        usize_is_size_t: true,
+        documentation_style: cbindgen::DocumentationStyle::C99,
+        ..Default::default()
+    };
     config.export.rename.insert("Void".into(), "void".into());
     config.export.exclude = vec!["Void".into()];
     config.export.include =

@@ -132,6 +132,7 @@ pub enum Value {
 macro_rules! value_from {
     ($($($rust:ty),* => $make:expr;)*) => {$($(
         impl From<$rust> for Value {
+            #[allow(clippy::useless_conversion, reason = "one expression serves several types")]
             fn from(value: $rust) -> Self {
                 $make(value)
             }

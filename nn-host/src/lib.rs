@@ -1,0 +1,13 @@
+//! Tensors for neural networks, on backends that are loaded as plugins.
+
+mod error;
+mod options;
+mod table;
+
+pub use error::{Error, ErrorKind, Result};
+pub use nn_plugin_api::sdk::{Accelerates, Device};
+pub use nn_plugin_api::{
+    Activation, DType, DeviceKind, Distribution, Element, Interpolation, MAX_RANK, Op, Reduction,
+    Scalar, bf16, f16, params,
+};
+pub use options::Options;
