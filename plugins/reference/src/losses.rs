@@ -1,0 +1,84 @@
+//! Losses over `[rows, columns]`.
+
+use crate::number::Number::Int;
+use crate::operands::{floats, floats_or, numbers, position, store};
+use crate::softmax::log_softmax;
+use ndarray::{Array1, Array2, Axis, Ix1, Ix2};
+use nn_plugin_api::sdk::{Call, Result};
+use nn_plugin_api::{Reduction, params};
+
+/// The rows that count, each with its label.
+fn labelled_rows(
+    call: &Call,
+    input: usize,
+    classes: usize,
+    ignore_index: Option<i64>,
+) -> Result<Vec<(usize, usize)>> {
+    let ignored = ignore_index.map(|label| Int(label.into()));
+    let rows = numbers(call, input)?.into_iter().enumerate();
+    rows.filter(|&(_, label)| Some(label) != ignored)
+        .map(|(row, label)| Ok((row, position("label", label, classes)?)))
+        .collect()
+}
+
+/// What the sum of this many rows' losses is divided by.
+fn divisor(reduction: Reduction, rows: usize) -> f64 {
+    if reduction == Reduction::Mean { rows.max(1) as f64 } else { 1.0 }
+}
+
+fn store_loss(call: &Call, reduction: Reduction, losses: Array1<f64>, rows: usize) -> Result<()> {
+    match reduction {
+        Reduction::None => store(call, 0, losses),
+        _ => store(call, 0, [losses.sum() / divisor(reduction, rows)]),
+    }
+}
+
+pub fn nll_loss(call: &Call) -> Result<()> {
+    let params::NllLoss { reduction, scale, ignore_index, .. } = call.params()?;
+    let logp = floats::<Ix2>(call, 0)?;
+    let rows = labelled_rows(call, 1, logp.ncols(), ignore_index)?;
+    let mut losses = Array1::zeros(logp.nrows());
+    for &(row, label) in &rows {
+        losses[row] = -scale * logp[[row, label]];
+    }
+    store_loss(call, reduction, losses, rows.len())
+}
+
+pub fn nll_loss_backward(call: &Call) -> Result<()> {
+    let params::NllLossBackward { classes, reduction, scale, ignore_index, .. } = call.params()?;
+    let rows = labelled_rows(call, 0, classes, ignore_index)?;
+    let dy = numbers(call, 1)?;
+    let mut dx = Array2::zeros(call.output(0)?.dims::<2>()?);
+    for &(row, label) in &rows {
+        let dy = dy[if reduction == Reduction::None { row } else { 0 }].float();
+        dx[[row, label]] = -scale * dy / divisor(reduction, rows.len());
+    }
+    store(call, 0, dx)
+}
+
+pub fn cross_entropy(call: &Call) -> Result<()> {
+    let params::CrossEntropy { reduction, ignore_index, .. } = call.params()?;
+    let logits = floats::<Ix2>(call, 0)?;
+    let rows = labelled_rows(call, 1, logits.ncols(), ignore_index)?;
+    let weights = floats_or(call, 2, Ix1(logits.nrows()), 1.0)?;
+    let mut losses = Array1::zeros(logits.nrows());
+    let mut dlogits = Array2::zeros(logits.raw_dim());
+    for &(row, label) in &rows {
+        let logp = log_softmax(logits.row(row));
+        losses[row] = -weights[row] * logp[label];
+        let mut slopes = logp.exp();
+        slopes[label] -= 1.0;
+        dlogits.row_mut(row).assign(&(slopes * weights[row] / divisor(reduction, rows.len())));
+    }
+    store_loss(call, reduction, losses, rows.len())?;
+    store(call, 1, dlogits)
+}
+
+pub fn mse(call: &Call) -> Result<()> {
+    let reduction = call.params::<params::Mse>()?.reduction;
+    let errors = floats::<Ix2>(call, 0)? - floats::<Ix2>(call, 1)?;
+    let (rows, columns) = errors.dim();
+    let weights = floats_or(call, 2, Ix1(rows), 1.0)? / columns as f64;
+    store_loss(call, reduction, errors.pow2().sum_axis(Axis(1)) * &weights, rows)?;
+    store(call, 1, 2.0 * errors * weights.insert_axis(Axis(1)) / divisor(reduction, rows))
+}

@@ -1,0 +1,116 @@
+//! Layer and batch normalization. Both standardize each subview along one axis: a row of
+//! `[rows, width]`, or a channel of `[batch, channels, rest]`.
+
+use crate::elementwise::activate;
+use crate::operands::{Output, floats, floats_or, store};
+use crate::reduce::moments;
+use ndarray::{Array, Array1, Axis, Ix1, Ix2, Ix3, RemoveAxis};
+use nn_plugin_api::params;
+use nn_plugin_api::sdk::{Call, Result};
+
+const ROW: Axis = Axis(0);
+const CHANNEL: Axis = Axis(1);
+
+/// Each subview's mean and biased variance.
+fn statistics<D: RemoveAxis>(x: &Array<f64, D>, axis: Axis) -> [Array1<f64>; 2] {
+    let (means, variances): (Vec<f64>, Vec<f64>) = x
+        .axis_iter(axis)
+        .map(|part| {
+            let (mean, squares) = moments(part.iter().copied());
+            (mean, squares / part.len() as f64)
+        })
+        .unzip();
+    [means.into(), variances.into()]
+}
+
+fn standardize<D: RemoveAxis>(
+    mut x: Array<f64, D>,
+    axis: Axis,
+    mean: &Array1<f64>,
+    rstd: &Array1<f64>,
+) -> Array<f64, D> {
+    for (i, mut part) in x.axis_iter_mut(axis).enumerate() {
+        part.mapv_inplace(|x| (x - mean[i]) * rstd[i]);
+    }
+    x
+}
+
+/// Turns the gradient `d` of the standardized values into that of x, where the statistics are
+/// x's own: `rstd * (d - mean(d) - standard * mean(d * standard))`.
+fn through_statistics<D: RemoveAxis>(
+    mut d: Array<f64, D>,
+    standard: &Array<f64, D>,
+    axis: Axis,
+    rstd: &Array1<f64>,
+) -> Array<f64, D> {
+    for ((mut d, standard), rstd) in d.axis_iter_mut(axis).zip(standard.axis_iter(axis)).zip(rstd) {
+        let count = d.len() as f64;
+        let (mean, mean_product) = (d.sum() / count, (&d * &standard).sum() / count);
+        d.zip_mut_with(&standard, |d, standard| *d = rstd * (*d - mean - standard * mean_product));
+    }
+    d
+}
+
+pub fn layer_norm(call: &Call) -> Result<()> {
+    let eps = call.params::<params::LayerNorm>()?.eps;
+    let x = floats::<Ix2>(call, 0)?;
+    let gamma = floats_or(call, 1, Ix1(x.ncols()), 1.0)?;
+    let beta = floats_or(call, 2, Ix1(x.ncols()), 0.0)?;
+    let [mean, variance] = statistics(&x, ROW);
+    let rstd = (variance + eps).sqrt().recip();
+    store(call, 0, standardize(x, ROW, &mean, &rstd) * gamma + beta)?;
+    store(call, 1, mean)?;
+    store(call, 2, rstd)
+}
+
+pub fn layer_norm_backward(call: &Call) -> Result<()> {
+    let (dy, rstd) = (floats::<Ix2>(call, 1)?, floats(call, 3)?);
+    let standard = standardize(floats::<Ix2>(call, 0)?, ROW, &floats(call, 2)?, &rstd);
+    let gamma = floats_or(call, 4, Ix1(dy.ncols()), 1.0)?;
+    store(call, 0, through_statistics(&dy * &gamma, &standard, ROW, &rstd))?;
+    store(call, 1, (&dy * &standard).sum_axis(ROW))?;
+    store(call, 2, dy.sum_axis(ROW))
+}
+
+/// A running statistic, which the host may pass as an output too.
+fn running(call: &Call, index: usize) -> Result<Array1<f64>> {
+    match call.in_place_output(index) {
+        Some(output) => Output::take(call, output)?.floats(),
+        None => floats(call, index),
+    }
+}
+
+pub fn batch_norm(call: &Call) -> Result<()> {
+    let params::BatchNorm { training, momentum, eps, activation, .. } = call.params()?;
+    let x = floats::<Ix3>(call, 0)?;
+    let (batch, channels, rest) = x.dim();
+    let gamma = floats_or(call, 1, Ix1(channels), 1.0)?.insert_axis(Axis(1));
+    let beta = floats_or(call, 2, Ix1(channels), 0.0)?.insert_axis(Axis(1));
+    let [mean, variance] =
+        if training { statistics(&x, CHANNEL) } else { [running(call, 3)?, running(call, 4)?] };
+    if training && call.optional_output(3).is_some() {
+        let count = (batch * rest) as f64;
+        for (index, new) in [(3, mean.clone()), (4, &variance * count / (count - 1.0))] {
+            let running = Output::take(call, index)?;
+            let moved = (1.0 - momentum) * running.floats::<Ix1>()? + momentum * new;
+            running.store(moved)?;
+        }
+    }
+    let rstd = (variance + eps).sqrt().recip();
+    store(call, 0, activate(activation, standardize(x, CHANNEL, &mean, &rstd) * gamma + beta)?)?;
+    store(call, 1, mean)?;
+    store(call, 2, rstd)
+}
+
+pub fn batch_norm_backward(call: &Call) -> Result<()> {
+    let (dy, rstd) = (floats::<Ix3>(call, 1)?, floats(call, 3)?);
+    let standard = standardize(floats::<Ix3>(call, 0)?, CHANNEL, &floats(call, 2)?, &rstd);
+    let d = &dy * floats_or(call, 4, rstd.raw_dim(), 1.0)?.insert_axis(Axis(1));
+    let dx = match call.params::<params::BatchNormBackward>()?.training {
+        true => through_statistics(d, &standard, CHANNEL, &rstd),
+        false => d * rstd.insert_axis(Axis(1)),
+    };
+    store(call, 0, dx)?;
+    store(call, 1, (&dy * &standard).axis_iter(CHANNEL).map(|channel| channel.sum()))?;
+    store(call, 2, dy.axis_iter(CHANNEL).map(|channel| channel.sum()))
+}
