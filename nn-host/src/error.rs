@@ -103,7 +103,7 @@ macro_rules! ensure {
 pub(crate) use {ensure, error};
 
 /// Text from a plugin or a file, with its control codes spelled out. Line breaks stay.
-pub(crate) fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let is_bidi = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
