@@ -1,0 +1,114 @@
+//! The hidden `nn probe`: loads one plugin, and tells `nn list` what it found.
+
+use crate::{Result, child};
+use nn_host::discovery::{Candidate, Manifest, Rejection};
+use nn_host::{Accelerates, Device, ErrorKind};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Args {
+    manifest: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Available,
+    Unavailable,
+    Rejected,
+    Shadowed,
+}
+
+/// The dtypes of each operation.
+pub type Operations = BTreeMap<String, Vec<String>>;
+
+/// What became of one plugin.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Finding {
+    pub status: Status,
+    pub reason: Option<String>,
+    pub remedy: Option<String>,
+    pub devices: Vec<DeviceRecord>,
+    /// The binary's where it is available, and otherwise the manifest's.
+    pub operations: Operations,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct DeviceRecord {
+    pub name: String,
+    pub driver: String,
+    pub kind: String,
+    pub memory: Option<u64>,
+    pub largest_buffer: Option<u64>,
+    pub accelerates: Vec<String>,
+}
+
+pub fn run(args: &Args) -> Result {
+    child::send(&Finding::of(&Candidate::from_manifest(&args.manifest)))
+}
+
+impl Finding {
+    /// Loads the plugin into this process, unless it is rejected already.
+    pub fn of(candidate: &Candidate) -> Self {
+        match candidate.devices() {
+            Ok(devices) => {
+                let binary = candidate.library().and_then(|path| Manifest::of_library(path).ok());
+                Self {
+                    status: Status::Available,
+                    reason: None,
+                    remedy: None,
+                    devices: devices.into_iter().map(DeviceRecord::from).collect(),
+                    operations: operations(binary.as_ref().or(candidate.manifest())),
+                }
+            }
+            Err(Rejection { kind: ErrorKind::Unavailable, reason, remedy, .. }) => {
+                Self::unusable(candidate, Status::Unavailable, reason, &remedy)
+            }
+            Err(why) => Self::unusable(candidate, Status::Rejected, why.reason, &why.remedy),
+        }
+    }
+
+    pub fn unusable(candidate: &Candidate, status: Status, reason: String, remedy: &str) -> Self {
+        Self {
+            status,
+            reason: Some(reason),
+            remedy: Some(remedy.into()),
+            devices: Vec::new(),
+            operations: operations(candidate.manifest()),
+        }
+    }
+}
+
+pub fn operations(manifest: Option<&Manifest>) -> Operations {
+    let mut all = Operations::new();
+    for (dtype, ops) in manifest.iter().flat_map(|manifest| &manifest.operations) {
+        for op in ops {
+            all.entry(op.to_string()).or_default().push(dtype.to_string());
+        }
+    }
+    all
+}
+
+impl From<Device> for DeviceRecord {
+    fn from(device: Device) -> Self {
+        let features = [
+            ("simd", Accelerates::SIMD),
+            ("matmul", Accelerates::MATMUL),
+            ("convolution", Accelerates::CONVOLUTION),
+            ("f16", Accelerates::F16),
+            ("f64", Accelerates::F64),
+            ("i64", Accelerates::I64),
+        ];
+        let present = features.iter().filter(|(_, flag)| device.accelerates.contains(*flag));
+        Self {
+            accelerates: present.map(|(name, _)| name.to_string()).collect(),
+            name: device.name,
+            driver: device.driver,
+            kind: device.kind.to_string(),
+            memory: device.memory,
+            largest_buffer: device.largest_buffer,
+        }
+    }
+}

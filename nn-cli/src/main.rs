@@ -1,0 +1,75 @@
+//! The `nn` program. Each subcommand is a module with its `Args` and a `run`.
+//!
+//! Results go to standard output, and progress and logs to standard error. The exit status is 0
+//! for success, 1 for failure and 2 for wrong usage.
+
+mod child;
+mod list;
+mod manifest;
+mod output;
+
+use clap::{Parser, Subcommand};
+use std::process::ExitCode;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+/// An error is printed after "error: ", and makes the exit status 1.
+type Result<T = (), E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;
+
+const VARIABLES: &str = "\
+Variables:
+  NN_PLUGIN_PATH        Folders to search for plugins first
+  NN_PLUGIN_DEFAULTS=0  Skip the default folders
+  NN_BACKEND            The backend that `auto` stands for
+  NN_THREADS            How many threads a CPU backend uses
+  NN_STRICT=1           Make a fallback to another backend an error
+  NN_LOG                error, warn (the default), info, debug or trace";
+
+/// Lists, checks, times and trains on nn's backends.
+#[derive(Parser)]
+#[command(name = "nn", version, after_help = VARIABLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the backends, their devices, and why any cannot be used
+    List(list::Args),
+    /// Print the manifest of a plugin's library
+    Manifest(manifest::Args),
+    #[command(hide = true)]
+    Probe(list::probe::Args),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    start_log();
+    let result = match cli.command {
+        Command::List(args) => list::run(&args),
+        Command::Manifest(args) => manifest::run(&args),
+        Command::Probe(args) => list::probe::run(&args),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<output::Closed>() => ExitCode::FAILURE,
+        Err(error) => {
+            output::note(format_args!("error: {error}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn start_log() {
+    let default = || Targets::new().with_default(LevelFilter::WARN);
+    let filter = match std::env::var("NN_LOG").unwrap_or_default().trim() {
+        "" => default(),
+        text => text.parse().unwrap_or_else(|error| {
+            output::note(format_args!("warning: NN_LOG is ignored: {error}"));
+            default()
+        }),
+    };
+    let lines = tracing_subscriber::fmt::layer().without_time().with_writer(std::io::stderr);
+    tracing_subscriber::registry().with(lines).with(filter).init();
+}
