@@ -1,0 +1,256 @@
+//! Runs the parser's steps on a stack of values, which resolves names and builds instructions.
+
+use super::builder::{Builder, Value};
+use super::constants::Literal;
+use super::diagnostic::{Fault, quote};
+use super::parser::{Located, Step};
+use super::variables::Variables;
+use super::{MAX_INSTRUCTIONS, MAX_OUTPUTS, Signature};
+use nn_plugin_api::DType;
+use nn_plugin_api::program::{Block, Code};
+
+/// Which text of a program is being lowered. Each sees other names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Part {
+    Body,
+    ReductionBody,
+    Init,
+    Combine,
+}
+
+impl Part {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Body | Self::ReductionBody => "code",
+            Self::Init => "init",
+            Self::Combine => "combine",
+        }
+    }
+
+    fn is_body(self) -> bool {
+        matches!(self, Self::Body | Self::ReductionBody)
+    }
+}
+
+/// Lowers one part. A body has at least `outputs` results, and the other parts exactly as many.
+pub(super) fn lower(
+    steps: &[Located],
+    part: Part,
+    signature: &Signature,
+    outputs: usize,
+) -> Result<Block, Fault> {
+    let mut machine = Machine::new(part, signature, outputs);
+    for &(step, at) in steps {
+        machine.step(step).map_err(|message| Fault::new(at, message))?;
+        if machine.builder.len() > MAX_INSTRUCTIONS {
+            let message = format!("it computes more values than the limit of {MAX_INSTRUCTIONS}");
+            return Err(Fault::new(at, message));
+        }
+    }
+    let end = steps.last().map_or(0, |&(_, at)| at);
+    let results = (0..machine.outputs).map(|place| {
+        let name = machine.variables.name(place);
+        let unset = || Fault::new(end, format!("`{name}` must be set on every path"));
+        machine.variables.get(place).ok_or_else(unset)
+    });
+    let results = results.collect::<Result<Vec<_>, _>>()?;
+    Ok(machine.builder.finish(&results))
+}
+
+struct Machine<'a> {
+    part: Part,
+    signature: &'a Signature<'a>,
+    builder: Builder,
+    /// The first of them are the part's results.
+    variables: Variables,
+    stack: Vec<Value>,
+    /// How many results there are. In a body it grows with the highest output named.
+    outputs: usize,
+}
+
+impl<'a> Machine<'a> {
+    fn new(part: Part, signature: &'a Signature, outputs: usize) -> Self {
+        let (mut builder, mut variables) = (Builder::new(signature.real()), Variables::default());
+        let mut add = |prefix: &str, number: usize, dtype: DType, source: Option<(Code, usize)>| {
+            let held = source.map(|(code, index)| {
+                let element = builder.emit(code, dtype, &[], index as u64);
+                builder.cast(element, dtype.widened())
+            });
+            variables.add(format!("{prefix}{number}"), dtype.widened(), held);
+        };
+        let result = |n| signature.output(n).widened();
+        match part {
+            Part::Body | Part::ReductionBody => {
+                (0..MAX_OUTPUTS).for_each(|n| add("y", n, result(n), None));
+                for (n, &dtype) in signature.inputs.iter().enumerate() {
+                    add("x", n, dtype, Some((Code::Input, n)));
+                }
+            }
+            Part::Init => (0..outputs).for_each(|n| add("reduce_y", n, result(n), None)),
+            Part::Combine => {
+                (0..outputs).for_each(|n| add("reduce_y", n, result(n), Some((Code::Input, n))));
+                (0..outputs).for_each(|n| add("y", n, result(n), Some((Code::Input, outputs + n))));
+            }
+        }
+        for (n, &dtype) in signature.weights.iter().enumerate() {
+            add("w", n, dtype.widened(), Some((Code::Weight, n)));
+        }
+        Self { part, signature, builder, variables, stack: Vec::new(), outputs }
+    }
+
+    fn pop<const N: usize>(&mut self) -> [Value; N] {
+        let rest = self.stack.len() - N;
+        let values = std::array::from_fn(|i| self.stack[rest + i]);
+        self.stack.truncate(rest);
+        values
+    }
+
+    fn step(&mut self, step: Step) -> Result<(), String> {
+        let value = match step {
+            Step::Literal(literal) => self.builder.literal(literal),
+            Step::Name(name) => self.read(name)?,
+            Step::Coordinate => self.coordinate()?,
+            Step::Prefix(symbol) => {
+                let [value] = self.pop();
+                self.builder.prefix(symbol, value)?
+            }
+            Step::Infix(symbol) => {
+                let [a, b] = self.pop();
+                self.builder.infix(symbol, a, b)?
+            }
+            Step::Cast(type_name) => {
+                let ([value], dtype) = (self.pop(), self.named_type(type_name)?);
+                self.builder.cast(value, dtype)
+            }
+            Step::Call(name, count) => {
+                let arguments = self.stack.split_off(self.stack.len() - count);
+                self.builder.call(name, &arguments)?
+            }
+            Step::Assign(name) => self.assign(name)?,
+            Step::Choose => {
+                let ([a, b], condition) = (self.pop(), self.variables.end_branch(&mut self.builder));
+                self.builder.choose(condition, a, b)?
+            }
+            statement => return self.statement(statement),
+        };
+        self.stack.push(value);
+        Ok(())
+    }
+
+    /// The steps that leave no value.
+    fn statement(&mut self, step: Step) -> Result<(), String> {
+        match step {
+            Step::Declare { name, type_name } => {
+                self.variables.declare(name, self.named_type(type_name)?)?
+            }
+            Step::OpenScope => self.variables.open_scope(),
+            Step::CloseScope => self.variables.close_scope(),
+            Step::Then => {
+                let [condition] = self.pop();
+                self.variables.start_branch(self.builder.cast(condition, DType::Bool));
+            }
+            Step::Else => self.variables.switch_sides(),
+            Step::EndIf => _ = self.variables.end_branch(&mut self.builder),
+            _ => _ = self.stack.pop(),
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, name: &str) -> Result<Value, String> {
+        if let Some(place) = self.variables.find(name) {
+            let unset = || format!("{} is read before every path has set it", quote(name));
+            return self.variables.get(place).ok_or_else(unset);
+        }
+        let position = match name {
+            "index" if self.part.is_body() => Code::Index,
+            "reduce_item" if self.part == Part::ReductionBody => Code::ReduceItem,
+            _ => {
+                let literal = Literal::named(name).ok_or_else(|| self.unknown(name))?;
+                return Ok(self.builder.literal(literal));
+            }
+        };
+        Ok(self.builder.emit(position, DType::I64, &[], 0))
+    }
+
+    fn assign(&mut self, name: &str) -> Result<Value, String> {
+        let Some(place) = self.variables.find(name) else {
+            self.read(name)?;
+            return Err(format!("{} cannot be assigned to", quote(name)));
+        };
+        if self.part.is_body() && place < MAX_OUTPUTS {
+            self.outputs = self.outputs.max(place + 1);
+        }
+        let [value] = self.pop();
+        let value = self.builder.cast(value, self.variables.dtype(place));
+        self.variables.set(place, Some(value));
+        Ok(value)
+    }
+
+    fn coordinate(&mut self) -> Result<Value, String> {
+        if !self.part.is_body() {
+            return Err(self.unknown("index"));
+        }
+        let ([axis], rank) = (self.pop(), self.signature.rank as i128);
+        let number = self.builder.known(axis).filter(|_| !axis.dtype.is_float());
+        let Some(number) = number.and_then(|number| number.to_integer()) else {
+            return Err("the axis in `index.s[]` must be a constant integer".into());
+        };
+        if !(-rank..rank).contains(&number) {
+            return Err(format!("there is no axis {number}: the shape has rank {rank}"));
+        }
+        Ok(self.builder.emit(Code::Coordinate, DType::I64, &[], number.rem_euclid(rank) as u64))
+    }
+
+    fn named_type(&self, name: &str) -> Result<DType, String> {
+        let Signature { inputs, weights, .. } = self.signature;
+        let dtype = match name {
+            "float" => DType::F32,
+            "double" => DType::F64,
+            "int" => DType::I32,
+            "long" => DType::I64,
+            "bool" => DType::Bool,
+            "dtype" => self.signature.output(0),
+            _ => {
+                let dtype = match operand(name.strip_prefix("typeof_").unwrap_or_default()) {
+                    Some(("x", n)) => inputs.get(n).copied(),
+                    Some(("w", n)) => weights.get(n).copied(),
+                    Some(("y", n)) if n < MAX_OUTPUTS => Some(self.signature.output(n)),
+                    _ => None,
+                };
+                dtype.ok_or_else(|| format!("{} names no operand of this call", quote(name)))?
+            }
+        };
+        Ok(dtype.widened())
+    }
+
+    /// Why a name means nothing here.
+    fn unknown(&self, name: &str) -> String {
+        let has = |count: usize, noun: &str| {
+            format!("the call has {count} {noun}{}", if count == 1 { "" } else { "s" })
+        };
+        let why = match (operand(name).map_or(name, |(prefix, _)| prefix), self.part) {
+            ("w", _) if name != "w" => has(self.signature.weights.len(), "weight"),
+            _ if matches!(name, "w" | "x" | "y" | "reduce_y") => "declare it with a type".into(),
+            ("x", part) if part.is_body() => has(self.signature.inputs.len(), "input"),
+            ("y", part) if part.is_body() => format!("the limit is {MAX_OUTPUTS} outputs"),
+            ("reduce_y", part) if part.is_body() => "only init and combine see it".into(),
+            ("reduce_item", Part::Body) => "only a reduction has it".into(),
+            ("x" | "y" | "index" | "reduce_item", Part::Init) => {
+                "init sees only reduce_yN and the weights".into()
+            }
+            ("x" | "index" | "reduce_item", _) => {
+                "combine sees only reduce_yN, yN and the weights".into()
+            }
+            ("y" | "reduce_y", _) => has(self.outputs, "output"),
+            _ => "declare it with a type".into(),
+        };
+        format!("there is no {}: {why}", quote(name))
+    }
+}
+
+/// Splits a name such as `x12`.
+fn operand(name: &str) -> Option<(&str, usize)> {
+    let (prefix, digits) = name.split_at(name.find(|c: char| c.is_ascii_digit())?);
+    let number = digits.parse().ok().filter(|number: &usize| number.to_string() == digits)?;
+    matches!(prefix, "x" | "y" | "w" | "reduce_y").then_some((prefix, number))
+}
