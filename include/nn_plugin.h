@@ -99,7 +99,7 @@ extern "C" {
 // Device feature: the hardware computes 64-bit integers.
 #define NN_ACCELERATES_I64 32
 
-// One of the five values below. An unknown value counts as NN_INTERNAL.
+// NN_OK or one of the five failures. An unknown value counts as NN_INTERNAL.
 typedef int32_t NnStatus;
 
 // What the host offers. It lasts as long as the process.
@@ -218,13 +218,15 @@ typedef struct NnCall {
   // The distance between operands in bytes.
   size_t operand_size;
   // The operation's parameter struct, or null where it has none. Axes are never negative.
-  // Fields past its struct_size count as zero.
+  // Fields past its struct_size count as zero: read one that a later minor added with
+  // NN_FIELD.
   const void *params;
   // The program, or null for an operation that takes none.
   const struct NnProgram *program;
 } NnCall;
 
 // Where a failing call leaves its message. Never null, and valid until that call returns.
+// This struct never grows.
 typedef struct NnError {
   // The first argument of set.
   void *sink;
@@ -272,7 +274,7 @@ typedef struct NnDevice {
   uint32_t weight_order[4];
 } NnDevice;
 
-// Where list_devices puts its answer. It lasts until that call returns.
+// Where list_devices puts its answer. It lasts until that call returns, and never grows.
 typedef struct NnDeviceList {
   // The first argument of add.
   void *sink;
@@ -385,7 +387,7 @@ typedef struct NnPlugin {
   const void *(*extension)(const char *name);
 } NnPlugin;
 
-// Where a context puts its counters. It lasts until that call returns.
+// Where a context puts its counters. It lasts until that call returns, and never grows.
 typedef struct NnCounterList {
   // The first argument of add.
   void *sink;
@@ -405,7 +407,7 @@ typedef struct NnTrim {
   void (*trim)(void *context);
 } NnTrim;
 
-// Where a context puts its timings. It lasts until that call returns.
+// Where a context puts its timings. It lasts until that call returns, and never grows.
 typedef struct NnTimingList {
   // The first argument of add.
   void *sink;
@@ -966,6 +968,12 @@ static inline int64_t nn_index(const NnOperand *indices, int64_t i) {
 //
 // The defaults are what callers get; a kernel finds every field filled in.
 
+// A number that a later minor added to a parameter struct, or 0 where the host is older.
+#define NN_FIELD(params, field)                                                                    \
+  ((size_t)((const char *)&(params)->field - (const char *)(params)) < (params)->struct_size       \
+       ? (params)->field                                                                           \
+       : 0)
+
 // A shape or a list of axes.
 typedef struct NnList {
   int64_t count;
@@ -1244,7 +1252,7 @@ typedef struct NnAttentionParams {
 // What an instruction does. Arithmetic happens only in i32, i64, f32 and f64; values of other
 // dtypes are only read, cast, selected and, for bool, combined bitwise.
 
-// This element of the input whose number is the immediate.
+// This element of the input whose number is the immediate, in that input's own dtype.
 #define NN_CODE_INPUT 1
 // The weight whose number is the immediate, counted from the first weight.
 #define NN_CODE_WEIGHT 2

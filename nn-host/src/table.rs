@@ -13,11 +13,23 @@ use std::mem::{MaybeUninit, offset_of};
 const MOST_ROWS: usize = 1 << 20;
 const DTYPE_SLOTS: usize = DType::ALL.len() + 1;
 
+/// The length of an array that operations' numbers index.
+pub(crate) fn op_slots() -> usize {
+    Op::ALL.iter().map(|op| op.code() as usize + 1).max().unwrap_or(0)
+}
+
 /// A kernel and its `NN_ROW_` flags.
 #[derive(Clone, Copy)]
 pub(crate) struct Row {
     pub flags: u32,
     pub kernel: unsafe extern "C" fn(*mut Void, *const NnCall, *const NnError) -> NnStatus,
+}
+
+impl Row {
+    #[inline]
+    pub fn has(self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
 }
 
 /// What a plugin's binary says about itself. Its text is safe to print.
@@ -242,8 +254,7 @@ unsafe fn flatten(table: &NnPlugin) -> Result<Vec<Option<Row>>> {
         Rejected,
         "its rows cannot be read: row_count is {count} and row_size is {size}"
     );
-    let ops = Op::ALL.iter().map(|op| op.code() as usize + 1).max().unwrap_or(0);
-    let mut rows = vec![None; ops * DTYPE_SLOTS];
+    let mut rows = vec![None; op_slots() * DTYPE_SLOTS];
     for i in 0..count {
         // SAFETY: there are `count` rows, `size` bytes apart.
         let NnRow { op, dtype, flags, kernel } =

@@ -17,7 +17,7 @@ pub const NN_ABI_MINOR: u32 = 1;
 /// The most axes that a view can have.
 pub const NN_MAX_RANK: usize = 8;
 
-/// One of the five values below. An unknown value counts as `NN_INTERNAL`.
+/// `NN_OK` or one of the five failures. An unknown value counts as `NN_INTERNAL`.
 pub type NnStatus = i32;
 /// Success.
 pub const NN_OK: NnStatus = 0;
@@ -76,6 +76,7 @@ pub const NN_ACCELERATES_F64: u64 = 16;
 pub const NN_ACCELERATES_I64: u64 = 32;
 
 /// Where a failing call leaves its message. Never null, and valid until that call returns.
+/// This struct never grows.
 #[repr(C)]
 #[derive(StableAbi)]
 pub struct NnError {
@@ -201,7 +202,8 @@ pub struct NnCall {
     /// The distance between operands in bytes.
     pub operand_size: usize,
     /// The operation's parameter struct, or null where it has none. Axes are never negative.
-    /// Fields past its `struct_size` count as zero.
+    /// Fields past its `struct_size` count as zero: read one that a later minor added with
+    /// `NN_FIELD`.
     pub params: *const Void,
     /// The program, or null for an operation that takes none.
     pub program: *const NnProgram,
@@ -257,7 +259,7 @@ pub struct NnDevice {
     pub weight_order: [u32; 4],
 }
 
-/// Where `list_devices` puts its answer. It lasts until that call returns.
+/// Where `list_devices` puts its answer. It lasts until that call returns, and never grows.
 #[repr(C)]
 #[derive(StableAbi)]
 pub struct NnDeviceList {
@@ -416,7 +418,7 @@ pub struct NnPlugin {
     pub extension: Option<unsafe extern "C" fn(name: *const c_char) -> *const Void>,
 }
 
-/// Where a context puts its counters. It lasts until that call returns.
+/// Where a context puts its counters. It lasts until that call returns, and never grows.
 #[repr(C)]
 #[derive(StableAbi)]
 pub struct NnCounterList {
@@ -442,7 +444,7 @@ pub struct NnTrim {
     pub trim: unsafe extern "C" fn(context: *mut Void),
 }
 
-/// Where a context puts its timings. It lasts until that call returns.
+/// Where a context puts its timings. It lasts until that call returns, and never grows.
 #[repr(C)]
 #[derive(StableAbi)]
 pub struct NnTimingList {

@@ -1,6 +1,7 @@
 //! Shapes and strides, apart from any memory.
 
-use crate::abi::NN_MAX_RANK;
+use crate::DType;
+use crate::abi::{NN_MAX_RANK, NnView, Void};
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
@@ -47,6 +48,14 @@ impl<T: Copy + Default> Dims<T> {
             *to = f(from);
         }
         Dims { len: self.len, items }
+    }
+}
+
+impl<T: Copy + Default, const N: usize> From<[T; N]> for Dims<T> {
+    #[inline]
+    fn from(items: [T; N]) -> Self {
+        const { assert!(N <= MAX_RANK, "a tensor has at most 8 axes") };
+        Self::new(&items).unwrap_or_default()
     }
 }
 
@@ -220,6 +229,20 @@ impl Layout {
         let order =
             (0..self.rank()).map(|a| if moves(&a) { sorted.next().unwrap_or(a) } else { a });
         Dims::collect(order).unwrap_or_default()
+    }
+
+    /// The ABI's view of a buffer through this layout.
+    #[inline]
+    pub fn to_abi(&self, buffer: *mut Void, dtype: DType) -> NnView {
+        NnView {
+            buffer,
+            dtype: dtype.code(),
+            reserved: 0,
+            offset: self.offset as i64,
+            rank: self.rank() as i64,
+            shape: bytemuck::cast(self.shape.items),
+            strides: bytemuck::cast(self.strides),
+        }
     }
 
     /// The same layout at offset 0.

@@ -11,7 +11,7 @@ choices! {
     /// What an instruction does. Arithmetic happens only in i32, i64, f32 and f64; values of other
     /// dtypes are only read, cast, selected and, for bool, combined bitwise.
     Code {
-        /// This element of the input whose number is the immediate.
+        /// This element of the input whose number is the immediate, in that input's own dtype.
         Input = 1 "input",
         /// The weight whose number is the immediate, counted from the first weight.
         Weight = 2 "weight",

@@ -1,0 +1,179 @@
+//! Any operation, with everything that it allows.
+
+use super::{Compiled, Input, Out, Outputs, Request, Support};
+use crate::error::{ensure, error};
+use crate::params::{Packed, Value};
+use crate::{Backend, Error, Op, Result, Tensor};
+use nn_plugin_api::Key;
+use smallvec::SmallVec;
+
+/// A call of any operation, put together piece by piece. It does what the methods of [`Tensor`]
+/// do, and can also write into given tensors, accumulate, skip outputs and set parameters by name.
+///
+/// ```
+/// use nn_host::{Op, Out};
+///
+/// let backend = nn_host::open("cpu")?;
+/// let a = backend.tensor(&[[1.0_f32, 2.0], [3.0, 4.0]])?;
+/// let total = backend.tensor(&[10.0_f32, 20.0])?;
+/// // total = 0.5 * total + the sum down each column
+/// backend.call(Op::Sum).input(&a).param("axes", [0]).output(Out::Accumulate(&total, 0.5)).run()?;
+/// assert_eq!(total.to_vec::<f32>()?, [9.0, 16.0]);
+/// # Ok::<(), nn_host::Error>(())
+/// ```
+///
+/// Inputs and outputs come in the order of [`Op::def`]. Optional inputs and any outputs can be left
+/// off the end. A mistake is reported when the call is run.
+#[must_use = "a call does nothing until it is run"]
+pub struct Call<'a> {
+    backend: &'a Backend,
+    op: Op,
+    inputs: SmallVec<[Input<'a>; 7]>,
+    outputs: SmallVec<[Out<'a>; 5]>,
+    params: Option<Packed>,
+    /// A bit for each parameter that has been given.
+    given: u64,
+    program: Option<&'a Compiled>,
+    mistake: Option<Error>,
+}
+
+impl Backend {
+    /// Starts a call. [`Op::from_name`] finds an operation by its name.
+    pub fn call(&self, op: Op) -> Call<'_> {
+        let (inputs, outputs) = (SmallVec::new(), SmallVec::new());
+        let params = op.def().params.map(|def| def.defaults());
+        Call { backend: self, op, inputs, outputs, params, given: 0, program: None, mistake: None }
+    }
+}
+
+impl<'a> Call<'a> {
+    /// Adds the next input: a tensor, an `Option` of one, or a number.
+    pub fn input(mut self, input: impl Into<Input<'a>>) -> Self {
+        self.inputs.push(input.into());
+        self
+    }
+
+    /// Adds the next inputs.
+    pub fn inputs(mut self, inputs: impl IntoIterator<Item: Into<Input<'a>>>) -> Self {
+        self.inputs.extend(inputs.into_iter().map(Into::into));
+        self
+    }
+
+    /// Says what becomes of the next output. A `&Tensor` stands for [`Out::Into`].
+    pub fn output(mut self, output: impl Into<Out<'a>>) -> Self {
+        self.outputs.push(output.into());
+        self
+    }
+
+    /// Says what becomes of the next outputs.
+    pub fn outputs(mut self, outputs: impl IntoIterator<Item: Into<Out<'a>>>) -> Self {
+        self.outputs.extend(outputs.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets all the parameters, from the operation's struct in [`params`](crate::params).
+    pub fn params(mut self, params: impl Into<Packed>) -> Self {
+        let params = params.into();
+        let (found, wanted) = (params.def().name, self.op.def().params.map(|def| def.name));
+        if wanted != Some(found) {
+            let wanted = wanted.unwrap_or("no");
+            self.mistake
+                .get_or_insert(error!(Invalid, "it takes {wanted} parameters, not {found}"));
+        }
+        (self.params, self.given) = (Some(params), u64::MAX);
+        self
+    }
+
+    /// Sets one parameter by name.
+    pub fn param(mut self, name: &str, value: impl Into<Value>) -> Self {
+        let outcome = match &mut self.params {
+            Some(params) => params.set(name, &value.into()).map(|()| params.def().fields),
+            None => Err(format!("it has no parameters, so none called {name:?}")),
+        };
+        match outcome {
+            Ok(fields) => {
+                self.given |= fields.iter().position(|f| f.name == name).map_or(0, |at| 1 << at)
+            }
+            Err(why) => drop(self.mistake.get_or_insert(error!(Invalid, "{why}"))),
+        }
+        self
+    }
+
+    pub(crate) fn program(mut self, program: &'a Compiled) -> Self {
+        self.program = Some(program);
+        self
+    }
+
+    fn request(&self) -> Result<Request<'_>> {
+        let check = || {
+            self.mistake.clone().map_or(Ok(()), Err)?;
+            for (at, field) in self.params.iter().flat_map(|params| params.def().fields).enumerate()
+            {
+                ensure!(
+                    !field.required || self.given & 1 << at != 0,
+                    Invalid,
+                    "the parameter {} is missing",
+                    field.name
+                );
+            }
+            Ok(())
+        };
+        check().map_err(|error: Error| error.during(self.op))?;
+        let Self { op, program, .. } = *self;
+        Ok(Request {
+            op,
+            inputs: &self.inputs,
+            outputs: &self.outputs,
+            params: self.params.as_ref(),
+            program,
+        })
+    }
+
+    fn finish(&self) -> Result<Outputs> {
+        let request = self.request()?;
+        let mut outputs = Outputs::new();
+        if self.op.def().key == Key::View {
+            outputs.push(
+                crate::ops::view_by_name(self.backend, &request)
+                    .map_err(|error| error.during(self.op))?,
+            );
+        } else {
+            self.backend.run_into(&request, &mut outputs)?;
+        }
+        Ok(outputs)
+    }
+
+    /// Runs the call, and gives each of the operation's outputs: a new tensor, the one that was
+    /// written to, or `None` where it was skipped or cannot be computed from these inputs.
+    ///
+    /// # Errors
+    /// Anything wrong with the call, in which case no tensor has changed, or the backend's failure.
+    pub fn run(self) -> Result<Vec<Option<Tensor>>> {
+        Ok(self.finish()?.into_vec())
+    }
+
+    /// Runs the call, and gives its first output.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run), or that output was skipped.
+    pub fn tensor(self) -> Result<Tensor> {
+        let first = self.finish()?.into_iter().next().flatten();
+        first.ok_or_else(|| error!(Invalid, "its first output was skipped").during(self.op))
+    }
+
+    /// How the backend would serve this very call. It touches no data.
+    ///
+    /// # Errors
+    /// Anything wrong with the inputs or the parameters.
+    pub fn support(&self) -> Result<Support> {
+        let request = self.request()?;
+        if self.op.def().key == Key::View {
+            return Ok(Support::Native);
+        }
+        let ask = || {
+            request.check_backend(self.backend)?;
+            self.backend.queue()?.support(&request)
+        };
+        ask().map_err(|error| error.during(self.op))
+    }
+}

@@ -1,0 +1,61 @@
+//! A checked program, ready to cross the ABI.
+
+use crate::DType;
+use nn_plugin_api::abi::{NnCode, NnInstruction, NnProgram};
+use nn_plugin_api::program::{Block, Instruction, Program};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// A program for one list of operand dtypes and one rank.
+///
+/// The call that carries it gives its tensors, then each weight as `Arg::Typed`, and for a
+/// reduction then each output's alpha as an f64. A beta is that output's factor.
+pub(crate) struct Compiled {
+    id: u64,
+    program: Program,
+    outputs: Vec<DType>,
+    /// The body, init and combine in the ABI's form.
+    code: [Vec<NnInstruction>; 3],
+    since: u32,
+}
+
+impl Compiled {
+    /// `outputs` are the dtypes of the output tensors.
+    pub fn new(program: Program, outputs: Vec<DType>) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        let blocks = [&program.body, &program.init, &program.combine];
+        let code = blocks.map(|block| block.instructions.iter().map(Instruction::to_abi).collect());
+        let since = blocks.iter().flat_map(|block| &block.instructions).map(|step| {
+            step.code.since().max(step.dtype.since()).max(step.op().map_or(0, |op| op.since()))
+        });
+        let since = since.max().unwrap_or(0);
+        Self { id: NEXT.fetch_add(1, Ordering::Relaxed), program, outputs, code, since }
+    }
+
+    pub fn outputs(&self) -> &[DType] {
+        &self.outputs
+    }
+
+    /// The oldest ABI minor that has all its instructions.
+    pub fn since(&self) -> u32 {
+        self.since
+    }
+
+    /// It points into `self`.
+    pub fn abi(&self) -> NnProgram {
+        let code = |index: usize, block: &Block| NnCode {
+            instructions: self.code[index].as_ptr(),
+            count: self.code[index].len(),
+            results: block.results.as_ptr(),
+        };
+        NnProgram {
+            size: size_of::<NnProgram>(),
+            id: self.id,
+            instruction_size: size_of::<NnInstruction>(),
+            tensor_count: self.program.tensor_count,
+            weight_count: self.program.weight_count,
+            body: code(0, &self.program.body),
+            init: code(1, &self.program.init),
+            combine: code(2, &self.program.combine),
+        }
+    }
+}

@@ -1,0 +1,295 @@
+//! From a request to its results: validation, the outputs, and the choice of a way to compute them.
+
+use super::plan::{Plan, Spec};
+use super::{Input, Out, Request};
+use crate::context::Queue;
+use crate::error::{ensure, error};
+use crate::memory::Storage;
+use crate::params::Full;
+use crate::table::Row;
+use crate::{Backend, DType, ErrorKind, Op, Result, Tensor};
+use nn_plugin_api::{Layout, abi};
+use smallvec::SmallVec;
+
+/// A call's results, with `None` for each one that was skipped.
+pub(crate) type Outputs = SmallVec<[Option<Tensor>; 1]>;
+
+/// A validated request with its outputs in place.
+#[derive(Clone, Copy)]
+pub(super) struct Job<'a> {
+    pub request: &'a Request<'a>,
+    pub plan: &'a Plan,
+    pub outputs: &'a [Option<Tensor>],
+}
+
+impl<'a> Job<'a> {
+    /// An output that is wanted and has elements.
+    #[inline]
+    pub fn target(&self, index: usize) -> Option<&'a Tensor> {
+        self.outputs.get(index)?.as_ref().filter(|tensor| !tensor.is_empty())
+    }
+
+    /// Each such output with its number.
+    #[inline]
+    pub fn targets(&self) -> impl Iterator<Item = (usize, &'a Tensor)> {
+        (0..self.outputs.len()).filter_map(|index| Some((index, self.target(index)?)))
+    }
+
+    /// The input that an output updates in place.
+    #[inline]
+    pub fn updates(&self, output: usize) -> Option<usize> {
+        self.request.op.def().output(output)?.updates
+    }
+}
+
+impl Backend {
+    #[inline]
+    pub(crate) fn run_into(&self, request: &Request, outputs: &mut Outputs) -> Result<()> {
+        let _span =
+            tracing::trace_span!(target: "nn::call", "call", op = request.op.name()).entered();
+        let mut run = || {
+            request.check_backend(self)?;
+            self.queue()?.run_into(request, outputs)
+        };
+        run().map_err(|error| error.during(request.op))
+    }
+
+    /// Runs a request, and gives its first `N` results.
+    pub(crate) fn run<const N: usize>(&self, request: Request) -> Result<[Option<Tensor>; N]> {
+        let mut outputs = Outputs::new();
+        self.run_into(&request, &mut outputs)?;
+        Ok(std::array::from_fn(|i| outputs.get_mut(i).and_then(Option::take)))
+    }
+
+    /// Runs a request whose first `N` results are all wanted.
+    pub(crate) fn run_all<const N: usize>(&self, request: Request) -> Result<[Tensor; N]> {
+        let found: SmallVec<[Tensor; N]> = self.run::<N>(request)?.into_iter().flatten().collect();
+        found.into_inner().map_err(|_| skipped().during(request.op))
+    }
+
+    /// Runs a request, and gives its first result.
+    #[inline]
+    pub(crate) fn run_one(&self, request: Request) -> Result<Tensor> {
+        let mut outputs = Outputs::new();
+        self.run_into(&request, &mut outputs)?;
+        outputs.first_mut().and_then(Option::take).ok_or_else(|| skipped().during(request.op))
+    }
+
+    /// Runs a request for what it writes.
+    #[inline]
+    pub(crate) fn run_void(&self, request: Request) -> Result<()> {
+        self.run_into(&request, &mut Outputs::new())
+    }
+}
+
+#[cold]
+fn skipped() -> crate::Error {
+    error!(Invalid, "the result that was asked for is skipped or cannot be computed")
+}
+
+impl Queue<'_> {
+    /// A new tensor with arbitrary contents. `layout` has no gaps.
+    #[inline]
+    pub(crate) fn allocate(&self, dtype: DType, layout: &Layout) -> Result<Tensor> {
+        let storage = Storage::pooled(self.backend, layout.len() * dtype.size());
+        Ok(Tensor::new(storage.map_err(|error| self.noted(error))?, dtype, layout))
+    }
+
+    /// Runs a request as a part of another, and gives all its results.
+    pub(crate) fn run(&self, request: Request) -> Result<Outputs> {
+        let mut outputs = Outputs::new();
+        self.run_into(&request, &mut outputs)?;
+        Ok(outputs)
+    }
+
+    /// The same for the first result alone.
+    pub(crate) fn run_one(&self, request: Request) -> Result<Tensor> {
+        self.run(request)?.swap_remove(0).ok_or_else(skipped)
+    }
+
+    fn run_into(&self, request: &Request, outputs: &mut Outputs) -> Result<()> {
+        let mut plan = Plan::empty();
+        plan.make(self.context, request)?;
+        let mut writes_old = false;
+        for (index, spec) in plan.outputs.iter().enumerate() {
+            let slot = request.op.def().output(index);
+            let updated = slot.and_then(|slot| request.tensor(slot.updates?));
+            let old = match spec {
+                Some(spec) => existing_output(request, index, spec, updated)?,
+                None => None,
+            };
+            let skip = match request.outputs.get(index) {
+                Some(out) => matches!(out, Out::Skip),
+                None => slot.is_some_and(|slot| slot.on_request),
+            };
+            writes_old |= old.is_some();
+            outputs.push(match (old, spec) {
+                (Some(old), _) => Some(old.clone()),
+                (None, Some(spec)) if !skip => Some(self.allocate(spec.dtype, &spec.layout)?),
+                _ => None,
+            });
+        }
+        let job = Job { request, plan: &plan, outputs };
+        if writes_old {
+            check_distinct(job)?;
+        }
+        if !self.context.table.uses_host_memory() {
+            let accumulated = job.targets().filter(|&(index, _)| request.factor(index) != 0.0);
+            let mut read =
+                request.inputs.iter().filter_map(Input::tensor).chain(accumulated.map(|(_, t)| t));
+            read.try_for_each(|tensor| tensor.storage().check())?;
+        }
+        self.execute(job)?;
+        if writes_old {
+            job.targets().for_each(|(_, tensor)| tensor.storage().count_write());
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn execute(&self, job: Job) -> Result<()> {
+        let (op, plan) = (job.request.op, job.plan);
+        if job.targets().next().is_none() {
+            return Ok(());
+        }
+        if plan.outputs.len() > 1 && lacks_required_output(job) {
+            return self.zero_outputs(job);
+        }
+        if op == Op::AttentionBackward && (5..7).any(|input| job.request.tensor(input).is_none()) {
+            return self.attention_from_scratch(job);
+        }
+        let mut refusal = None;
+        if let Some(row) = self.row_for(job.request, plan) {
+            match self.launch(row, job) {
+                Err(error) if error.kind() == ErrorKind::Unsupported => refusal = Some(error),
+                outcome => return outcome,
+            }
+        }
+        if self.can_compose(job.request, plan) {
+            self.compose(job)?;
+            self.state.tally.of(op).composed.add();
+            return Ok(());
+        }
+        self.fall_back(job, refusal)
+    }
+
+    /// The plugin's kernel for a call, unless the call holds something that it was not built for.
+    #[inline]
+    pub(super) fn row_for(&self, request: &Request, plan: &Plan) -> Option<Row> {
+        let table = &self.context.table;
+        let row = table.row(request.op, plan.dtype)?;
+        // A scalar that is made real has the tensor's dtype, and would lose its f32 precision.
+        let loses_scalar = || {
+            let has_scalar =
+                request.inputs.iter().any(|input| matches!(input.0, super::Arg::Scalar(_)));
+            has_scalar && !row.has(abi::NN_ROW_SCALARS)
+        };
+        let unfit = plan.must_widen
+            || (plan.half_weights && !row.has(abi::NN_ROW_HALF_WEIGHTS))
+            || (plan.dtype.is_half() && loses_scalar())
+            || (table.abi_minor < abi::NN_ABI_MINOR && since(request, plan) > table.abi_minor);
+        (!unfit).then_some(row)
+    }
+
+    /// Where an output that a kernel cannot do without is empty, the others are sums of nothing.
+    #[cold]
+    fn zero_outputs(&self, job: Job) -> Result<()> {
+        for (index, target) in job.targets().filter(|&(index, _)| job.updates(index).is_none()) {
+            let shape = target.layout().shape().map(|len| len as i64);
+            let zeros = Full::new(shape, 0.into()).dtype(target.dtype()).into();
+            self.run(Request::new(Op::Full, &[]).with(&zeros).to(&[job.out(index)]))?;
+        }
+        Ok(())
+    }
+}
+
+/// The oldest ABI minor that has everything in a call.
+#[cold]
+fn since(request: &Request, plan: &Plan) -> u32 {
+    let def = request.op.def();
+    let input = |index| Some(def.input(index)?.since.max(request.tensor(index)?.dtype().since()));
+    let output = |(index, spec): (usize, &Option<Spec>)| {
+        let slot = def.output(index)?;
+        let wanted =
+            request.outputs.get(index).map_or(!slot.on_request, |out| !matches!(out, Out::Skip));
+        Some(slot.since.max(spec.as_ref().filter(|_| wanted)?.dtype.since()))
+    };
+    let operands = (0..request.inputs.len())
+        .filter_map(input)
+        .chain(plan.outputs.iter().enumerate().filter_map(output));
+    let params = plan.params.as_ref().or(request.params).map(|params| params.since());
+    operands.chain(params).chain(request.program.map(|program| program.since())).max().unwrap_or(0)
+}
+
+fn lacks_required_output(job: Job) -> bool {
+    job.plan.outputs.iter().enumerate().any(|(index, spec)| {
+        let required = job.request.op.def().output(index).is_some_and(|slot| !slot.optional);
+        required && spec.as_ref().is_some_and(|spec| spec.layout.is_empty())
+    })
+}
+
+/// The tensor that an output is written to, unless it is new or skipped.
+#[inline]
+fn existing_output<'a>(
+    request: &Request<'a>,
+    index: usize,
+    spec: &Spec,
+    updated: Option<&'a Tensor>,
+) -> Result<Option<&'a Tensor>> {
+    let name = || request.output_name(index);
+    let factor = request.factor(index);
+    if let Some(updated) = updated {
+        let same = match request.outputs.get(index) {
+            None | Some(Out::New) => true,
+            Some(out) => {
+                out.tensor().is_some_and(|given| given.is_same_view(updated)) && factor == 0.0
+            }
+        };
+        ensure!(
+            same,
+            Invalid,
+            "{} is updated in place: it cannot be skipped, moved or accumulated",
+            name()
+        );
+    }
+    let Some(tensor) = updated.or(request.given(index)) else { return Ok(None) };
+    let (dtype, shape) = (tensor.dtype(), tensor.layout().shape());
+    ensure!(dtype == spec.dtype, DType, "{} must be {}, not {dtype}", name(), spec.dtype);
+    ensure!(
+        shape == spec.layout.shape(),
+        Shape,
+        "{} must be {:?}, not {shape:?}",
+        name(),
+        spec.layout.shape()
+    );
+    ensure!(
+        factor == 0.0 || dtype.is_float(),
+        DType,
+        "{} is {dtype}, and only floats take a factor",
+        name()
+    );
+    tensor.check_writable().map_err(|error| error!(Invalid, "{} {error}", name()))?;
+    Ok(Some(tensor))
+}
+
+fn check_distinct(job: Job) -> Result<()> {
+    for (index, target) in job.targets() {
+        if let Some((twin, _)) =
+            job.targets().find(|&(i, other)| i < index && other.is_same_view(target))
+        {
+            let [first, second] = [twin, index].map(|i| job.request.output_name(i));
+            return Err(error!(Invalid, "{first} and {second} are the same tensor"));
+        }
+    }
+    Ok(())
+}
+
+impl<'a> Job<'a> {
+    /// An output as a part of the call, or another backend, is to write it.
+    pub fn out(&self, index: usize) -> Out<'a> {
+        match self.outputs.get(index) {
+            Some(Some(tensor)) => Out::Accumulate(tensor, self.request.factor(index)),
+            _ => Out::Skip,
+        }
+    }
+}

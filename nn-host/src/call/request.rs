@@ -1,0 +1,208 @@
+//! A call as the caller made it, and the checks that hold for every operation.
+
+use super::Compiled;
+use crate::error::{ensure, error};
+use crate::params::Packed;
+use crate::{Backend, DType, Op, Result, Scalar, Tensor, bf16, f16};
+use nn_plugin_api::Key;
+
+/// An input of a call: a `&Tensor`, an `Option<&Tensor>`, or a number where the operation takes
+/// one. A number takes the dtype of the tensor beside it, and is never uploaded.
+#[derive(Clone, Copy, Debug)]
+pub struct Input<'a>(pub(crate) Arg<'a>);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Arg<'a> {
+    Absent,
+    Tensor(&'a Tensor),
+    Scalar(Scalar),
+    /// A program's weight: its dtype and its bits.
+    Typed(DType, u64),
+}
+
+impl Input<'_> {
+    /// An optional input that is left out.
+    pub const ABSENT: Self = Self(Arg::Absent);
+}
+
+impl<'a> From<&'a Tensor> for Input<'a> {
+    #[inline]
+    fn from(tensor: &'a Tensor) -> Self {
+        Self(Arg::Tensor(tensor))
+    }
+}
+
+impl<'a> From<Option<&'a Tensor>> for Input<'a> {
+    #[inline]
+    fn from(tensor: Option<&'a Tensor>) -> Self {
+        Self(tensor.map_or(Arg::Absent, Arg::Tensor))
+    }
+}
+
+macro_rules! scalar_inputs {
+    ($($rust:ty),*) => {$(
+        impl From<$rust> for Input<'_> {
+            #[inline]
+            fn from(value: $rust) -> Self {
+                Self(Arg::Scalar(value.into()))
+            }
+        }
+    )*};
+}
+scalar_inputs!(Scalar, usize, f16, bf16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64, bool);
+
+impl<'a> Input<'a> {
+    #[inline]
+    pub(crate) fn tensor(&self) -> Option<&'a Tensor> {
+        match self.0 {
+            Arg::Tensor(tensor) => Some(tensor),
+            _ => None,
+        }
+    }
+}
+
+/// What becomes of one result of a call.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Out<'a> {
+    /// It is a new tensor.
+    New,
+    /// It is not wanted, and not computed where that saves work.
+    Skip,
+    /// It overwrites this tensor, which may also be an input.
+    Into(&'a Tensor),
+    /// This float tensor becomes `factor * old + result`. With factor 0 it is not read.
+    Accumulate(&'a Tensor, f64),
+}
+
+impl<'a> From<&'a Tensor> for Out<'a> {
+    fn from(tensor: &'a Tensor) -> Self {
+        Self::Into(tensor)
+    }
+}
+
+impl<'a> Out<'a> {
+    #[inline]
+    pub(crate) fn tensor(&self) -> Option<&'a Tensor> {
+        match *self {
+            Self::Into(tensor) | Self::Accumulate(tensor, _) => Some(tensor),
+            Self::New | Self::Skip => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    pub op: Op,
+    pub inputs: &'a [Input<'a>],
+    /// Those past the end are new, unless they come only on request or cannot be computed.
+    pub outputs: &'a [Out<'a>],
+    pub params: Option<&'a Packed>,
+    pub program: Option<&'a Compiled>,
+}
+
+impl<'a> Request<'a> {
+    #[inline]
+    pub fn new(op: Op, inputs: &'a [Input<'a>]) -> Self {
+        Self { op, inputs, outputs: &[], params: None, program: None }
+    }
+
+    #[inline]
+    pub fn with(self, params: &'a Packed) -> Self {
+        Self { params: Some(params), ..self }
+    }
+
+    #[inline]
+    pub fn to(self, outputs: &'a [Out<'a>]) -> Self {
+        Self { outputs, ..self }
+    }
+
+    #[inline]
+    pub fn tensor(&self, input: usize) -> Option<&'a Tensor> {
+        self.inputs.get(input)?.tensor()
+    }
+
+    /// The tensor that the caller gave for an output.
+    #[inline]
+    pub fn given(&self, output: usize) -> Option<&'a Tensor> {
+        self.outputs.get(output)?.tensor()
+    }
+
+    #[inline]
+    pub fn factor(&self, output: usize) -> f64 {
+        match self.outputs.get(output) {
+            Some(&Out::Accumulate(_, factor)) => factor,
+            _ => 0.0,
+        }
+    }
+
+    pub fn input_name(&self, index: usize) -> String {
+        match self.op.def().input(index) {
+            Some(slot) if !slot.variadic => slot.name.into(),
+            _ => format!("input {index}"),
+        }
+    }
+
+    pub fn output_name(&self, index: usize) -> String {
+        match self.op.def().output(index) {
+            Some(slot) if !slot.variadic => format!("the output {}", slot.name),
+            _ => format!("output {index}"),
+        }
+    }
+
+    /// Checks that every tensor is this backend's.
+    #[inline]
+    pub fn check_backend(&self, backend: &Backend) -> Result<()> {
+        let inputs = self.inputs.iter().filter_map(Input::tensor);
+        let mut all = inputs.chain(self.outputs.iter().filter_map(Out::tensor));
+        match all.find(|tensor| tensor.backend() != backend) {
+            None => Ok(()),
+            Some(stray) => Err(error!(
+                Invalid,
+                "its tensors belong to two backends, {:?} and a separately opened {:?}. \
+                 Move one with to_backend.",
+                backend.name(),
+                stray.backend().name()
+            )),
+        }
+    }
+
+    /// Checks the operands against the operation's slots, and gives the dtype of the input that
+    /// picks the row, if an input does.
+    #[inline]
+    pub fn check_slots(&self) -> Result<Option<DType>> {
+        let def = self.op.def();
+        for index in 0..self.inputs.len().max(def.inputs.len()) {
+            let arg = self.inputs.get(index).map_or(Arg::Absent, |input| input.0);
+            let Some(slot) = def.input(index) else {
+                let (count, most) = (self.inputs.len(), def.inputs.len());
+                ensure!(matches!(arg, Arg::Absent), Invalid, "it takes {most} inputs, not {count}");
+                continue;
+            };
+            match arg {
+                Arg::Absent if self.program.is_some() && self.inputs.is_empty() => {}
+                Arg::Absent => {
+                    ensure!(slot.optional, Invalid, "{} is missing", self.input_name(index))
+                }
+                Arg::Scalar(value) => {
+                    ensure!(
+                        slot.scalar,
+                        Invalid,
+                        "{} must be a tensor, not {value}",
+                        self.input_name(index)
+                    );
+                }
+                Arg::Tensor(_) | Arg::Typed(..) => {}
+            }
+        }
+        let index = match def.key {
+            Key::Input(index) => index,
+            Key::View => 0,
+            _ => return Ok(None),
+        };
+        let tensor = self.inputs.iter().skip(index).find_map(Input::tensor);
+        tensor
+            .map(|t| Some(t.dtype()))
+            .ok_or_else(|| error!(Invalid, "a and b cannot both be scalars"))
+    }
+}

@@ -1,0 +1,203 @@
+//! One open context of a plugin, and the lock under which all calls into it are made.
+
+use crate::counters::Tally;
+use crate::discovery::Source;
+use crate::error::{ensure, error};
+use crate::memory::{Epoch, Memory};
+use crate::options::Resolved;
+use crate::table::{Failure, Table, checked};
+use crate::{Backend, Device, Error, ErrorKind, Result};
+use nn_plugin_api::abi::{NnError, NnOpen, NnOption, NnStatus, Void};
+use std::cell::{OnceCell, RefCell};
+use std::ffi::CString;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// Finds the table of the backend that computes what another one lacks.
+pub(crate) type FindFallback = Box<dyn Fn() -> Option<Arc<Table>> + Send + Sync>;
+
+pub(crate) struct Context {
+    pub table: Arc<Table>,
+    pub source: Source,
+    pub device: Device,
+    pub device_index: usize,
+    pub options: Resolved,
+    pub find_fallback: FindFallback,
+    /// Shared, so that it stays where the plugin's scratch allocator points.
+    pub memory: Arc<Memory>,
+    /// The process that opened it.
+    process: u32,
+    state: Mutex<State>,
+}
+
+/// What only the holder of the lock touches.
+#[derive(Default)]
+pub(crate) struct State {
+    pub tally: Tally,
+    pub epoch: RefCell<Epoch>,
+    /// The backend of the fallbacks, once one was needed.
+    pub helper: OnceCell<Backend>,
+    lost: OnceCell<Error>,
+}
+
+impl Context {
+    pub fn open(
+        table: Arc<Table>,
+        source: Source,
+        device_index: usize,
+        options: Resolved,
+        find_fallback: FindFallback,
+    ) -> Result<Self> {
+        let devices = table.devices()?;
+        let Some(device) = devices.get(device_index).cloned() else {
+            let last = devices.len() - 1;
+            return Err(error!(Unavailable, "it has no device {device_index}: the last is {last}"));
+        };
+        let memory = Arc::new(Memory::new(table.clone(), &device, options.memory_cap));
+        if let Some(open) = table.slots.open {
+            let c_string = |text: &String| {
+                CString::new(text.as_str())
+                    .map_err(|_| error!(Invalid, "the option {text:?} holds a NUL"))
+            };
+            let strings =
+                options.settings.iter().map(|(key, value)| Ok((c_string(key)?, c_string(value)?)));
+            let strings = strings.collect::<Result<Vec<_>>>()?;
+            let settings: Vec<_> = strings
+                .iter()
+                .map(|(key, value)| NnOption { key: key.as_ptr(), value: value.as_ptr() })
+                .collect();
+            let request = NnOpen {
+                size: size_of::<NnOpen>(),
+                device: device_index,
+                options: settings.as_ptr(),
+                option_count: settings.len(),
+                option_size: size_of::<NnOption>(),
+                scratch: memory.scratch(),
+            };
+            let mut handle = std::ptr::null_mut();
+            // SAFETY: the request lasts for the call, and its allocator until after `close`.
+            checked(|error| unsafe { open(&request, &mut handle, error) })?;
+            memory.set_context(handle);
+        }
+        let (process, state) = (std::process::id(), Mutex::default());
+        Ok(Self {
+            table,
+            source,
+            device,
+            device_index,
+            options,
+            find_fallback,
+            memory,
+            process,
+            state,
+        })
+    }
+
+    /// A driver's threads and handles do not survive a fork.
+    #[inline]
+    fn is_orphaned(&self) -> bool {
+        !self.table.uses_host_memory() && std::process::id() != self.process
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if self.is_orphaned() {
+            return;
+        }
+        self.memory.close();
+        if let Some(close) = self.table.slots.close {
+            // SAFETY: every tensor keeps the context alive, so all its buffers are freed.
+            unsafe { close(self.memory.context()) };
+        }
+    }
+}
+
+/// The right to call into a context.
+pub(crate) struct Queue<'a> {
+    pub backend: &'a Backend,
+    pub context: &'a Context,
+    pub state: MutexGuard<'a, State>,
+}
+
+impl Backend {
+    /// Waits for the context's lock, even if the device is lost.
+    #[inline]
+    pub(crate) fn lock(&self) -> Result<Queue<'_>> {
+        let context = self.context();
+        ensure!(
+            !context.is_orphaned(),
+            DeviceLost,
+            "backend {:?} was opened before this process forked, and its device belongs to the \
+             parent. Open it only after the fork, or use cpu.",
+            self.name()
+        );
+        let state = context.state.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(Queue { backend: self, context, state })
+    }
+
+    /// Waits for the lock of a context that still works.
+    #[inline]
+    pub(crate) fn queue(&self) -> Result<Queue<'_>> {
+        let queue = self.lock()?;
+        match queue.state.lost.get() {
+            Some(error) => Err(error.clone()),
+            None => Ok(queue),
+        }
+    }
+}
+
+impl Queue<'_> {
+    /// Calls a function of the plugin with its context and an error sink.
+    #[inline]
+    pub fn enter(&self, call: impl FnOnce(*mut Void, *const NnError) -> NnStatus) -> Result<()> {
+        checked(|error| call(self.context.memory.context(), error))
+            .map_err(|failure| self.failed(failure))
+    }
+
+    #[cold]
+    fn failed(&self, failure: Failure) -> Error {
+        let (name, error) = (self.backend.name(), Error::from(failure));
+        self.noted(match error.kind() {
+            ErrorKind::Plugin => error!(Plugin, "backend {name:?} failed: {error}"),
+            _ => error,
+        })
+    }
+
+    /// Remembers a lost device.
+    #[cold]
+    pub fn noted(&self, error: Error) -> Error {
+        if error.kind() != ErrorKind::DeviceLost {
+            return error;
+        }
+        let name = self.backend.name();
+        let lost =
+            || error!(DeviceLost, "backend {name:?} lost its device: {error}. Open it again.");
+        self.state.lost.get_or_init(lost).clone()
+    }
+
+    /// Ends the epoch with the outcome of a call that waited for the queue. A failure then clings
+    /// to all that was written in it, so that no reader can miss it.
+    pub fn settle(&self, outcome: Result<()>) -> Result<()> {
+        if let Err(error) = &outcome {
+            // Without room for a staging buffer, the plugin has not waited for anything.
+            if error.kind() == ErrorKind::OutOfMemory {
+                return outcome;
+            }
+            self.state.epoch.borrow().get_or_init(|| error.clone());
+        }
+        self.state.epoch.take();
+        outcome
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        let Some(sync) = self.context.table.slots.sync else { return Ok(()) };
+        // SAFETY: the context is open and locked.
+        self.settle(self.enter(|context, error| unsafe { sync(context, error) }))
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        let Some(flush) = self.context.table.slots.flush else { return Ok(()) };
+        // SAFETY: the context is open and locked.
+        self.enter(|context, error| unsafe { flush(context, error) })
+    }
+}

@@ -1,0 +1,171 @@
+//! The books of a context's buffers. It never allocates or frees one itself.
+//!
+//! Sizes fall into classes an eighth of an octave apart. A request takes the latest block of its
+//! class, or of the next few. The pool may grow to twice the peak in use, which a repeated step
+//! does not reach; past that, the classes that have gone unused the longest are emptied.
+
+use super::MemoryUse;
+use nn_plugin_api::abi::Void;
+
+const SMALLEST: usize = 256;
+const STEPS: usize = 8;
+/// How many larger classes a request may take from: up to half as large again.
+const REACH: usize = 4;
+/// What the pool may keep however little is in use.
+const ALLOWANCE: usize = 64 << 20;
+
+/// A buffer and its size in bytes.
+pub(super) struct Block {
+    pub handle: *mut Void,
+    pub size: usize,
+}
+
+// SAFETY: a handle is only a name here. The context's lock guards every use of what it names.
+unsafe impl Send for Block {}
+// SAFETY: as above.
+unsafe impl Sync for Block {}
+
+/// The smallest class whose size is at least `bytes`, and that size.
+#[inline]
+fn classify(bytes: usize) -> (usize, usize) {
+    if bytes <= SMALLEST {
+        return (0, SMALLEST);
+    }
+    let octave = (bytes - 1).ilog2();
+    let shift = octave - STEPS.ilog2();
+    let steps = ((bytes - 1) >> shift) + 1;
+    let class = (octave - SMALLEST.ilog2()) as usize * STEPS + steps - STEPS;
+    (class, steps.saturating_mul(1 << shift))
+}
+
+/// What to allocate for a request, so that the block can serve all others of its class.
+pub(super) fn class_size(bytes: usize) -> usize {
+    classify(bytes).1
+}
+
+#[derive(Default)]
+struct Class {
+    blocks: Vec<Block>,
+    /// The number of misses when a block last came back.
+    used: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Pool {
+    classes: Vec<Class>,
+    /// The blocks that kernels hold as scratch.
+    loans: Vec<Block>,
+    in_use: usize,
+    pooled: usize,
+    peak: usize,
+    misses: u64,
+}
+
+impl Pool {
+    #[inline]
+    pub fn reuse(&mut self, bytes: usize) -> Option<Block> {
+        let mut classes = self.classes.iter_mut().skip(classify(bytes).0).take(1 + REACH);
+        let block = classes.find_map(|class| class.blocks.pop_if(|block| block.size >= bytes))?;
+        self.pooled -= block.size;
+        Some(self.hand_out(block))
+    }
+
+    /// Counts a new block as in use.
+    pub fn adopt(&mut self, block: Block) -> Block {
+        self.misses += 1;
+        self.hand_out(block)
+    }
+
+    #[inline]
+    fn hand_out(&mut self, block: Block) -> Block {
+        self.in_use += block.size;
+        self.peak = self.peak.max(self.in_use);
+        block
+    }
+
+    #[inline]
+    pub fn put_back(&mut self, block: Block) {
+        let class = classify(block.size).0;
+        if self.classes.len() <= class {
+            self.classes.resize_with(class + 1, Class::default);
+        }
+        self.in_use -= block.size;
+        self.pooled += block.size;
+        self.classes[class].used = self.misses;
+        self.classes[class].blocks.push(block);
+    }
+
+    pub fn lend(&mut self, block: Block) -> *mut Void {
+        let handle = block.handle;
+        self.loans.push(block);
+        handle
+    }
+
+    /// A handle that was never lent is ignored.
+    pub fn end_loan(&mut self, handle: *mut Void) {
+        if let Some(at) = self.loans.iter().position(|block| block.handle == handle) {
+            let block = self.loans.swap_remove(at);
+            self.put_back(block);
+        }
+    }
+
+    pub fn recall_loans(&mut self) {
+        while let Some(block) = self.loans.pop() {
+            self.put_back(block);
+        }
+    }
+
+    /// Gives up the stalest blocks, until a new one of `size` keeps the total within bounds.
+    pub fn make_room(&mut self, size: usize, cap: usize) -> Vec<Block> {
+        let needed = self.in_use + size;
+        let bound = self.peak.max(needed).saturating_mul(2).saturating_add(ALLOWANCE).min(cap);
+        let mut stale = Vec::new();
+        while needed + self.pooled > bound {
+            let holding = self.classes.iter_mut().filter(|class| !class.blocks.is_empty());
+            let Some(block) = holding.min_by_key(|class| class.used).and_then(|c| c.blocks.pop())
+            else {
+                break;
+            };
+            self.pooled -= block.size;
+            stale.push(block);
+        }
+        stale
+    }
+
+    pub fn drain(&mut self) -> Vec<Block> {
+        self.pooled = 0;
+        self.classes.drain(..).flat_map(|class| class.blocks).collect()
+    }
+
+    pub fn usage(&self) -> MemoryUse {
+        MemoryUse { in_use: self.in_use as u64, pooled: self.pooled as u64, peak: self.peak as u64 }
+    }
+
+    pub fn reset_peak(&mut self) {
+        self.peak = self.in_use;
+    }
+
+    pub fn misses(&self) -> u64 {
+        self.misses
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn classes_cover_their_requests_with_little_waste() {
+        let mut last = 0;
+        for bytes in (1..5000).chain([1 << 20, (1 << 20) + 1, 1 << 59]) {
+            let (class, size) = classify(bytes);
+            assert!(
+                size >= bytes && size <= (bytes + bytes / STEPS).max(SMALLEST),
+                "{bytes}: {size}"
+            );
+            assert_eq!(classify(size), (class, size));
+            assert!(class >= last);
+            last = class;
+        }
+    }
+}

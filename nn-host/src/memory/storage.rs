@@ -1,0 +1,100 @@
+//! The memory that a tensor and its views share.
+
+use super::pool::Block;
+use crate::{Backend, Error, Result};
+use nn_plugin_api::abi::Void;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+/// The work queued between two syncs. It holds an error if that work failed.
+pub(crate) type Epoch = Arc<OnceLock<Error>>;
+
+pub(crate) struct Storage {
+    block: Block,
+    /// How many of the block's bytes belong to tensors.
+    bytes: usize,
+    writes: AtomicU64,
+    /// When a device's kernel last wrote here.
+    written: Mutex<Option<Epoch>>,
+    /// What keeps imported memory alive. Without one, the block is the pool's.
+    owner: Option<Box<dyn Send + Sync>>,
+    pub backend: Backend,
+}
+
+impl Storage {
+    /// Memory from the pool, with arbitrary contents. The caller holds the context's lock.
+    #[inline]
+    pub fn pooled(backend: &Backend, bytes: usize) -> Result<Arc<Self>> {
+        Ok(Self::new(backend, backend.context().memory.take(bytes)?, bytes, None))
+    }
+
+    /// # Safety
+    /// The backend uses host memory, and `bytes` at `start` stay valid until `owner` is dropped.
+    pub unsafe fn imported(
+        backend: &Backend,
+        start: *mut u8,
+        bytes: usize,
+        owner: Box<dyn Send + Sync>,
+    ) -> Arc<Self> {
+        Self::new(backend, Block { handle: start.cast(), size: bytes }, bytes, Some(owner))
+    }
+
+    #[inline]
+    fn new(
+        backend: &Backend,
+        block: Block,
+        bytes: usize,
+        owner: Option<Box<dyn Send + Sync>>,
+    ) -> Arc<Self> {
+        let (writes, written) = (AtomicU64::new(0), Mutex::new(None));
+        Arc::new(Self { block, bytes, writes, written, owner, backend: backend.clone() })
+    }
+
+    #[inline]
+    pub fn handle(&self) -> *mut Void {
+        self.block.handle
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn writes(&self) -> u64 {
+        self.writes.load(Ordering::Relaxed)
+    }
+
+    /// The caller holds the context's lock, so this need not be one atomic step.
+    #[inline]
+    pub fn count_write(&self) {
+        self.writes.store(self.writes() + 1, Ordering::Relaxed);
+    }
+
+    fn written(&self) -> MutexGuard<'_, Option<Epoch>> {
+        self.written.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Fails if the work that last wrote here did.
+    pub fn check(&self) -> Result<()> {
+        let failure = self.written().as_ref().and_then(|epoch| epoch.get().cloned());
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// Records a write by queued work, or with `None` one from the host. An earlier failure stays
+    /// unless `replaced`, the bytes that the write fills anew, are all of them.
+    pub fn mark(&self, epoch: Option<&Epoch>, replaced: usize) {
+        let mut written = self.written();
+        let failed = written.as_ref().is_some_and(|epoch| epoch.get().is_some());
+        if replaced == self.bytes || (epoch.is_some() && !failed) {
+            *written = epoch.cloned();
+        }
+    }
+}
+
+impl Drop for Storage {
+    #[inline]
+    fn drop(&mut self) {
+        if self.owner.is_none() {
+            self.backend.context().memory.pool().put_back(Block { ..self.block });
+        }
+    }
+}

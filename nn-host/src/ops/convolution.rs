@@ -1,0 +1,153 @@
+//! Two-dimensional convolution.
+
+use crate::call::{Form, Request, Rule, packed};
+use crate::error::{ensure, error};
+use crate::params::Conv2d;
+use crate::{Activation, Op, Out, Result, Tensor};
+use nn_plugin_api::Layout;
+
+pub(super) const IMAGE: &str = "[batch, channels, height, width]";
+
+/// No window, stride, padding or dilation may pass this, so that kernels' arithmetic cannot overflow.
+const LARGEST_STEP: usize = i32::MAX as usize;
+
+pub(super) fn check_steps(name: &str, values: &[usize], least: usize) -> Result<()> {
+    let within = values.iter().all(|value| (least..=LARGEST_STEP).contains(value));
+    ensure!(within, Invalid, "{name} must be from {least} to {LARGEST_STEP}, not {values:?}");
+    Ok(())
+}
+
+/// A layout for an image: channels-last if `like` is, and in the device's order where `like` has
+/// too few channels or pixels to tell.
+pub(super) fn image_layout(rule: &Rule, shape: [usize; 4], like: &Tensor) -> Result<Layout> {
+    let row_major = packed(&shape)?;
+    let order = match (like.shape(), like.strides()) {
+        (&[_, channels, height, width], &[_, across, down, along])
+            if channels > 1 && height * width > 1 =>
+        {
+            let pixel = if width > 1 { along } else { down };
+            if (1..pixel).contains(&across) { [0, 2, 3, 1] } else { [0, 1, 2, 3] }
+        }
+        _ => rule.context.device.image_order,
+    };
+    Ok(Layout::ordered(&shape, &order).unwrap_or(row_major))
+}
+
+/// The length of a convolution's result along one axis.
+///
+/// # Errors
+/// A window, stride or dilation of 0, or a window that is larger than the padded input.
+pub fn conv_output_size(
+    input: usize,
+    kernel: usize,
+    stride: usize,
+    padding: usize,
+    dilation: usize,
+) -> Result<usize> {
+    for (name, value, least) in [
+        ("the window", kernel, 1),
+        ("stride", stride, 1),
+        ("padding", padding, 0),
+        ("dilation", dilation, 1),
+    ] {
+        check_steps(name, &[value], least)?;
+    }
+    let reach = (kernel - 1) * dilation + 1;
+    let slack = input.saturating_add(2 * padding).checked_sub(reach);
+    let slack = slack.ok_or_else(|| {
+        error!(Shape, "a window of {reach} is larger than {input} with padding {padding}")
+    })?;
+    Ok(slack / stride + 1)
+}
+
+fn output_shape(x: [usize; 4], w: [usize; 4], conv: &Conv2d) -> Result<[usize; 4]> {
+    let groups = conv.groups;
+    ensure!(
+        groups > 0 && w[0].is_multiple_of(groups) && w[1].checked_mul(groups) == Some(x[1]),
+        Shape,
+        "the channels of x {x:?} and w {w:?} do not fit {groups} groups"
+    );
+    let length = |i: usize| {
+        conv_output_size(x[2 + i], w[2 + i], conv.stride[i], conv.padding[i], conv.dilation[i])
+    };
+    Ok([x[0], w[0], length(0)?, length(1)?])
+}
+
+pub(super) fn conv2d(rule: &mut Rule) -> Result<()> {
+    let (x, w) = (rule.dims(0, IMAGE)?, rule.dims(1, "[outputs, inputs, height, width]")?);
+    let shape = output_shape(x, w, &rule.params()?)?;
+    rule.expect(1, &w)?;
+    rule.expect(2, &[w[0]])?;
+    rule.expect(3, &shape)?;
+    rule.output(rule.dtype(), image_layout(rule, shape, rule.tensor(0)?)?, None);
+    Ok(())
+}
+
+pub(super) fn conv2d_backward(rule: &mut Rule) -> Result<()> {
+    let conv = rule.params::<Conv2d>()?;
+    let activation = conv.activation;
+    ensure!(
+        activation == Activation::Identity,
+        Invalid,
+        "it takes no activation, not {activation}"
+    );
+    let (dy, [_, outputs, ..]) = (rule.tensor(2)?, rule.dims::<4>(2, IMAGE)?);
+    let request = rule.request;
+    let [x, w] = [0, 1].map(|index| request.tensor(index));
+    rule.expect_dtype(0, rule.dtype())?;
+    rule.expect_dtype(1, rule.dtype())?;
+    // An absent operand's shape comes from the given gradient.
+    if let Some((x_like, w_like)) = x.or(request.given(0)).zip(w.or(request.given(1))) {
+        let x_shape = x_like.dims()?;
+        rule.expect_shape(2, &output_shape(x_shape, w_like.dims()?, &conv)?)?;
+        match w {
+            Some(_) => {
+                rule.output(rule.dtype(), image_layout(rule, x_shape, x.unwrap_or(dy))?, None)
+            }
+            None => rule.no_output("w")?,
+        }
+        if x.is_some() { rule.output_like(w_like, None)? } else { rule.no_output("x")? }
+    } else {
+        rule.form(0, Form::Dropped);
+        rule.form(1, Form::Dropped);
+        rule.no_output("w, and a shape from x or from a given dx")?;
+        rule.no_output("x, and a shape from w or from a given dw")?;
+    }
+    rule.output_packed(&[outputs], None)
+}
+
+/// Convolution of `[batch, channels, height, width]`, in any stride order. It is fastest in the
+/// orders that the backend's [`Device`](crate::Device) states.
+impl Tensor {
+    /// The correlation with w of `[outputs, channels / groups, height, width]`, plus b, through
+    /// the activation of `params`.
+    pub fn conv2d(&self, w: &Tensor, b: Option<&Tensor>, params: Conv2d) -> Result<Tensor> {
+        self.apply_with(Op::Conv2d, &[self.into(), w.into(), b.into()], params)
+    }
+
+    /// [`conv2d`](Self::conv2d) with a residual added before the activation.
+    pub fn conv2d_residual(
+        &self,
+        w: &Tensor,
+        b: Option<&Tensor>,
+        residual: &Tensor,
+        params: Conv2d,
+    ) -> Result<Tensor> {
+        self.apply_with(Op::Conv2d, &[self.into(), w.into(), b.into(), residual.into()], params)
+    }
+
+    /// The gradients `[dx, dw, db]` of conv2d without its activation, where this tensor is dy.
+    /// dx needs w, and dw needs x. An absent one's shape comes from the given output, so with no x
+    /// and a given dx, this is a transposed convolution.
+    pub fn conv2d_backward(
+        &self,
+        x: Option<&Tensor>,
+        w: Option<&Tensor>,
+        params: Conv2d,
+        outputs: [Out; 3],
+    ) -> Result<[Option<Tensor>; 3]> {
+        let inputs = [x.into(), w.into(), self.into()];
+        self.backend()
+            .run(Request::new(Op::Conv2dBackward, &inputs).with(&params.into()).to(&outputs))
+    }
+}

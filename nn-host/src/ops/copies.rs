@@ -1,0 +1,149 @@
+//! Copies, casts, and joining and filling along an axis.
+
+use crate::call::{Form, Request, Rule, dense_like, packed};
+use crate::error::{ensure, error};
+use crate::params::{Axis, Cast, SliceAssign};
+use crate::tensor::Seal;
+use crate::{DType, Input, Int, Ints, Op, Out, Result, Tensor, ints};
+use nn_plugin_api::{DTypes, Layout};
+
+/// The rule of copy and cast. The source broadcasts to a given output.
+pub(super) fn copy(rule: &mut Rule) -> Result<()> {
+    let x = rule.tensor(0)?;
+    let dtype = if rule.request.op == Op::Cast { rule.params::<Cast>()?.dtype } else { x.dtype() };
+    let given = rule.request.given(0).map(|y| *y.layout().shape());
+    match given.filter(|shape| shape != x.layout().shape() && x.layout().broadcast(shape).is_some())
+    {
+        Some(shape) => {
+            rule.form(0, Form::Broadcast(shape));
+            rule.output(dtype, packed(&shape)?, None);
+        }
+        None => rule.output(dtype, dense_like(x.shape(), x)?, None),
+    }
+    Ok(())
+}
+
+/// Whether two shapes are equal apart from one axis.
+fn fits_along(a: &[usize], b: &[usize], axis: usize) -> bool {
+    a.len() == b.len() && (0..a.len()).all(|i| i == axis || a[i] == b[i])
+}
+
+fn axis_of(tensor: &Tensor, axis: i64) -> Result<usize> {
+    ensure!(tensor.rank() > 0, Shape, "a tensor of rank 0 has no axis");
+    ints::axis(axis, tensor.rank())
+}
+
+pub(super) fn cat(rule: &mut Rule) -> Result<()> {
+    let first = rule.tensor(0)?;
+    let axis = axis_of(first, rule.params::<Axis>()?.axis)?;
+    let mut shape = *first.layout().shape();
+    for index in 1..rule.request.inputs.len() {
+        rule.expect_dtype(index, rule.dtype())?;
+        let part = rule.tensor(index)?.shape();
+        ensure!(
+            fits_along(&shape, part, axis),
+            Shape,
+            "{:?} and {part:?} do not join along axis {axis}",
+            first.shape()
+        );
+        shape[axis] = shape[axis].saturating_add(part[axis]);
+    }
+    rule.set_params(Axis::new(axis as i64));
+    rule.output(rule.dtype(), dense_like(&shape, first)?, None);
+    Ok(())
+}
+
+pub(super) fn slice_assign(rule: &mut Rule) -> Result<()> {
+    let SliceAssign { axis, start, scale, .. } = rule.params()?;
+    let (target, source, dtype) = (rule.tensor(0)?, rule.tensor(1)?.shape(), rule.dtype());
+    rule.expect_dtype(1, dtype)?;
+    let (axis, shape) = (axis_of(target, axis)?, target.shape());
+    let first = if start < 0 { start + shape[axis] as i64 } else { start };
+    ensure!(
+        fits_along(shape, source, axis)
+            && first >= 0
+            && first as usize + source[axis] <= shape[axis],
+        Shape,
+        "{source:?} does not fit into {shape:?} from {start} along axis {axis}"
+    );
+    ensure!(
+        scale == 0.0 || DTypes::NUMBERS.contains(dtype),
+        DType,
+        "{dtype} has no arithmetic, so scale must be 0"
+    );
+    rule.number(scale.into())?;
+    rule.set_params(SliceAssign::new(axis as i64, first).scale(scale));
+    rule.output_updated(0);
+    Ok(())
+}
+
+/// Copies.
+impl Tensor {
+    /// A copy with a storage of its own, in the same stride order.
+    pub fn copy(&self) -> Result<Tensor> {
+        self.apply(Op::Copy, &[self.into()])
+    }
+
+    /// Overwrites this tensor with another, which broadcasts to its shape.
+    pub fn copy_from(&self, source: &Tensor) -> Result<()> {
+        self.assign(Op::Copy, &[source.into()], None)
+    }
+
+    /// A copy whose strides fall in the order of these axes, such as a device's
+    /// [`image_order`](crate::Device::image_order). The shape stays as it is.
+    pub fn copy_in_order(&self, axes: impl Ints) -> Result<Tensor> {
+        let axes = axes.list()?;
+        let order = axes.map(|axis| ints::axis(axis, self.rank()).unwrap_or(usize::MAX));
+        let wrong = || {
+            error!(Shape, "{axes:?} does not name each axis of {:?} once", self.shape())
+                .during(Op::Copy)
+        };
+        let layout = Layout::ordered(self.shape(), &order).ok_or_else(wrong)?;
+        let copy = self
+            .backend()
+            .queue()?
+            .allocate(self.dtype(), &layout)
+            .map_err(|e| e.during(Op::Copy))?;
+        self.backend().run_one(Request::new(Op::Copy, &[self.into()]).to(&[Out::Into(&copy)]))
+    }
+
+    /// This tensor if it is row-major with no gaps, and otherwise such a copy. Which it is can
+    /// differ between backends, so the result is never writable.
+    pub fn contiguous(&self) -> Result<Tensor> {
+        let tensor = match self.is_contiguous() {
+            true => self.clone(),
+            false => self.copy_in_order(&[0, 1, 2, 3, 4, 5, 6, 7][..self.rank()])?,
+        };
+        Ok(tensor.seal(Seal::MaybeCopied))
+    }
+
+    /// A copy in a dtype. Floats round to nearest even. A float becomes an integer by truncating
+    /// and saturating, with 0 for NaN. Integers wrap, and anything but zero is true.
+    pub fn cast(&self, dtype: DType) -> Result<Tensor> {
+        self.apply_with(Op::Cast, &[self.into()], Cast::new(dtype))
+    }
+
+    /// The tensors one after another along an axis.
+    pub fn cat<'a>(
+        tensors: impl IntoIterator<Item = &'a Tensor>,
+        axis: impl Int,
+    ) -> Result<Tensor> {
+        let inputs: Vec<Input> = tensors.into_iter().map(Input::from).collect();
+        let first = inputs.first().and_then(Input::tensor);
+        let first =
+            first.ok_or_else(|| error!(Invalid, "it needs at least one tensor").during(Op::Cat))?;
+        first.apply_with(Op::Cat, &inputs, Axis::new(axis.saturated()))
+    }
+
+    /// In place, the part from `start` along an axis becomes `scale * part + source`.
+    pub fn slice_assign(
+        &self,
+        source: &Tensor,
+        axis: impl Int,
+        start: impl Int,
+        scale: f64,
+    ) -> Result<()> {
+        let params = SliceAssign::new(axis.saturated(), start.saturated()).scale(scale);
+        self.assign(Op::SliceAssign, &[self.into(), source.into()], Some(&params.into()))
+    }
+}

@@ -1,0 +1,76 @@
+//! Losses over rows of scores.
+
+use crate::call::{Request, Rule, packed};
+use crate::params::{CrossEntropy, Mse, NllLoss, NllLossBackward};
+use crate::{Dims, Op, Reduction, Result, Tensor};
+
+fn loss_shape(reduction: Reduction, rows: usize) -> Dims {
+    if reduction == Reduction::None { [rows].into() } else { Dims::default() }
+}
+
+/// The rule of nll_loss, cross_entropy and mse.
+pub(super) fn loss(rule: &mut Rule) -> Result<()> {
+    let op = rule.request.op;
+    let [rows, columns] = rule.dims(0, "[rows, columns]")?;
+    let reduction = match op {
+        Op::NllLoss => rule.params::<NllLoss>()?.reduction,
+        Op::CrossEntropy => rule.params::<CrossEntropy>()?.reduction,
+        _ => rule.params::<Mse>()?.reduction,
+    };
+    if op == Op::Mse {
+        rule.expect(1, &[rows, columns])?;
+    } else {
+        rule.indices(1, columns)?;
+        rule.expect_shape(1, &[rows])?;
+    }
+    rule.expect(2, &[rows])?;
+    rule.output(rule.dtype().widened(), packed(&loss_shape(reduction, rows))?, None);
+    if op == Op::NllLoss { Ok(()) } else { rule.output_like(rule.tensor(0)?, None) }
+}
+
+pub(super) fn nll_loss_backward(rule: &mut Rule) -> Result<()> {
+    let NllLossBackward { classes, reduction, .. } = rule.params()?;
+    rule.indices(0, classes)?;
+    let [rows] = rule.dims(0, "[rows]")?;
+    rule.expect(1, &loss_shape(reduction, rows))?;
+    rule.output_packed(&[rows, classes], None)
+}
+
+/// Losses. This tensor is `[rows, columns]`, and labels (i32 or i64) and weights are `[rows]`.
+impl Tensor {
+    /// The negative log-likelihood, where this tensor holds log-probabilities.
+    pub fn nll_loss(&self, labels: &Tensor, params: NllLoss) -> Result<Tensor> {
+        self.apply_with(Op::NllLoss, &[self.into(), labels.into()], params)
+    }
+
+    /// The gradient of nll_loss's log-probabilities, where this tensor is that of the loss.
+    pub fn nll_loss_backward(&self, labels: &Tensor, params: NllLossBackward) -> Result<Tensor> {
+        self.apply_with(Op::NllLossBackward, &[labels.into(), self.into()], params)
+    }
+
+    /// The cross-entropy of these logits, and its gradient.
+    pub fn cross_entropy(
+        &self,
+        labels: &Tensor,
+        weights: Option<&Tensor>,
+        params: CrossEntropy,
+    ) -> Result<(Tensor, Tensor)> {
+        let inputs = [self.into(), labels.into(), weights.into()];
+        self.backend()
+            .run_all::<2>(Request::new(Op::CrossEntropy, &inputs).with(&params.into()))
+            .map(Into::into)
+    }
+
+    /// The squared error, averaged over each row's columns, and its gradient.
+    pub fn mse(
+        &self,
+        target: &Tensor,
+        weights: Option<&Tensor>,
+        params: Mse,
+    ) -> Result<(Tensor, Tensor)> {
+        let inputs = [self.into(), target.into(), weights.into()];
+        self.backend()
+            .run_all::<2>(Request::new(Op::Mse, &inputs).with(&params.into()))
+            .map(Into::into)
+    }
+}

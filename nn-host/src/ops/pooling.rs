@@ -1,0 +1,111 @@
+//! Pooling and upsampling.
+
+use super::convolution::{IMAGE, check_steps, image_layout};
+use crate::call::{Form, Rule};
+use crate::error::{ensure, error};
+use crate::params::{Pool2d, Upsample2d};
+use crate::{Interpolation, Op, Result, Tensor};
+
+/// The length of a pooling's result along one axis. With `ceil_mode` a last window may hang over
+/// the edge, as long as it starts inside the input or its leading padding.
+///
+/// # Errors
+/// An input, window or stride of 0, padding past half the window, or a window that is too large.
+pub fn pool_output_size(
+    input: usize,
+    kernel: usize,
+    stride: usize,
+    padding: usize,
+    ceil_mode: bool,
+) -> Result<usize> {
+    check_steps("kernel", &[kernel], 1)?;
+    check_steps("stride", &[stride], 1)?;
+    ensure!(
+        padding <= kernel / 2,
+        Invalid,
+        "padding {padding} is more than half the kernel {kernel}"
+    );
+    let extra = 2 * padding + if ceil_mode { stride - 1 } else { 0 };
+    let slack = input.saturating_add(extra).checked_sub(kernel).filter(|_| input > 0);
+    let slack = slack.ok_or_else(|| {
+        error!(Shape, "a window of {kernel} does not fit {input} with padding {padding}")
+    })?;
+    let last = slack / stride;
+    Ok(last + usize::from(last * stride < input.saturating_add(padding)))
+}
+
+fn output_shape(rule: &Rule, [batch, channels, height, width]: [usize; 4]) -> Result<[usize; 4]> {
+    if matches!(rule.request.op, Op::Upsample2d | Op::Upsample2dBackward) {
+        let Upsample2d { size, mode, align_corners, .. } = rule.params()?;
+        check_steps("size", &size, 1)?;
+        ensure!(
+            height > 0 && width > 0,
+            Shape,
+            "an image of {height} by {width} has no pixel to take"
+        );
+        ensure!(
+            !align_corners || mode == Interpolation::Bilinear,
+            Invalid,
+            "align_corners is for bilinear, not {mode}"
+        );
+        return Ok([batch, channels, size[0], size[1]]);
+    }
+    let Pool2d { kernel, stride, padding, ceil_mode, .. } = rule.params()?;
+    let length =
+        |input, i: usize| pool_output_size(input, kernel[i], stride[i], padding[i], ceil_mode);
+    Ok([batch, channels, length(height, 0)?, length(width, 1)?])
+}
+
+pub(super) fn forward(rule: &mut Rule) -> Result<()> {
+    let shape = output_shape(rule, rule.dims(0, IMAGE)?)?;
+    rule.output(rule.dtype(), image_layout(rule, shape, rule.tensor(0)?)?, None);
+    Ok(())
+}
+
+pub(super) fn backward(rule: &mut Rule) -> Result<()> {
+    let x = rule.request.tensor(0).or(rule.request.given(0));
+    let x = x.ok_or_else(|| error!(Invalid, "it needs a shape from x or from a given dx"))?;
+    let shape = x.dims()?;
+    rule.expect_dtype(0, rule.dtype())?;
+    rule.expect(1, &output_shape(rule, shape)?)?;
+    if rule.request.op != Op::MaxPool2dBackward {
+        rule.form(0, Form::Dropped);
+    }
+    // An x that only lends its shape may be a broadcast, with no order of its own.
+    let like = if x.strides().contains(&0) { rule.tensor(1)? } else { x };
+    rule.output(rule.dtype(), image_layout(rule, shape, like)?, None);
+    Ok(())
+}
+
+/// Pooling and upsampling of `[batch, channels, height, width]`. In each backward, this tensor is x.
+impl Tensor {
+    /// The largest element of each window, or NaN if there is one.
+    pub fn max_pool2d(&self, params: Pool2d) -> Result<Tensor> {
+        self.apply_with(Op::MaxPool2d, &[self.into()], params)
+    }
+
+    /// The gradient of max_pool2d. Among equal elements of a window, the first gets it.
+    pub fn max_pool2d_backward(&self, dy: &Tensor, params: Pool2d) -> Result<Tensor> {
+        self.apply_with(Op::MaxPool2dBackward, &[self.into(), dy.into()], params)
+    }
+
+    /// The mean of each window.
+    pub fn avg_pool2d(&self, params: Pool2d) -> Result<Tensor> {
+        self.apply_with(Op::AvgPool2d, &[self.into()], params)
+    }
+
+    /// The gradient of avg_pool2d. It uses only this tensor's shape.
+    pub fn avg_pool2d_backward(&self, dy: &Tensor, params: Pool2d) -> Result<Tensor> {
+        self.apply_with(Op::AvgPool2dBackward, &[self.into(), dy.into()], params)
+    }
+
+    /// The image at another size, larger or smaller.
+    pub fn upsample2d(&self, params: Upsample2d) -> Result<Tensor> {
+        self.apply_with(Op::Upsample2d, &[self.into()], params)
+    }
+
+    /// The gradient of upsample2d. It uses only this tensor's shape.
+    pub fn upsample2d_backward(&self, dy: &Tensor, params: Upsample2d) -> Result<Tensor> {
+        self.apply_with(Op::Upsample2dBackward, &[self.into(), dy.into()], params)
+    }
+}

@@ -1,0 +1,123 @@
+//! Matrix products.
+
+use super::{as_rows, broadcast, with_width};
+use crate::call::{Form, Request, Rule, packed};
+use crate::error::{ensure, error};
+use crate::params::Linear;
+use crate::{Activation, Dims, Op, Out, Result, Tensor};
+use nn_plugin_api::abi::NN_ROW_STRIDED;
+
+pub(super) fn matmul(rule: &mut Rule) -> Result<()> {
+    rule.expect_weight(1)?;
+    let (a, b) = (rule.tensor(0)?.shape(), rule.tensor(1)?.shape());
+    let (&[ref a_batch @ .., m, k], &[ref b_batch @ .., inner, n]) = (a, b) else {
+        return Err(error!(Shape, "both sides need at least two axes: {a:?} times {b:?}"));
+    };
+    ensure!(k == inner, Shape, "inner lengths differ: {a:?} times {b:?}");
+    let [a_batch, b_batch] = [a_batch, b_batch].map(|batch| Dims::new(batch).unwrap_or_default());
+    let batch = broadcast(&a_batch, &b_batch)
+        .map_err(|_| error!(Shape, "batches do not broadcast: {a:?} times {b:?}"))?;
+    let batched =
+        |last: [usize; 2]| Dims::collect(batch.iter().copied().chain(last)).unwrap_or_default();
+    let layout = packed(&batched([m, n]))?;
+    let strided =
+        rule.context.table.row(Op::Matmul, rule.dtype()).is_some_and(|row| row.has(NN_ROW_STRIDED));
+    let flat = |[rows, columns]: [usize; 2]| Dims::from([batch.iter().product(), rows, columns]);
+    for (input, own, last) in [(0, a_batch, [m, k]), (1, b_batch, [k, n])] {
+        if own != batch {
+            rule.form(input, Form::Broadcast(*packed(&batched(last))?.shape()));
+        }
+        if !strided {
+            rule.form(input, Form::Reshape(flat(last)));
+        }
+    }
+    rule.output(rule.dtype(), layout, (!strided).then(|| flat([m, n])));
+    Ok(())
+}
+
+pub(super) fn linear(rule: &mut Rule) -> Result<()> {
+    rule.params::<Linear>()?;
+    rule.expect_weight(1)?;
+    let (x, [rows, width]) = (rule.tensor(0)?, as_rows(rule, 0)?);
+    let [outputs, inputs] = rule.dims(1, "[outputs, inputs]")?;
+    ensure!(
+        width == inputs,
+        Shape,
+        "x is {:?}, but w is {:?} and takes {inputs} inputs",
+        x.shape(),
+        [outputs, inputs]
+    );
+    let (shape, seen) = (with_width(x, outputs), Dims::from([rows, outputs]));
+    rule.expect(2, &[outputs])?;
+    rule.expect(3, &shape)?;
+    rule.reshape([0], [rows, width].into());
+    rule.reshape([3], seen);
+    rule.output_packed(&shape, Some(seen))?;
+    rule.output_packed(&shape, Some(seen))
+}
+
+pub(super) fn linear_backward(rule: &mut Rule) -> Result<()> {
+    let (dy, [rows, outputs]) = (rule.tensor(2)?, as_rows(rule, 2)?);
+    let (x, w) = (rule.request.tensor(0), rule.request.tensor(1));
+    let inputs = match (x, w) {
+        (_, Some(_)) => rule.dims::<2>(1, "[outputs, inputs]")?[1],
+        (Some(_), None) => as_rows(rule, 0)?[1],
+        (None, None) => 0,
+    };
+    let (x_shape, seen) = (with_width(dy, inputs), Dims::from([rows, inputs]));
+    rule.expect(0, &x_shape)?;
+    rule.expect(1, &[outputs, inputs])?;
+    rule.reshape([0], seen);
+    rule.reshape([2], [rows, outputs].into());
+    match w {
+        Some(_) => rule.output_packed(&x_shape, Some(seen))?,
+        None => rule.no_output("w")?,
+    }
+    match (x, w) {
+        (Some(_), Some(w)) => rule.output_like(w, None)?,
+        (Some(_), None) => rule.output_packed(&[outputs, inputs], None)?,
+        (None, _) => rule.no_output("x")?,
+    }
+    rule.output_packed(&[outputs], None)
+}
+
+/// Matrix products. Beside f32, the right side or the weight may be f16 or bf16.
+impl Tensor {
+    /// The product over the last two axes. The axes before them broadcast.
+    pub fn matmul(&self, other: &Tensor) -> Result<Tensor> {
+        self.apply(Op::Matmul, &[self.into(), other.into()])
+    }
+
+    /// `activation(x * transpose(w) + b)` over any leading axes, with w of `[outputs, inputs]`.
+    pub fn linear(&self, w: &Tensor, b: Option<&Tensor>, activation: Activation) -> Result<Tensor> {
+        self.apply_with(
+            Op::Linear,
+            &[self.into(), w.into(), b.into()],
+            Linear::new().activation(activation),
+        )
+    }
+
+    /// [`linear`](Self::linear) with a residual added before the activation.
+    pub fn linear_residual(
+        &self,
+        w: &Tensor,
+        b: Option<&Tensor>,
+        residual: &Tensor,
+        activation: Activation,
+    ) -> Result<Tensor> {
+        let inputs = [self.into(), w.into(), b.into(), residual.into()];
+        self.apply_with(Op::Linear, &inputs, Linear::new().activation(activation))
+    }
+
+    /// The gradients `[dx, dw, db]` of linear without its activation, where this tensor is dy.
+    /// dx needs w, and dw needs x.
+    pub fn linear_backward(
+        &self,
+        x: Option<&Tensor>,
+        w: Option<&Tensor>,
+        outputs: [Out; 3],
+    ) -> Result<[Option<Tensor>; 3]> {
+        self.backend()
+            .run(Request::new(Op::LinearBackward, &[x.into(), w.into(), self.into()]).to(&outputs))
+    }
+}

@@ -1,0 +1,87 @@
+//! Tensors and other libraries' arrays: ndarray by copy, and any host memory without one.
+
+use super::Seal;
+use crate::error::{ensure, error};
+use crate::memory::Storage;
+use crate::{Backend, DType, Element, Result, Tensor};
+use ndarray::{ArrayBase, ArrayD, Data, Dimension};
+use nn_plugin_api::Layout;
+
+impl Backend {
+    /// A tensor with the shape and elements of an array.
+    ///
+    /// # Errors
+    /// It has more than eight axes, or memory is out.
+    pub fn from_ndarray<T: Element, S: Data<Elem = T>, D: Dimension>(
+        &self,
+        array: &ArrayBase<S, D>,
+    ) -> Result<Tensor> {
+        match array.as_slice() {
+            Some(data) => self.from_slice(data, array.shape()),
+            None => {
+                let mut data = crate::call::zeroed(array.len())?;
+                data.iter_mut().zip(array).for_each(|(to, from)| *to = *from);
+                self.from_slice(&data, array.shape())
+            }
+        }
+    }
+
+    /// A tensor over memory that belongs to someone else, with no copy. `first` is the address of
+    /// its first element, and strides count elements. `owner` is dropped, on any thread, with the
+    /// last view of it, or at once on an error.
+    ///
+    /// # Safety
+    /// Until `owner` is dropped, all bytes from the first element to the last are initialized and
+    /// readable, and writable unless `read_only`. While a call of this backend uses the tensor,
+    /// nothing else writes those bytes, nor reads them if the call writes.
+    ///
+    /// # Errors
+    /// The backend does not use host memory, the address is null or misaligned, or the layout
+    /// overflows.
+    pub unsafe fn import(
+        &self,
+        first: *mut u8,
+        dtype: DType,
+        shape: &[usize],
+        strides: &[usize],
+        read_only: bool,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Tensor> {
+        ensure!(
+            self.uses_host_memory(),
+            Unsupported,
+            "import: backend {:?} does not use host memory",
+            self.name()
+        );
+        let layout = Layout::new(shape, strides, 0).ok_or_else(|| {
+            error!(Shape, "import: the shape {shape:?} with strides {strides:?} is not valid")
+        })?;
+        let first = if layout.is_empty() { std::ptr::dangling_mut::<u64>().cast() } else { first };
+        ensure!(
+            !first.is_null() && first.addr().is_multiple_of(dtype.size()),
+            Invalid,
+            "import: the address {first:p} is null, or not aligned for {dtype}"
+        );
+        // SAFETY: the caller's promise, on a backend that uses host memory.
+        let storage = unsafe {
+            Storage::imported(self, first, layout.span() * dtype.size(), Box::new(owner))
+        };
+        let tensor = Tensor::new(storage, dtype, &layout);
+        Ok(if read_only { tensor.seal(Seal::ReadOnly) } else { tensor })
+    }
+}
+
+impl Tensor {
+    /// An array with its shape and elements. It waits for the device.
+    pub fn to_ndarray<T: Element>(&self) -> Result<ArrayD<T>> {
+        ArrayD::from_shape_vec(self.shape(), self.to_vec()?)
+            .map_err(|why| error!(Shape, "to_ndarray: {why}"))
+    }
+
+    /// The address of its first element, if its backend uses host memory. It is valid while any
+    /// view of the storage lives, and must not be used while a call uses the tensor.
+    pub fn host_address(&self) -> Option<*mut u8> {
+        let first = self.storage().handle().cast::<u8>().wrapping_add(self.extent().start);
+        self.backend().uses_host_memory().then_some(first)
+    }
+}
