@@ -16,7 +16,7 @@ mod tensor;
 pub use backend::Backend;
 pub use call::{Call, Input, Out, Support};
 pub use counters::{Counters, OpCounters};
-pub use discovery::{Registry, available, names};
+pub use discovery::{Registry, available, names, open};
 #[doc(hidden)]
 pub use error::printable;
 pub use error::{Error, ErrorKind, Result};

@@ -8,6 +8,7 @@
 
 mod binary;
 mod candidate;
+mod choose;
 mod folders;
 mod library;
 mod manifest;
@@ -19,6 +20,8 @@ pub use folders::{Origin, Place};
 pub use manifest::Manifest;
 pub use registry::Registry;
 
+use crate::{Backend, Result};
+
 /// The names of the installed backends, from their manifests. It runs no plugin's code.
 pub fn names() -> Vec<String> {
     Registry::discover().names()
@@ -27,6 +30,14 @@ pub fn names() -> Vec<String> {
 /// The names of the backends that load and find a device. It loads every installed plugin.
 pub fn available() -> Vec<String> {
     Registry::discover().available()
+}
+
+/// Opens a backend with the default options. [`Registry::open`] lists what `request` can be.
+///
+/// # Errors
+/// Why no plugin can serve the request, and what to do about it.
+pub fn open(request: &str) -> Result<Backend> {
+    Registry::discover().open(request)
 }
 
 /// A path as one line that is safe to print.

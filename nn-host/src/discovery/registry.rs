@@ -1,6 +1,7 @@
 //! The result of one search, and the plugins that a program links in.
 
-use super::{Candidate, Manifest, Origin, Place, folders, scan};
+use super::{Candidate, Manifest, Origin, Place, choose, folders, scan};
+use crate::{Backend, Options, Result};
 use nn_plugin_api::{abi, sdk};
 use std::path::Path;
 use std::sync::Arc;
@@ -111,6 +112,47 @@ impl Registry {
     pub(super) fn named(&self, name: &str) -> impl Iterator<Item = &Candidate> + use<'_> {
         let name = name.to_lowercase();
         self.candidates.iter().filter(move |candidate| candidate.name() == name)
+    }
+
+    /// Opens a new context on a backend, with the default options.
+    ///
+    /// | `request` | Opens |
+    /// |---|---|
+    /// | `vulkan` | the best device of that backend, and never another backend |
+    /// | `vulkan:1` | its device number 1, counted from 0 |
+    /// | `auto` | what `NN_BACKEND` names; else the best device: discrete, accelerator, integrated, cpu, software GPU |
+    /// | `gpu` | the best discrete, accelerator or integrated device |
+    /// | `plugins/tiny.toml` | the plugin with that manifest, wherever it is |
+    ///
+    /// Letter case does not matter, and the empty string means `auto`. A path loads the code that
+    /// it leads to, so check an untrusted request against [`names`](Self::names) first.
+    ///
+    /// # Errors
+    /// Why no plugin can serve the request, and what to do about it.
+    pub fn open(&self, request: &str) -> Result<Backend> {
+        self.open_with(request, &Options::new())
+    }
+
+    /// Opens a new context on a backend, as [`open`](Self::open) does.
+    ///
+    /// # Errors
+    /// Why no plugin can serve the request, or a bad option.
+    pub fn open_with(&self, request: &str, options: &Options) -> Result<Backend> {
+        choose::open(self, request, options)
+    }
+
+    /// Opens a device of one candidate, whatever shadows it: the given one, or else the best.
+    /// Fallbacks come from this registry, which need not hold the candidate.
+    ///
+    /// # Errors
+    /// The candidate's rejection, a device that it does not have, or a bad option.
+    pub fn open_candidate(
+        &self,
+        candidate: &Candidate,
+        device: Option<usize>,
+        options: &Options,
+    ) -> Result<Backend> {
+        choose::open_first(self, &[candidate], device, options)
     }
 }
 
