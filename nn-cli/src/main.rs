@@ -7,6 +7,7 @@ mod child;
 mod list;
 mod manifest;
 mod output;
+mod train;
 
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
@@ -37,6 +38,8 @@ struct Cli {
 enum Command {
     /// List the backends, their devices, and why any cannot be used
     List(list::Args),
+    /// Train a small classifier on a backend
+    Train(train::Args),
     /// Print the manifest of a plugin's library
     Manifest(manifest::Args),
     #[command(hide = true)]
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
     start_log();
     let result = match cli.command {
         Command::List(args) => list::run(&args),
+        Command::Train(args) => train::run(&args),
         Command::Manifest(args) => manifest::run(&args),
         Command::Probe(args) => list::probe::run(&args),
     };
