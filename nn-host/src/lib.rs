@@ -10,6 +10,7 @@ mod ints;
 mod memory;
 mod ops;
 mod options;
+mod program;
 mod table;
 mod tensor;
 
@@ -29,4 +30,5 @@ pub use nn_plugin_api::{
 };
 pub use ops::{conv_output_size, pool_output_size};
 pub use options::Options;
+pub use program::Pointwise;
 pub use tensor::{Nested, Tensor};

@@ -29,7 +29,13 @@ impl Builder {
         self.instructions.len()
     }
 
-    pub(super) fn emit(&mut self, code: Code, dtype: DType, args: &[Value], immediate: u64) -> Value {
+    pub(super) fn emit(
+        &mut self,
+        code: Code,
+        dtype: DType,
+        args: &[Value],
+        immediate: u64,
+    ) -> Value {
         let numbers: Vec<u32> = args.iter().map(|arg| arg.number).collect();
         let mut instruction = Instruction::new(code, dtype, &numbers, immediate);
         let known: Option<Vec<Scalar>> = args.iter().map(|&arg| self.known(arg)).collect();

@@ -98,7 +98,8 @@ fn number(text: &str) -> Result<Literal, String> {
         None => 10,
     };
     let body = hex.unwrap_or(text);
-    let (digits, suffix) = body.split_at(body.find(|c: char| !c.is_digit(radix)).unwrap_or(body.len()));
+    let (digits, suffix) =
+        body.split_at(body.find(|c: char| !c.is_digit(radix)).unwrap_or(body.len()));
     if digits.is_empty() || !matches!(suffix, "" | "l" | "L" | "ll" | "LL") {
         return Err(malformed());
     }

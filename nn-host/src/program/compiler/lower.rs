@@ -128,7 +128,8 @@ impl<'a> Machine<'a> {
             }
             Step::Assign(name) => self.assign(name)?,
             Step::Choose => {
-                let ([a, b], condition) = (self.pop(), self.variables.end_branch(&mut self.builder));
+                let ([a, b], condition) =
+                    (self.pop(), self.variables.end_branch(&mut self.builder));
                 self.builder.choose(condition, a, b)?
             }
             statement => return self.statement(statement),

@@ -22,7 +22,10 @@ pub(super) enum Step<'a> {
     /// Stores the top value in a variable, and leaves what was stored.
     Assign(&'a str),
     Discard,
-    Declare { name: &'a str, type_name: &'a str },
+    Declare {
+        name: &'a str,
+        type_name: &'a str,
+    },
     OpenScope,
     CloseScope,
     /// Takes a condition. The steps up to the matching `Else` count only where it holds.
@@ -272,9 +275,8 @@ impl<'a> Parser<'_, 'a> {
             waiting.push((level, self.take()));
             match next.text {
                 "&&" => self.emit(Step::Then, next),
-                "||" => {
-                    self.emit_all(&[Step::Then, Step::Literal(Literal::Bool(true)), Step::Else], next)
-                }
+                "||" => self
+                    .emit_all(&[Step::Then, Step::Literal(Literal::Bool(true)), Step::Else], next),
                 _ => {}
             }
         }

@@ -81,7 +81,11 @@ fn nothing_is_computed_twice_or_in_vain() {
         ("y0 = x0 / 3;", &[F32], "input constant div"),
         ("y0 = x0 * 0;", &[F32], "input constant mul"),
         ("dtype t = x0; y0 = -t;", &[F16], "input cast neg"),
-        ("dtype t = x0 + 1; y0 = t > 9;", &[U8], "input constant cast add cast constant cast gt cast"),
+        (
+            "dtype t = x0 + 1; y0 = t > 9;",
+            &[U8],
+            "input constant cast add cast constant cast gt cast",
+        ),
     ];
     for &(text, inputs, want) in table {
         assert_eq!(listing(&body(text, inputs).unwrap()), want, "{text}");
@@ -175,9 +179,11 @@ fn each_fault_says_what_is_wrong() {
 fn limits_hold_on_a_small_stack() {
     let work = || {
         let ladder = "1 || 1 && 1 | 1 ^ 1 & 1 == 1 < 1 << 1 + 1 * (";
-        let forms = [("(", ")"), ("- ", ""), ("(int)", ""), ("sin(", ")"), ("x0?", ":0"), (ladder, ")")];
+        let forms =
+            [("(", ")"), ("- ", ""), ("(int)", ""), ("sin(", ")"), ("x0?", ":0"), (ladder, ")")];
         let expressions = forms.map(|(open, close)| ("y0 = ", open, "x0", close, ";"));
-        let statements = [("{", "}"), ("if (x0) ", "")].map(|(a, b)| ("y0 = 0;", a, "y0 = 1;", b, ""));
+        let statements =
+            [("{", "}"), ("if (x0) ", "")].map(|(a, b)| ("y0 = 0;", a, "y0 = 1;", b, ""));
         for (start, open, core, close, end) in expressions.into_iter().chain(statements) {
             let nest = |n| format!("{start}{}{core}{}{end}", open.repeat(n), close.repeat(n));
             body(&nest(MAX_NESTING), &[I32]).unwrap();

@@ -12,7 +12,12 @@ pub(crate) fn verify(program: &Program, signature: &Signature) {
     block(&program.body, signature, true, &results);
     if program.init != Block::default() {
         block(&program.init, &Signature { inputs: &[], ..*signature }, false, &results);
-        block(&program.combine, &Signature { inputs: &results.repeat(2), ..*signature }, false, &results);
+        block(
+            &program.combine,
+            &Signature { inputs: &results.repeat(2), ..*signature },
+            false,
+            &results,
+        );
     }
 }
 
@@ -32,12 +37,18 @@ fn block(block: &Block, signature: &Signature, body: bool, results: &[DType]) {
     assert_eq!(distinct.len(), dtypes.len(), "a value is computed twice");
 }
 
-fn well_typed(instruction: &Instruction, args: &[DType], signature: &Signature, body: bool) -> bool {
+fn well_typed(
+    instruction: &Instruction,
+    args: &[DType],
+    signature: &Signature,
+    body: bool,
+) -> bool {
     let Instruction { code, dtype, immediate, .. } = *instruction;
     let integer = matches!(dtype, DType::I32 | DType::I64);
     let uniform = args.iter().all(|&arg| arg == dtype);
     let applies = |ops: &[Op]| {
-        let op = instruction.op().filter(|op| ops.contains(op) && op.def().dtypes.contains(args[0]));
+        let op =
+            instruction.op().filter(|op| ops.contains(op) && op.def().dtypes.contains(args[0]));
         matches!(args[0], DType::I32 | DType::I64 | DType::F32 | DType::F64)
             && args.iter().all(|&arg| arg == args[0])
             && op.is_some_and(|op| dtype == if op.is_predicate() { DType::Bool } else { args[0] })
