@@ -15,7 +15,7 @@ use std::{env, fmt, thread};
 
 /// Begins a line that is a message, since a plugin can write to standard output too.
 const MARK: &str = "\u{1e}nn ";
-const LONGEST_LINE: u64 = 1 << 24;
+const LONGEST_LINE: u64 = 1 << 28;
 /// How many other lines are passed on, unless `NN_LOG` asks for them.
 const MOST_NOTES: usize = 100;
 const TICK: Duration = Duration::from_millis(50);

@@ -3,7 +3,9 @@
 //! Results go to standard output, and progress and logs to standard error. The exit status is 0
 //! for success, 1 for failure and 2 for wrong usage.
 
+mod check;
 mod child;
+mod eval;
 mod list;
 mod manifest;
 mod output;
@@ -40,6 +42,10 @@ enum Command {
     List(list::Args),
     /// Train a small classifier on a backend
     Train(train::Args),
+    /// Check a backend against the reference, on thousands of seeded cases
+    Check(check::Args),
+    /// Run a file of cases, and print their results as JSON Lines
+    Eval(eval::Args),
     /// Print the manifest of a plugin's library
     Manifest(manifest::Args),
     #[command(hide = true)]
@@ -52,6 +58,8 @@ fn main() -> ExitCode {
     let result = match cli.command {
         Command::List(args) => list::run(&args),
         Command::Train(args) => train::run(&args),
+        Command::Check(args) => check::run(&args),
+        Command::Eval(args) => eval::run(&args),
         Command::Manifest(args) => manifest::run(&args),
         Command::Probe(args) => list::probe::run(&args),
     };

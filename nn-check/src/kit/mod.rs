@@ -1,0 +1,203 @@
+//! The conformance kit.
+//!
+//! For each operation and dtype that a backend declares, `draw` makes a case's random choices, a
+//! recipe turns them into a call, and `trial` adds the right answer with a bound on each element.
+
+mod draw;
+mod manifest;
+mod plan;
+mod queue;
+mod recipes;
+mod trial;
+
+use crate::report::{Report, Row};
+use draw::{Draw, Flavor, Size};
+use nn_host::{Backend, DType, ErrorKind, Op, Options, Registry, Result, Support};
+use trial::Trial;
+
+/// A row stops after this many failures.
+const MOST_FAILURES: usize = 2;
+
+/// The conformance kit, and which of its cases to run.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Kit {
+    ops: Vec<Op>,
+    dtypes: Vec<DType>,
+    small: bool,
+    seed: u64,
+    options: Options,
+}
+
+/// A step of a running check.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Progress<'a> {
+    /// The case with this name is about to run.
+    Case(&'a str),
+    /// A row is complete.
+    Row(&'a Row),
+}
+
+impl Kit {
+    /// Every case, from seed 0.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Runs only these operations. None means all.
+    pub fn only(self, ops: impl IntoIterator<Item = Op>) -> Self {
+        Self { ops: ops.into_iter().collect(), ..self }
+    }
+
+    /// Runs only these dtypes. None means all.
+    pub fn dtypes(self, dtypes: impl IntoIterator<Item = DType>) -> Self {
+        Self { dtypes: dtypes.into_iter().collect(), ..self }
+    }
+
+    /// Leaves out the cases with more than some hundreds of elements, for a slow device.
+    pub fn small(self, small: bool) -> Self {
+        Self { small, ..self }
+    }
+
+    /// Draws other cases.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Opens the backend with these options. Strict mode is always on.
+    pub fn options(self, options: Options) -> Self {
+        Self { options, ..self }
+    }
+
+    /// Checks the backend that `request` names: a name, `NAME:DEVICE`, or a manifest's path.
+    ///
+    /// # Errors
+    /// The backend does not open. What it then does wrong is in the report.
+    pub fn run(&self, registry: &Registry, request: &str) -> Result<Report> {
+        self.run_with(registry, request, |_| {})
+    }
+
+    /// Does the same, and tells `progress` of each step.
+    ///
+    /// # Errors
+    /// The backend does not open.
+    pub fn run_with(
+        &self,
+        registry: &Registry,
+        request: &str,
+        mut progress: impl FnMut(Progress),
+    ) -> Result<Report> {
+        let open = || registry.open_with(request, &self.options.clone().set("strict", true));
+        let (backend, oracle) = (open()?, crate::reference()?);
+        let (mut report, mut queue) = (Report::default(), Row::new("queue", None));
+        let mut finish = |row: Row, progress: &mut dyn FnMut(Progress)| {
+            progress(Progress::Row(&row));
+            report.rows.push(row);
+        };
+        if let Some(row) = manifest::check(&backend) {
+            finish(row, &mut progress);
+        }
+        let mut right = Vec::new();
+        for (op, dtype) in self.rows() {
+            let row = self.check_row(&backend, &oracle, op, dtype, &mut progress);
+            if row.passed > 0 && row.failures.is_empty() {
+                right.push((op, dtype));
+            }
+            finish(row, &mut progress);
+        }
+        // Only kernels that are right can tell about the order in which they ran.
+        for &(op, dtype) in &right {
+            let trial = Trial::new(&mut self.draw(op, dtype, 1), &oracle)?;
+            progress(Progress::Case(&trial.case.name));
+            queue::overtake(&mut queue, &backend, &trial);
+        }
+        if !right.is_empty() {
+            queue::check(&mut queue, &backend, &open, &right, &mut progress);
+            finish(queue, &mut progress);
+        }
+        Ok(report)
+    }
+
+    /// The line of the case with this name, for one that never came back.
+    pub fn case_line(&self, name: &str) -> Option<String> {
+        let [op, dtype, number] = name.split(' ').collect::<Vec<_>>()[..] else { return None };
+        let (op, dtype) = (Op::from_name(op)?, DType::from_name(dtype)?);
+        let number = number.parse().ok().filter(|&number| number < recipes::count(op, dtype))?;
+        let trial = Trial::new(&mut self.draw(op, dtype, number), &crate::reference().ok()?);
+        Some(trial.ok()?.line())
+    }
+
+    fn rows(&self) -> impl Iterator<Item = (Op, DType)> {
+        let ops = Op::kernels().filter(|op| self.ops.is_empty() || self.ops.contains(op));
+        let rows = ops.flat_map(|op| op.def().dtypes.iter().map(move |dtype| (op, dtype)));
+        rows.filter(|(_, dtype)| self.dtypes.is_empty() || self.dtypes.contains(dtype))
+    }
+
+    /// A row's cases grow, so that the first to fail is easy to read.
+    fn draw(&self, op: Op, dtype: DType, number: usize) -> Draw {
+        let count = recipes::count(op, dtype);
+        let size = match number {
+            _ if number < (count / 4).max(6) => Size::Tiny,
+            _ if number < count * 3 / 4 => Size::Small,
+            _ if number < count - (count / 16).max(1) => Size::Medium,
+            _ => Size::Large,
+        };
+        Draw::new(self.seed, op, dtype, number, size)
+    }
+
+    fn check_row(
+        &self,
+        backend: &Backend,
+        oracle: &Backend,
+        op: Op,
+        dtype: DType,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Row {
+        let mut row = Row::new(op, Some(dtype));
+        let draws = (0..recipes::count(op, dtype)).map(|number| self.draw(op, dtype, number));
+        let draws = draws.filter(|draw| !self.small || draw.size <= Size::Small);
+        if backend.supports(op, dtype) != Support::Native {
+            row.unsupported = draws.count();
+            return row;
+        }
+        let kernels = || backend.counters().operations.get(&op).map_or(0, |counts| counts.kernels);
+        let before = kernels();
+        for mut draw in draws {
+            let trial = match Trial::new(&mut draw, oracle) {
+                Ok(trial) => trial,
+                Err(error) => {
+                    let name = format!("{op} {dtype} {}", draw.number);
+                    row.fail(name, format!("the reference refused this case: {error}"), None);
+                    break;
+                }
+            };
+            progress(Progress::Case(&trial.case.name));
+            let result = trial.case.run(backend);
+            if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported) {
+                row.unsupported += 1;
+            } else if let Err(reason) = trial.judge(&result) {
+                row.fail(&trial.case.name, reason, Some(trial.line()));
+                // A kernel that fails the plainest cases may write anywhere in the next ones.
+                let is_enough = draw.flavor == Flavor::Direct || draw.size > Size::Small;
+                if is_enough || row.failures.len() == MOST_FAILURES {
+                    break;
+                }
+            } else {
+                row.passed += 1;
+            }
+        }
+        // The host alone can get some cases right, such as the empty ones.
+        if kernels() == before && row.failures.is_empty() {
+            row.unsupported += std::mem::take(&mut row.passed);
+            // A table is the same for all devices, so it may offer more than this one has. But
+            // every device has f32.
+            if dtype == DType::F32 {
+                let name = format!("{op} {dtype} 0");
+                let reason = "the plugin declares this operation, and its kernel serves no case";
+                row.fail(&name, reason, self.case_line(&name));
+            }
+        }
+        row
+    }
+}

@@ -1,0 +1,50 @@
+//! Says whether an nn backend is right. `nn check` and `nn eval` are this crate.
+//!
+//! - [`Kit`] runs thousands of seeded cases on a backend and compares them with `reference`.
+//! - [`run_cases`] runs the bundled case files, whose answers come from elsewhere.
+//! - [`eval_line`] and [`check_line`] run one line of any case file.
+//!
+//! A plugin's own tests need a line for each of the first two:
+//!
+//! ```
+//! # use nn_backend_reference::Reference as MyPlugin;
+//! use nn_host::{Op, Options, Registry};
+//!
+//! let registry = Registry::empty().with_plugin::<MyPlugin>();
+//! # let name = "reference";
+//! nn_check::Kit::new().only([Op::Neg]).run(&registry, name)?.assert_passed();
+//! # if false {
+//! nn_check::run_cases(&registry, name, &Options::new())?.assert_passed();
+//! # }
+//! # Ok::<(), nn_host::Error>(())
+//! ```
+
+mod case;
+mod data;
+mod files;
+mod kit;
+mod parse;
+mod print;
+mod programs;
+mod report;
+mod run;
+
+pub use files::{CASE_FILES, check_line, eval_line, run_cases};
+pub use kit::{Kit, Progress};
+pub use nn_backend_reference::Reference;
+pub use report::{Failure, Report, Row};
+
+use nn_host::{Backend, Error, ErrorKind, Options, Registry, Result};
+
+/// Opens the `reference` backend that is linked into this crate.
+///
+/// # Errors
+/// One of nn's environment variables has a bad value.
+pub fn reference() -> Result<Backend> {
+    let registry = Registry::empty().with_plugin::<Reference>();
+    registry.open_with("reference", &Options::new().strict(true))
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Invalid, message)
+}

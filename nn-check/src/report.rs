@@ -1,0 +1,138 @@
+//! The outcome of a check.
+
+use nn_host::DType;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// The longest case line that a report's text shows.
+const LONGEST_LINE: usize = 20_000;
+
+/// A case that went wrong.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Failure {
+    /// The case's name.
+    pub name: String,
+    /// What was wrong.
+    pub reason: String,
+    /// The line that `nn eval` replays, unless the fault is not that of one call.
+    pub case: Option<String>,
+}
+
+/// The cases of one operation in one dtype, of one case file, of the queue or of the manifest.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Row {
+    /// The operation, or whatever else was checked.
+    pub subject: String,
+    /// The operation's dtype.
+    pub dtype: Option<String>,
+    /// How many cases were right.
+    pub passed: usize,
+    /// How many the backend has no kernel for.
+    pub unsupported: usize,
+    /// Those that were wrong.
+    pub failures: Vec<Failure>,
+}
+
+impl Row {
+    /// A row with no cases yet.
+    pub fn new(subject: impl ToString, dtype: Option<DType>) -> Self {
+        let dtype = dtype.map(|dtype| dtype.to_string());
+        Self { subject: subject.to_string(), dtype, ..Self::default() }
+    }
+
+    /// Adds a failure.
+    pub fn fail(&mut self, name: impl Into<String>, reason: impl ToString, case: Option<String>) {
+        self.failures.push(Failure { name: name.into(), reason: reason.to_string(), case });
+    }
+
+    /// Its entry in the support table.
+    fn cell(&self) -> String {
+        match (self.failures.len(), self.passed, self.unsupported) {
+            (1.., ..) => "FAIL".into(),
+            (_, 0, _) => "-".into(),
+            (_, passed, 0) => passed.to_string(),
+            (_, passed, unsupported) => format!("{passed}/{}", passed + unsupported),
+        }
+    }
+}
+
+/// What a check found. It displays as the support table, the failures and the totals.
+#[derive(Clone, Debug, Default)]
+#[must_use = "a check that fails is still `Ok`: see `assert_passed`"]
+#[non_exhaustive]
+pub struct Report {
+    /// The rows, in the order in which they ran.
+    pub rows: Vec<Row>,
+}
+
+impl Report {
+    /// How many cases were right.
+    pub fn passed(&self) -> usize {
+        self.rows.iter().map(|row| row.passed).sum()
+    }
+
+    /// How many cases the backend has no kernel for.
+    pub fn unsupported(&self) -> usize {
+        self.rows.iter().map(|row| row.unsupported).sum()
+    }
+
+    /// The cases that were wrong.
+    pub fn failures(&self) -> impl Iterator<Item = &Failure> {
+        self.rows.iter().flat_map(|row| &row.failures)
+    }
+
+    /// Whether something passed and nothing failed.
+    pub fn is_success(&self) -> bool {
+        self.passed() > 0 && self.failures().next().is_none()
+    }
+
+    /// For tests.
+    ///
+    /// # Panics
+    /// With the report's text, unless it [is a success](Self::is_success).
+    #[track_caller]
+    pub fn assert_passed(&self) {
+        assert!(self.is_success(), "\n{self}");
+    }
+
+    fn table(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let in_dtype = |row: &Row, dtype: DType| row.dtype.as_deref() == Some(dtype.name());
+        let is_used = |&dtype: &DType| self.rows.iter().any(|row| in_dtype(row, dtype));
+        let dtypes: Vec<_> = DType::ALL.iter().copied().filter(is_used).collect();
+        if !dtypes.is_empty() {
+            write!(f, "{:20}", "cases passed")?;
+            dtypes.iter().try_for_each(|dtype| write!(f, "{dtype:>8}"))?;
+            writeln!(f)?;
+        }
+        for rows in self.rows.chunk_by(|a, b| a.subject == b.subject) {
+            let cell = |&dtype: &DType| {
+                let row = rows.iter().find(|row| in_dtype(row, dtype));
+                format!("{:>8}", row.map(Row::cell).unwrap_or_default())
+            };
+            let cells = match rows[0].dtype {
+                Some(_) => dtypes.iter().map(cell).collect(),
+                None => format!("{:>8}", rows[0].cell()),
+            };
+            writeln!(f, "{:20}{}", rows[0].subject, cells.trim_end())?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.table(f)?;
+        for Failure { name, reason, case } in self.failures() {
+            writeln!(f, "\nFAILED {name}: {reason}")?;
+            match case {
+                Some(line) if line.len() <= LONGEST_LINE => writeln!(f, "{line}")?,
+                Some(line) => writeln!(f, "(its case line has {} kB)", line.len() / 1000)?,
+                None => {}
+            }
+        }
+        let (passed, failed) = (self.passed(), self.failures().count());
+        write!(f, "\n{passed} passed, {failed} failed, {} unsupported", self.unsupported())
+    }
+}

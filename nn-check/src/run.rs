@@ -1,0 +1,220 @@
+//! Running a case on a backend.
+
+use crate::case::{Case, Input, Outputs, Target};
+use crate::data::{Data, row_major};
+use crate::invalid;
+use crate::parse::{integer, number, unexpected};
+use crate::print::Element;
+use nn_host::params::Value;
+use nn_host::{Backend, Error, ErrorKind, Op, Out, Result, Tensor};
+use nn_plugin_api::Layout;
+use serde_json::Value as Json;
+
+/// A larger input is not read back to see that it is unchanged.
+const LARGEST_WATCHED: usize = 1 << 26;
+
+/// What happens between a call and the reading of its results.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pace {
+    /// Nothing. Afterwards, all that the call had no right to write must be as it was.
+    Patient,
+    /// The inputs are overwritten and dropped, and their memory is used again.
+    Hurried,
+}
+
+/// Whether an error says that a call is wrong, and not that the backend is unable or broken.
+pub(crate) fn is_refusal(error: &Error) -> bool {
+    use ErrorKind::{DType, Invalid, OutOfMemory, Program, Shape};
+    matches!(error.kind(), Shape | DType | Invalid | Program | OutOfMemory)
+}
+
+/// A case's tensor on a backend.
+struct Placed<'a> {
+    data: &'a Data,
+    storage: Tensor,
+    view: Tensor,
+}
+
+impl<'a> Placed<'a> {
+    fn new(backend: &Backend, data: &'a Data) -> Result<Self> {
+        let storage = backend.from_bytes(&data.bytes, data.dtype, data.storage_len())?;
+        let view = storage.as_strided(data.shape(), data.layout.strides(), data.layout.offset())?;
+        Ok(Self { data, storage, view })
+    }
+
+    fn is_watched(&self) -> bool {
+        self.data.bytes.len() <= LARGEST_WATCHED
+    }
+
+    /// Reads the storage back, and checks that nothing changed but what `is_written` allows.
+    fn fetch(&self, name: &str, is_written: bool) -> Result<Data> {
+        let mut after = self.data.clone();
+        self.storage.read_bytes(&mut after.bytes)?;
+        let Some(place) = self.data.first_change(&after, is_written) else { return Ok(after) };
+        let [old, new] = [self.data, &after].map(|data| Element(data.dtype, data.value_at(place)));
+        let what = if is_written { "wrote outside" } else { "changed" };
+        Err(Error::new(
+            ErrorKind::Plugin,
+            format!(
+                "the backend {what} {name}, which is {:?}: place {place} of its storage was {old} \
+                 and is {new}",
+                self.data.layout
+            ),
+        ))
+    }
+}
+
+/// A new tensor's elements. It is read in its own stride order, which needs no kernel.
+fn download(tensor: &Tensor) -> Result<Data> {
+    let view = Layout::new(tensor.shape(), tensor.strides(), 0).unwrap_or_default();
+    let order = view.stride_order();
+    let layout =
+        Layout::ordered(tensor.shape(), &order).map_or_else(|| row_major(tensor.shape()), Ok)?;
+    let mut data = Data::filled(tensor.dtype(), layout, 0, 0)?;
+    tensor.permute(&order[..])?.read_bytes(&mut data.bytes)?;
+    Ok(data)
+}
+
+fn parameter(name: &str, json: &Json) -> Result<Value> {
+    let value = match (json, number(json)) {
+        (Json::Bool(truth), _) => Some(Value::Bool(*truth)),
+        (_, Some(number)) => Some(Value::Number(number)),
+        (Json::String(text), _) => Some(Value::Text(text.clone())),
+        (Json::Array(list), _) => list.iter().map(integer).collect::<Option<_>>().map(Value::List),
+        _ => None,
+    };
+    value.ok_or_else(|| unexpected(name, "a number, a name or a list of 64-bit integers", json))
+}
+
+impl Case {
+    pub fn run(&self, backend: &Backend) -> Result<Outputs> {
+        self.run_at(backend, Pace::Patient)
+    }
+
+    pub fn run_at(&self, backend: &Backend, pace: Pace) -> Result<Outputs> {
+        self.attempt(backend, pace).map_err(|error| {
+            // An error that the device has yet to report must not land on the next case.
+            let _ = backend.sync();
+            match error.op() {
+                Some(_) => error,
+                None => Error::new(error.kind(), format!("{}: {error}", self.op)),
+            }
+        })
+    }
+
+    /// One output's number from an argument that is either one for all outputs, or a list.
+    pub fn per_output(&self, name: &str, output: usize) -> Result<Option<f64>> {
+        let json = match self.args.get(name) {
+            None | Some(Json::Null) => return Ok(None),
+            Some(Json::Array(list)) if output < list.len() => &list[output],
+            Some(json) => json,
+        };
+        let value = number(json).map(|value| Some(value.to_f64()));
+        value.ok_or_else(|| unexpected(name, "a number, or a list with one for each output", json))
+    }
+
+    fn takes_indices(&self) -> bool {
+        self.op.def().inputs.iter().any(|slot| matches!(slot.name, "indices" | "labels"))
+    }
+
+    fn attempt(&self, backend: &Backend, pace: Pace) -> Result<Outputs> {
+        let given = self.into.iter().map(|target| match target {
+            Target::Tensor(data) => Some(data),
+            _ => None,
+        });
+        let datas = self.inputs.iter().map(Input::data).chain(given);
+        let placed = datas.map(|data| data.map(|data| Placed::new(backend, data)).transpose());
+        let mut placed = placed.collect::<Result<Vec<_>>>()?;
+
+        // For each output, its position in `placed`, unless it is new.
+        let count = self.inputs.len();
+        let home = |output: usize| {
+            let updated = self.op.def().output(output).and_then(|slot| slot.updates);
+            match self.into.get(output) {
+                Some(Target::Tensor(_)) => Some(count + output),
+                Some(Target::Input(input)) => Some(*input),
+                _ => updated,
+            }
+        };
+        let results = self.call(backend, &placed).or_else(|error| {
+            // Only a kernel finds a bad index, and it may have begun on the outputs by then.
+            let may_have_begun = error.kind() == ErrorKind::Invalid && self.takes_indices();
+            for (index, tensor) in placed.iter().enumerate().filter(|_| is_refusal(&error)) {
+                let Some(tensor) = tensor.as_ref().filter(|it| it.is_watched()) else { continue };
+                let name = format!("operand {index} of a call that it refused");
+                tensor.fetch(&name, may_have_begun)?;
+            }
+            Err(error)
+        })?;
+        let homes: Vec<_> = (0..results.len()).map(home).collect();
+
+        let mut reused = Vec::new();
+        for (index, slot) in placed.iter_mut().enumerate() {
+            let Some(input) = slot.take_if(|_| !homes.contains(&Some(index))) else { continue };
+            if pace == Pace::Hurried {
+                let (data, junk) = (input.data, vec![0x4b; input.data.bytes.len()]);
+                input.storage.write_bytes(&junk)?;
+                drop(input);
+                reused.push(backend.from_bytes(&junk, data.dtype, data.storage_len())?);
+            } else if input.is_watched() {
+                input.fetch(&format!("input {index}"), false)?;
+            }
+        }
+        let fetch = |(output, result): (usize, &Option<Tensor>)| {
+            let home = homes[output].and_then(|home| placed.get(home)?.as_ref());
+            let fetch = |result| match home {
+                Some(home) => home.fetch(&format!("output {output}"), true),
+                None => download(result),
+            };
+            result.as_ref().map(fetch).transpose()
+        };
+        let mut outputs = results.iter().enumerate().map(fetch).collect::<Result<Outputs>>()?;
+        let on_request = self.op.def().outputs.iter().position(|slot| slot.on_request);
+        outputs.truncate(on_request.unwrap_or(usize::MAX).max(self.into.len()));
+        backend.sync()?;
+        Ok(outputs)
+    }
+
+    /// `placed` has an entry for each input, and then one for each target.
+    fn call(&self, backend: &Backend, placed: &[Option<Placed>]) -> Result<Vec<Option<Tensor>>> {
+        let views: Vec<_> = placed.iter().map(|placed| Some(&placed.as_ref()?.view)).collect();
+        let (inputs, given) = views.split_at(self.inputs.len());
+        let mut outs = Vec::new();
+        for (output, target) in self.into.iter().enumerate() {
+            let tensor = match *target {
+                Target::Input(input) => {
+                    Some(inputs.get(input).copied().flatten().ok_or_else(|| {
+                        invalid(format!("into[{output}] names input {input}, which is no tensor"))
+                    })?)
+                }
+                _ => given[output],
+            };
+            let slot = self.op.def().output(output);
+            let is_updated = slot.is_some_and(|slot| slot.updates.is_some());
+            outs.push(match tensor {
+                None => Out::Skip,
+                Some(tensor) if is_updated => Out::Into(tensor),
+                Some(tensor) => {
+                    Out::Accumulate(tensor, self.per_output("factor", output)?.unwrap_or(0.0))
+                }
+            });
+        }
+        if matches!(self.op, Op::Pointwise | Op::PointwiseReduce) {
+            return crate::programs::call(self, backend, inputs, &outs);
+        }
+        let mut call = backend.call(self.op).outputs(outs);
+        for (input, view) in self.inputs.iter().zip(inputs) {
+            call = if let Input::Scalar(value) = input {
+                call.input(*value)
+            } else {
+                call.input(*view)
+            };
+        }
+        for (name, json) in
+            self.args.iter().filter(|(name, json)| *name != "factor" && !json.is_null())
+        {
+            call = call.param(name, parameter(name, json)?);
+        }
+        call.run()
+    }
+}

@@ -1,0 +1,158 @@
+//! `nn check`: the conformance kit. It runs in a child, so that a crash is a failure like another.
+
+use crate::{Result, child, output};
+use indicatif::{ProgressBar, ProgressStyle};
+use nn_check::{Kit, Progress, Report, Row};
+use nn_host::{DType, Op, Options, Registry};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A backend's name, NAME:DEVICE, or the path of a manifest
+    backend: String,
+    /// Print the counts and the details as JSON
+    #[arg(long)]
+    json: bool,
+    /// Check only these operations
+    #[arg(long, value_name = "OP,...", value_delimiter = ',', value_parser = operation)]
+    only: Vec<Op>,
+    /// Check only these dtypes
+    #[arg(long, value_name = "DTYPE,...", value_delimiter = ',', value_parser = dtype)]
+    dtype: Vec<DType>,
+    /// Leave out the larger cases
+    #[arg(long)]
+    small: bool,
+    /// Draw other cases
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Open the backend with this option, such as threads=3
+    #[arg(long, value_name = "KEY=VALUE", value_parser = option)]
+    option: Vec<(String, String)>,
+    /// Write the cases that fail to this file, for `nn eval`
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// How long one case may take
+    #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = child::seconds)]
+    timeout: Duration,
+    #[arg(long, hide = true)]
+    in_child: bool,
+}
+
+fn operation(name: &str) -> Result<Op, &'static str> {
+    let op = Op::kernels().find(|op| op.name() == name.trim());
+    op.ok_or("no kernel has this name. Give one such as matmul or layer_norm_backward")
+}
+
+fn dtype(name: &str) -> Result<DType, &'static str> {
+    DType::from_name(name.trim()).ok_or("no dtype has this name. Give one such as f32 or i64")
+}
+
+fn option(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("give it as KEY=VALUE")?;
+    Ok((key.into(), value.into()))
+}
+
+/// What the child tells the parent.
+#[derive(Serialize, Deserialize)]
+enum Message {
+    Case(String),
+    Row(Row),
+    /// The end: nothing, or why the backend did not open.
+    Done(Option<String>),
+}
+
+fn kit(args: &Args) -> Kit {
+    let options = args.option.iter().fold(Options::new(), |all, (key, value)| all.set(key, value));
+    let kit = Kit::new().only(args.only.clone()).dtypes(args.dtype.clone());
+    kit.small(args.small).seed(args.seed).options(options)
+}
+
+fn run_in_child(args: &Args) -> Result {
+    let registry = Registry::discover();
+    let outcome = kit(args).run_with(&registry, &args.backend, |progress| {
+        let message = match progress {
+            Progress::Case(name) => Message::Case(name.into()),
+            Progress::Row(row) => Message::Row(row.clone()),
+            _ => return,
+        };
+        if child::send(&message).is_err() {
+            // The parent is gone, and nobody wants the rest.
+            std::process::exit(1);
+        }
+    });
+    child::send(&Message::Done(outcome.err().map(|error| error.to_string())))
+}
+
+fn supervise(args: &Args) -> Report {
+    let mut words: Vec<OsString> = std::env::args_os().skip(1).collect();
+    let subcommand = words.iter().position(|word| word == "check").unwrap_or(0);
+    words.insert(subcommand + 1, "--in-child".into());
+    let style = ProgressStyle::with_template("{pos} cases in {elapsed}: {msg}");
+    let bar =
+        ProgressBar::no_length().with_style(style.unwrap_or(ProgressStyle::default_spinner()));
+    let (mut report, mut step, mut end) = (Report::default(), "loading".to_string(), None);
+    let death = child::supervise(words, args.timeout, |message| match message {
+        Message::Case(name) => {
+            bar.inc(1);
+            bar.set_message(name.clone());
+            step = name;
+        }
+        Message::Row(row) => report.rows.push(row),
+        Message::Done(error) => (step, end) = ("closing".into(), Some(error)),
+    });
+    bar.finish_and_clear();
+    let mut row = Row::new("process", None);
+    match (end, death) {
+        (Some(None), Ok(())) => return report,
+        (Some(Some(error)), _) => row.fail("loading", error, None),
+        (_, death) => {
+            let death = death.err().map_or("ended the process".into(), |death| death.to_string());
+            let reason = format!("the backend {death}, so no later case ran");
+            row.fail(&step, reason, kit(args).case_line(&step));
+        }
+    }
+    report.rows.push(row);
+    report
+}
+
+pub fn run(args: &Args) -> Result {
+    if args.in_child {
+        return run_in_child(args);
+    }
+    let report = supervise(args);
+    let failures: Vec<_> = report.failures().collect();
+    if args.json {
+        let row = |row: &Row| {
+            json!({
+                "subject": row.subject, "dtype": row.dtype,
+                "passed": row.passed, "failed": row.failures.len(), "unsupported": row.unsupported,
+            })
+        };
+        output::json(&json!({
+            "backend": args.backend, "seed": args.seed,
+            "passed": report.passed(), "failed": failures.len(), "unsupported": report.unsupported(),
+            "failures": failures, "rows": report.rows.iter().map(row).collect::<Vec<_>>(),
+        }))?;
+    } else if report.rows.iter().any(|row| row.dtype.is_some()) {
+        output::line(&report)?;
+    }
+    if let Some(path) = &args.save {
+        let lines = failures.iter().filter_map(|failure| failure.case.as_deref());
+        std::fs::write(path, lines.flat_map(|line| [line, "\n"]).collect::<String>())
+            .map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+    }
+    match failures[..] {
+        [] if report.passed() > 0 => Ok(()),
+        [] => Err(format!("nothing passed: {} has no kernel to check", args.backend).into()),
+        [only] if only.case.is_none() => Err(format!("{}: {}", only.name, only.reason).into()),
+        _ => Err(format!(
+            "{} failed. `--save FILE` keeps the cases, and `nn eval FILE` replays them.",
+            args.backend
+        )
+        .into()),
+    }
+}
