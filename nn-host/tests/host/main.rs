@@ -1,0 +1,3 @@
+//! nn-host through its public API.
+
+mod programs;
