@@ -62,17 +62,29 @@ impl Data {
     pub fn places(&self) -> impl Iterator<Item = usize> + use<> {
         let mut merged = [self.layout];
         Layout::merge_axes(&mut merged);
-        let offset = self.layout.offset();
-        merged[0].offsets().map(move |distance| offset + distance)
+        let [layout] = merged;
+        let (length, stride) = layout.axes().next_back().unwrap_or((1, 0));
+        let rows = layout.keep_axes(|axis| axis + 1 < layout.rank()).offsets();
+        let rows = rows.take(layout.len()).map(move |row| layout.offset() + row);
+        rows.flat_map(move |row| (0..length).map(move |i| row + i * stride))
     }
 
+    #[inline]
     pub fn bits_at(&self, place: usize) -> u64 {
-        let element = &self.bytes[place * self.dtype.size()..][..self.dtype.size()];
-        element.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
+        match self.dtype.size() {
+            1 => self.bytes[place].into(),
+            2 => u16::from_le_bytes(self.bytes.as_chunks().0[place]).into(),
+            4 => u32::from_le_bytes(self.bytes.as_chunks().0[place]).into(),
+            _ => u64::from_le_bytes(self.bytes.as_chunks().0[place]),
+        }
     }
 
+    #[inline]
     pub fn value_at(&self, place: usize) -> Scalar {
-        Scalar::from_bits(self.dtype, self.bits_at(place))
+        match self.dtype {
+            DType::F32 => f32::from_bits(self.bits_at(place) as u32).into(),
+            dtype => Scalar::from_bits(dtype, self.bits_at(place)),
+        }
     }
 
     pub fn bits(&self) -> impl Iterator<Item = u64> {
@@ -94,11 +106,12 @@ impl Data {
 
     /// Sets the view's elements in row-major order.
     pub fn assign(&mut self, elements: impl IntoIterator<Item = u64>) {
-        let size = self.dtype.size();
         for (place, bits) in self.places().zip(elements) {
-            for (byte, new) in self.bytes[place * size..][..size].iter_mut().zip(bits.to_le_bytes())
-            {
-                *byte = new;
+            match self.dtype.size() {
+                1 => self.bytes[place] = bits as u8,
+                2 => self.bytes.as_chunks_mut().0[place] = (bits as u16).to_le_bytes(),
+                4 => self.bytes.as_chunks_mut().0[place] = (bits as u32).to_le_bytes(),
+                _ => self.bytes.as_chunks_mut().0[place] = bits.to_le_bytes(),
             }
         }
     }

@@ -113,6 +113,12 @@ impl Case {
         value.ok_or_else(|| unexpected(name, "a number, or a list with one for each output", json))
     }
 
+    /// A reduction's program calls its factor beta.
+    fn factor(&self, output: usize) -> Result<f64> {
+        let beta = self.per_output("beta", output)?.filter(|_| self.op == Op::PointwiseReduce);
+        Ok(self.per_output("factor", output)?.or(beta).unwrap_or(0.0))
+    }
+
     fn takes_indices(&self) -> bool {
         self.op.def().inputs.iter().any(|slot| matches!(slot.name, "indices" | "labels"))
     }
@@ -194,9 +200,7 @@ impl Case {
             outs.push(match tensor {
                 None => Out::Skip,
                 Some(tensor) if is_updated => Out::Into(tensor),
-                Some(tensor) => {
-                    Out::Accumulate(tensor, self.per_output("factor", output)?.unwrap_or(0.0))
-                }
+                Some(tensor) => Out::Accumulate(tensor, self.factor(output)?),
             });
         }
         if matches!(self.op, Op::Pointwise | Op::PointwiseReduce) {

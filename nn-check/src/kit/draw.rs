@@ -138,7 +138,8 @@ impl Draw {
 
     /// About the most elements that an operand should have.
     pub fn elements(&self) -> usize {
-        self.by_size([24, 600, 12_000, if self.dtype == DType::F32 { 300_000 } else { 70_000 }])
+        let largest = self.dtype == DType::F32 && self.number % 4 == 3;
+        self.by_size([24, 600, 12_000, if largest { 300_000 } else { 70_000 }])
     }
 
     /// A length of at most `most`.

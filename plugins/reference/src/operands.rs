@@ -7,6 +7,9 @@ use nn_plugin_api::sdk::{Call, Error, Operand, Result};
 
 fn decode(dtype: DType, bytes: &[u8]) -> impl Iterator<Item = Number> {
     bytes.chunks_exact(dtype.size()).map(move |element| {
+        if let (DType::F32, Ok(bytes)) = (dtype, element.try_into()) {
+            return Number::Float(f32::from_le_bytes(bytes).into());
+        }
         let bits = element.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
         Number::from_bits(dtype, bits)
     })
@@ -93,9 +96,10 @@ impl<'a> Output<'a> {
 
     pub fn store<T: Into<Number>>(self, elements: impl IntoIterator<Item = T>) -> Result<()> {
         let dtype = self.operand.dtype();
-        let mut bytes = Vec::with_capacity(self.bytes.len());
+        let mut bytes = Vec::with_capacity(self.bytes.len() + 8);
         for element in elements {
-            bytes.extend(element.into().to_bits(dtype).to_le_bytes().iter().take(dtype.size()));
+            bytes.extend_from_slice(&element.into().to_bits(dtype).to_le_bytes());
+            bytes.truncate(bytes.len() - 8 + dtype.size());
         }
         if bytes.len() != self.bytes.len() {
             let (count, shape) = (bytes.len() / dtype.size(), self.operand.shape());
