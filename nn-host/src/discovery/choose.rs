@@ -125,6 +125,12 @@ fn open_best(registry: &Registry, only_gpus: bool, options: &Options) -> Result<
             reasons.extend(candidate.rejection().map(|why| explain(candidate, why)));
             continue;
         };
+        if manifest.device_kind.is_none() && !only_gpus {
+            let name = candidate.name();
+            reasons.push(format!(
+                "backend \"{name}\" states no device_kind, so it opens only by name."
+            ));
+        }
         if !manifest.device_kind.is_some_and(wanted) || taken.contains(&candidate.name()) {
             continue;
         }

@@ -121,7 +121,13 @@ fn parse(bytes: &[u8]) -> Result<Manifest, String> {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let table = DeTable::parse(&text).map_err(|error| {
         let line = line_at(&text, error.span().map_or(0, |span| span.start));
-        format!("line {line} of the manifest is not valid TOML: {}", one_line(error.message()))
+        let why = one_line(error.message());
+        // Text pasted from a web page can hold spaces that only look like one.
+        let visible =
+            |c: char| if c.is_whitespace() { c.escape_default().to_string() } else { c.into() };
+        let source: String =
+            text.lines().nth(line - 1).unwrap_or_default().chars().map(visible).collect();
+        format!("line {line} of the manifest is not valid TOML: {why}, in {}", quoted(&source))
     })?;
     let document = Document { text: &text, table: table.get_ref() };
 
