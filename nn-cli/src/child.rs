@@ -15,6 +15,8 @@ use std::{env, fmt, thread};
 
 /// Begins a line that is a message, since a plugin can write to standard output too.
 const MARK: &str = "\u{1e}nn ";
+/// Tells a child that its standard input stays open for as long as its parent lives.
+const SUPERVISED: &str = "NN_SUPERVISED";
 const LONGEST_LINE: u64 = 1 << 28;
 /// How many other lines are passed on, unless `NN_LOG` asks for them.
 const MOST_NOTES: usize = 100;
@@ -50,6 +52,17 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds above 0, up to a million")
 }
 
+/// In a child: ends it if its parent is killed, which would leave a hanging plugin to run for ever.
+pub fn follow_parent() {
+    if env::var_os(SUPERVISED).is_some() {
+        let _ = thread::Builder::new().spawn(|| {
+            let _ = io::copy(&mut io::stdin(), &mut io::sink());
+            // An orderly exit would wait for a library that is still being loaded.
+            std::process::abort()
+        });
+    }
+}
+
 /// In the child: sends a message to the parent.
 pub fn send(message: &impl Serialize) -> Result {
     let line = format!("\n{MARK}{}\n", serde_json::to_string(message)?);
@@ -67,7 +80,8 @@ pub fn supervise<T: DeserializeOwned>(
 ) -> Result<(), Death> {
     let not_run = |error: io::Error| Death::NotRun(error.to_string());
     let mut command = Command::new(env::current_exe().map_err(not_run)?);
-    command.args(args).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.args(args).env(SUPERVISED, "1");
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().map_err(not_run)?;
 
     let (sender, lines) = mpsc::sync_channel(64);

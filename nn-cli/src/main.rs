@@ -54,6 +54,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
+    child::follow_parent();
     start_log();
     let result = match cli.command {
         Command::List(args) => list::run(&args),
