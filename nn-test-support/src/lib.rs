@@ -22,7 +22,10 @@ pub use xtask::tree::PLUGIN_FOLDER;
 fn built(key: &str, package: &str) -> Built {
     static BUILT: LazyLock<Mutex<Built>> = LazyLock::new(|| {
         let prebuilt = env::var(build::PREBUILT).map(|json| serde_json::from_str(&json).unwrap());
-        Mutex::new(Built(prebuilt.unwrap_or_default()))
+        let mut built = Built(prebuilt.unwrap_or_default());
+        // Cargo has built the program for its own package's tests.
+        built.0.extend(env::var_os("CARGO_BIN_EXE_nn").map(|path| ("nn".into(), path.into())));
+        Mutex::new(built)
     });
     let mut built = BUILT.lock().unwrap_or_else(PoisonError::into_inner);
     if !built.0.contains_key(key) {
@@ -130,4 +133,11 @@ pub fn have(need: Need) -> bool {
         let _ = writeln!(std::io::stderr(), "{}", need.skip_notice());
     }
     is_present
+}
+
+/// The manual's pages, whose Rust code runs as doc tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../docs/discovery.md")]
+    struct Discovery;
 }
