@@ -1,0 +1,34 @@
+//! The dropout layer.
+
+use crate::{Init, Rng, Var, ensure, module};
+use nn_host::Result;
+
+/// In training, zeroes each element with a probability, and scales the others up to keep the mean.
+/// Its generator is part of its state, and picks the same elements on every backend.
+#[derive(Clone, Debug)]
+pub struct Dropout {
+    probability: f64,
+    rng: Rng,
+}
+module!(Dropout: rng);
+
+impl Dropout {
+    /// A layer that drops with this probability, from 0 to 1.
+    pub fn new(init: &Init, probability: f64) -> Result<Self> {
+        ensure!((0.0..=1.0).contains(&probability), Invalid, "dropout: the probability must be from 0 to 1, not {probability}");
+        Ok(Self { probability, rng: init.rng().fork() })
+    }
+
+    /// Outside training it gives x as it is.
+    pub fn forward(&self, x: &Var, training: bool) -> Result<Var> {
+        let keep = 1.0 - self.probability;
+        if !training || keep == 1.0 {
+            return Ok(x.clone());
+        }
+        let mask = self.rng.bernoulli(x.backend(), x.shape(), keep, x.dtype())?;
+        if keep > 0.0 {
+            mask.mul_(1.0 / keep)?;
+        }
+        x.mul(&mask)
+    }
+}

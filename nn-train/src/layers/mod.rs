@@ -1,0 +1,24 @@
+//! The usual layers. Their weights have PyTorch's names, shapes and initial distributions.
+//!
+//! Each one's `forward` has the errors of the operation behind it.
+
+mod attention;
+mod convolution;
+mod dropout;
+mod norms;
+mod pooling;
+mod products;
+mod tables;
+
+pub use attention::{KvCache, SelfAttention};
+pub use convolution::{Conv2d, ConvTranspose2d};
+pub use dropout::Dropout;
+pub use norms::{BatchNorm, LayerNorm, RmsNorm};
+pub use pooling::{AvgPool2d, MaxPool2d, Upsample2d};
+pub use products::Linear;
+pub use tables::Embedding;
+
+/// The bound of the initial weights and biases where each result sums over this many inputs.
+fn bound(fan_in: f64) -> f64 {
+    1.0 / fan_in.max(1.0).sqrt()
+}

@@ -1,0 +1,118 @@
+//! Normalization layers. Each starts with a weight of ones, and a bias of zeros if it has one.
+
+use crate::{Init, Var, module};
+use nn_host::{Activation, Result, Tensor, params};
+
+fn constant(init: &Init, width: usize, value: f64) -> Result<Var> {
+    Var::parameter(init.full(&[width], value)?)
+}
+
+/// Normalizes each channel of `[batch, channels, ...]`, with an activation in the same kernel.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BatchNorm {
+    /// The scale of each channel.
+    pub weight: Var,
+    /// The shift of each channel.
+    pub bias: Var,
+    /// The mean that is used outside training.
+    pub running_mean: Tensor,
+    /// The variance that is used outside training.
+    pub running_var: Tensor,
+    params: params::BatchNorm,
+}
+module!(BatchNorm: weight, bias, running_mean, running_var);
+
+impl BatchNorm {
+    /// A layer with momentum 0.1, eps 1e-5 and no activation.
+    pub fn new(init: &Init, channels: usize) -> Result<Self> {
+        let (weight, bias) = (constant(init, channels, 1.0)?, constant(init, channels, 0.0)?);
+        let statistic = |value| init.backend().full(channels, value, weight.dtype().widened());
+        let (running_mean, running_var) = (statistic(0)?, statistic(1)?);
+        Ok(Self { weight, bias, running_mean, running_var, params: params::BatchNorm::new(true) })
+    }
+
+    /// Sets the activation.
+    #[must_use]
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { params: self.params.activation(activation), ..self }
+    }
+
+    /// Sets a batch's share in the new running statistics.
+    #[must_use]
+    pub fn momentum(self, momentum: f64) -> Self {
+        Self { params: self.params.momentum(momentum), ..self }
+    }
+
+    /// Sets what is added to the variance.
+    #[must_use]
+    pub fn eps(self, eps: f64) -> Self {
+        Self { params: self.params.eps(eps), ..self }
+    }
+
+    /// In training it uses the batch's statistics, and moves the running ones toward them.
+    pub fn forward(&self, x: &Var, training: bool) -> Result<Var> {
+        let mut params = self.params;
+        params.training = training;
+        let running = [&self.running_mean, &self.running_var];
+        x.batch_norm(Some(&self.weight), Some(&self.bias), Some(running), params)
+    }
+}
+
+/// Gives the last axis a mean of 0 and a variance of 1, and then scales and shifts it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LayerNorm {
+    /// The scale, `[width]`.
+    pub weight: Var,
+    /// The shift, `[width]`.
+    pub bias: Var,
+    eps: f64,
+}
+module!(LayerNorm: weight, bias);
+
+impl LayerNorm {
+    /// A layer with eps 1e-5.
+    pub fn new(init: &Init, width: usize) -> Result<Self> {
+        Ok(Self { weight: constant(init, width, 1.0)?, bias: constant(init, width, 0.0)?, eps: 1e-5 })
+    }
+
+    /// Sets what is added to the variance.
+    #[must_use]
+    pub fn eps(self, eps: f64) -> Self {
+        Self { eps, ..self }
+    }
+
+    /// Normalizes `[..., width]`.
+    pub fn forward(&self, x: &Var) -> Result<Var> {
+        x.layer_norm(Some(&self.weight), Some(&self.bias), self.eps)
+    }
+}
+
+/// Gives the last axis a mean square of 1, and then scales it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RmsNorm {
+    /// The scale, `[width]`.
+    pub weight: Var,
+    eps: f64,
+}
+module!(RmsNorm: weight);
+
+impl RmsNorm {
+    /// A layer with eps 1e-6.
+    pub fn new(init: &Init, width: usize) -> Result<Self> {
+        Ok(Self { weight: constant(init, width, 1.0)?, eps: 1e-6 })
+    }
+
+    /// Sets what is added to the mean square.
+    #[must_use]
+    pub fn eps(self, eps: f64) -> Self {
+        Self { eps, ..self }
+    }
+
+    /// Normalizes `[..., width]`.
+    pub fn forward(&self, x: &Var) -> Result<Var> {
+        x.rms_norm(Some(&self.weight), self.eps)
+    }
+}

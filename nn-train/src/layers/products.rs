@@ -1,0 +1,48 @@
+//! The linear layer.
+
+use super::bound;
+use crate::{Init, Var, module};
+use nn_host::{Activation, Result};
+
+/// `activation(x * transpose(weight) + bias)`, in one kernel.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Linear {
+    /// `[outputs, inputs]`.
+    pub weight: Var,
+    /// `[outputs]`.
+    pub bias: Option<Var>,
+    activation: Activation,
+}
+module!(Linear: weight, bias);
+
+impl Linear {
+    /// A layer with a bias and no activation.
+    pub fn new(init: &Init, inputs: usize, outputs: usize) -> Result<Self> {
+        let draw = |shape: &[usize]| Var::parameter(init.uniform(shape, bound(inputs as f64))?);
+        let (weight, bias) = (draw(&[outputs, inputs])?, Some(draw(&[outputs])?));
+        Ok(Self { weight, bias, activation: Activation::Identity })
+    }
+
+    /// Sets the activation.
+    #[must_use]
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { activation, ..self }
+    }
+
+    /// Removes the bias.
+    #[must_use]
+    pub fn without_bias(self) -> Self {
+        Self { bias: None, ..self }
+    }
+
+    /// Takes `[..., inputs]` to `[..., outputs]`.
+    pub fn forward(&self, x: &Var) -> Result<Var> {
+        x.linear(&self.weight, self.bias.as_ref(), self.activation)
+    }
+
+    /// The same, with a residual added before the activation in the same kernel.
+    pub fn forward_residual(&self, x: &Var, residual: &Var) -> Result<Var> {
+        x.linear_residual(&self.weight, self.bias.as_ref(), residual, self.activation)
+    }
+}

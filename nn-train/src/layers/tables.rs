@@ -1,0 +1,25 @@
+//! The embedding layer.
+
+use crate::{Init, Var, module};
+use nn_host::{Result, Tensor};
+
+/// A learned row for each index.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Embedding {
+    /// `[rows, width]`.
+    pub weight: Var,
+}
+module!(Embedding: weight);
+
+impl Embedding {
+    /// A table of normal draws with this deviation. PyTorch's default is 1, and GPT-2's 0.02.
+    pub fn new(init: &Init, rows: usize, width: usize, deviation: f64) -> Result<Self> {
+        Ok(Self { weight: Var::parameter(init.normal(&[rows, width], deviation)?)? })
+    }
+
+    /// Takes i32 or i64 indices of any shape to `[..., width]`.
+    pub fn forward(&self, indices: &Tensor) -> Result<Var> {
+        self.weight.gather_rows(indices)
+    }
+}

@@ -1,0 +1,26 @@
+//! Whether operations are being recorded.
+
+use std::cell::Cell;
+
+thread_local! {
+    static ENABLED: Cell<bool> = const { Cell::new(true) };
+}
+
+/// Whether this thread records operations for their gradients. It does, outside [`no_grad`].
+pub fn ad_enabled() -> bool {
+    ENABLED.get()
+}
+
+/// Runs `body` with nothing recorded on this thread, so that no tensor is kept for a backward pass.
+pub fn no_grad<R>(body: impl FnOnce() -> R) -> R {
+    struct Restore(bool);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            ENABLED.set(self.0);
+        }
+    }
+
+    let _restore = Restore(ENABLED.replace(false));
+    body()
+}

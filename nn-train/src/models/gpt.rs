@@ -1,0 +1,165 @@
+//! A pre-norm transformer decoder, of GPT-2's design.
+
+use crate::layers::{Embedding, KvCache, LayerNorm, Linear, SelfAttention};
+use crate::{Init, Var, ensure, error, module, no_grad};
+use nn_host::params::CrossEntropy;
+use nn_host::{Activation, Result, Tensor};
+
+/// The sizes of a [`Gpt`]. The default is a small model of bytes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct GptConfig {
+    /// The number of different tokens: 256.
+    pub tokens: usize,
+    /// The longest sequence: 128.
+    pub positions: usize,
+    /// The width of the residual stream, and a quarter of that of the MLPs: 128.
+    pub width: usize,
+    /// The heads of each attention: 4.
+    pub heads: usize,
+    /// The number of blocks: 4.
+    pub layers: usize,
+    /// What the layer norms add to the variance: 1e-5.
+    pub eps: f64,
+    /// Whether the token table also gives the logits, in place of a head of their own: false.
+    pub tied: bool,
+}
+
+impl Default for GptConfig {
+    fn default() -> Self {
+        Self { tokens: 256, positions: 128, width: 128, heads: 4, layers: 4, eps: 1e-5, tied: false }
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Block {
+    attention_norm: LayerNorm,
+    attention: SelfAttention,
+    mlp_norm: LayerNorm,
+    up: Linear,
+    down: Linear,
+}
+module!(Block: attention_norm, attention, mlp_norm, up, down);
+
+impl Block {
+    fn forward(&self, x: &Var, cache: Option<&mut KvCache>) -> Result<Var> {
+        let normal = self.attention_norm.forward(x)?;
+        let x = match cache {
+            Some(cache) => self.attention.forward_cached(&normal, Some(x), cache)?,
+            None => self.attention.forward(&normal, Some(x))?,
+        };
+        self.down.forward_residual(&self.up.forward(&self.mlp_norm.forward(&x)?)?, &x)
+    }
+}
+
+/// A language model with learned positions, and blocks of attention and a 4× MLP with gelu_tanh.
+#[derive(Clone, Debug)]
+pub struct Gpt {
+    config: GptConfig,
+    tokens: Embedding,
+    positions: Embedding,
+    blocks: Vec<Block>,
+    norm: LayerNorm,
+    head: Option<Linear>,
+}
+module!(Gpt: tokens, positions, blocks, norm, head);
+
+/// What a [`Gpt`] remembers of the tokens so far.
+#[derive(Debug, Default)]
+pub struct GptCache {
+    layers: Vec<KvCache>,
+    len: usize,
+}
+
+impl GptCache {
+    /// The number of positions in it.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no positions.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Forgets the positions from `len` on, and keeps the memory.
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+}
+
+impl Gpt {
+    /// A model of these sizes.
+    pub fn new(init: &Init, config: GptConfig) -> Result<Self> {
+        let width = config.width;
+        let norm = || LayerNorm::new(init, width).map(|norm| norm.eps(config.eps));
+        let block = |_| {
+            Ok(Block {
+                attention_norm: norm()?,
+                attention: SelfAttention::new(init, width, config.heads)?,
+                mlp_norm: norm()?,
+                up: Linear::new(init, width, 4 * width)?.activation(Activation::GeluTanh),
+                down: Linear::new(init, 4 * width, width)?,
+            })
+        };
+        let head = || Linear::new(init, width, config.tokens).map(Linear::without_bias);
+        Ok(Self {
+            config,
+            tokens: Embedding::new(init, config.tokens, width, 0.02)?,
+            positions: Embedding::new(init, config.positions, width, 0.02)?,
+            blocks: (0..config.layers).map(block).collect::<Result<_>>()?,
+            norm: norm()?,
+            head: (!config.tied).then(head).transpose()?,
+        })
+    }
+
+    /// Its sizes.
+    pub fn config(&self) -> &GptConfig {
+        &self.config
+    }
+
+    fn embed(&self, tokens: &Tensor, start: usize) -> Result<Var> {
+        let &[_, count] = tokens.shape() else {
+            return Err(error!(Shape, "gpt: the tokens must be [batch, positions], not {:?}", tokens.shape()));
+        };
+        let (end, most) = (start + count, self.config.positions);
+        ensure!(end <= most, Shape, "gpt: {end} positions are more than the model's {most}");
+        self.tokens.forward(tokens)?.add(self.positions.weight.slice(0, start..end)?)
+    }
+
+    fn logits(&self, x: &Var) -> Result<Var> {
+        let weight = self.head.as_ref().map_or(&self.tokens.weight, |head| &head.weight);
+        self.norm.forward(x)?.linear(weight, None, Activation::Identity)
+    }
+
+    /// Takes `[batch, positions]` of i32 or i64 to the logits of each one's successor.
+    pub fn forward(&self, tokens: &Tensor) -> Result<Var> {
+        let x = self.embed(tokens, 0)?;
+        self.logits(&self.blocks.iter().try_fold(x, |x, block| block.forward(&x, None))?)
+    }
+
+    /// The mean cross-entropy of `targets`, the successors of `tokens`, in the same shape.
+    pub fn loss(&self, tokens: &Tensor, targets: &Tensor) -> Result<Var> {
+        let (wanted, found) = (tokens.shape(), targets.shape());
+        ensure!(found == wanted, Shape, "gpt: the targets must be {wanted:?}, not {found:?}");
+        let logits = self.forward(tokens)?.view([tokens.len(), self.config.tokens])?;
+        logits.cross_entropy(&targets.reshape(tokens.len())?, None, CrossEntropy::new())
+    }
+
+    /// Reads `[batch, positions]` tokens after those in `cache`, and gives the logits of the next
+    /// one, `[batch, tokens]`. After an error, the cache holds what it held before.
+    pub fn next_logits(&self, tokens: &Tensor, cache: &mut GptCache) -> Result<Tensor> {
+        no_grad(|| {
+            let mut x = self.embed(tokens, cache.len)?;
+            ensure!(!tokens.is_empty(), Shape, "gpt: it needs at least one token to go on from");
+            cache.layers.resize_with(self.blocks.len(), KvCache::new);
+            for (block, layer) in self.blocks.iter().zip(&mut cache.layers) {
+                layer.truncate(cache.len);
+                x = block.forward(&x, Some(layer))?;
+            }
+            let logits = self.logits(&x.select(1, -1)?)?;
+            cache.len += tokens.shape()[1];
+            Ok(logits.value)
+        })
+    }
+}

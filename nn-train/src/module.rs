@@ -1,0 +1,153 @@
+//! Things that hold named state.
+
+use crate::Var;
+use nn_host::Tensor;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// Something with state to train or to save: a layer, a model, an optimizer.
+///
+/// [`module!`](crate::module) implements it for a struct. A [`Var`] is a parameter, a [`Tensor`] a
+/// buffer and a [`Counter`] a number. Options, vectors and arrays of modules are modules too.
+pub trait Module {
+    /// Calls `each` for every piece of state, with a path that begins with `path`.
+    fn visit(&self, path: &str, each: &mut dyn FnMut(&str, State));
+
+    /// Visits this as the part called `name` of what is at `path`.
+    fn visit_as(&self, path: &str, name: &str, each: &mut dyn FnMut(&str, State)) {
+        let dot = if path.is_empty() || name.is_empty() { "" } else { "." };
+        self.visit(&format!("{path}{dot}{name}"), each);
+    }
+
+    /// Every piece of state, with its path, such as `blocks.0.norm.weight`.
+    fn state(&self) -> Vec<(String, State)> {
+        let mut all = Vec::new();
+        self.visit("", &mut |path, state| all.push((path.to_owned(), state)));
+        all
+    }
+
+    /// The parameters that get gradients. One that is shared is listed once, under its first path.
+    fn parameters(&self) -> Vec<(String, Var)> {
+        let (mut all, mut seen) = (Vec::new(), std::collections::HashSet::new());
+        self.visit("", &mut |path, state| {
+            if let State::Parameter(var) = state
+                && var.node.as_ref().is_some_and(|node| seen.insert(Arc::as_ptr(node)))
+            {
+                all.push((path.to_owned(), var));
+            }
+        });
+        all
+    }
+}
+
+/// One piece of a [`Module`]'s state. It shares its contents with the module.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum State {
+    /// What an optimizer changes, unless it is detached.
+    Parameter(Var),
+    /// Any other tensor, such as a running mean.
+    Buffer(Tensor),
+    /// A number, such as a step count or a generator's position.
+    Counter(Counter),
+}
+
+impl State {
+    /// The tensor of a parameter or a buffer.
+    pub fn tensor(&self) -> Option<&Tensor> {
+        match self {
+            Self::Parameter(var) => Some(var.value()),
+            Self::Buffer(tensor) => Some(tensor),
+            Self::Counter(_) => None,
+        }
+    }
+}
+
+/// A number that lives on the host and goes into checkpoints. Clones share it.
+#[derive(Clone, Debug, Default)]
+pub struct Counter(Arc<AtomicU64>);
+
+impl Counter {
+    /// A counter that starts at `value`.
+    pub fn new(value: u64) -> Self {
+        Self(Arc::new(value.into()))
+    }
+
+    /// Its value.
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    /// Replaces its value.
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Ordering::Relaxed);
+    }
+
+    /// Adds to it, wrapping, and gives the value before.
+    pub fn advance(&self, by: u64) -> u64 {
+        self.0.fetch_add(by, Ordering::Relaxed)
+    }
+}
+
+/// Implements [`Module`] for a struct from the fields that hold its state:
+/// `module!(Block: norm, attention)`.
+#[macro_export]
+macro_rules! module {
+    ($name:ty: $($field:ident),+ $(,)?) => {
+        impl $crate::Module for $name {
+            fn visit(&self, path: &str, each: &mut dyn FnMut(&str, $crate::State)) {
+                $($crate::Module::visit_as(&self.$field, path, stringify!($field), each);)+
+            }
+        }
+    };
+}
+
+macro_rules! leaves {
+    ($($rust:ty => $variant:ident),*) => {$(
+        impl Module for $rust {
+            fn visit(&self, path: &str, each: &mut dyn FnMut(&str, State)) {
+                each(path, State::$variant(self.clone()));
+            }
+        }
+    )*};
+}
+leaves!(Var => Parameter, Tensor => Buffer, Counter => Counter);
+
+macro_rules! lists {
+    ($([$($generics:tt)*] $rust:ty),*) => {$(
+        impl<M: Module, $($generics)*> Module for $rust {
+            fn visit(&self, path: &str, each: &mut dyn FnMut(&str, State)) {
+                for (index, item) in self.iter().enumerate() {
+                    item.visit_as(path, &index.to_string(), each);
+                }
+            }
+        }
+    )*};
+}
+lists!([] [M], [] Vec<M>, [const N: usize] [M; N]);
+
+macro_rules! pointers {
+    ($($rust:ty),*) => {$(
+        impl<M: Module + ?Sized> Module for $rust {
+            fn visit(&self, path: &str, each: &mut dyn FnMut(&str, State)) {
+                M::visit(self, path, each);
+            }
+        }
+    )*};
+}
+pointers!(&M, Box<M>);
+
+impl<M: Module> Module for Option<M> {
+    fn visit(&self, path: &str, each: &mut dyn FnMut(&str, State)) {
+        if let Some(module) = self {
+            module.visit(path, each);
+        }
+    }
+}
+
+/// A module under a name, so that a list from [`Module::parameters`] can be filtered and optimized.
+impl<M: Module> Module for (String, M) {
+    fn visit(&self, path: &str, each: &mut dyn FnMut(&str, State)) {
+        self.1.visit_as(path, &self.0, each);
+    }
+}

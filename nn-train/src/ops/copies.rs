@@ -1,0 +1,77 @@
+//! Copies, casts, and joining and filling along an axis.
+
+use super::from_front;
+use crate::Var;
+use nn_host::{Backend, DType, Int, Ints, Result, Tensor};
+
+/// Copies.
+impl Var {
+    fn copied(&self, y: Tensor) -> Result<Var> {
+        self.chain("copy", y, (), |(), dy| Ok(dy))
+    }
+
+    /// A copy with a storage of its own.
+    pub fn copy(&self) -> Result<Var> {
+        self.copied(self.value.copy()?)
+    }
+
+    /// This value if it is row-major with no gaps, and otherwise such a copy.
+    pub fn contiguous(&self) -> Result<Var> {
+        self.copied(self.value.contiguous()?)
+    }
+
+    /// A copy whose strides fall in the order of these axes.
+    pub fn copy_in_order(&self, axes: impl Ints) -> Result<Var> {
+        self.copied(self.value.copy_in_order(axes)?)
+    }
+
+    /// This value in a dtype, which is a copy unless it has that dtype. Only floats have gradients.
+    pub fn cast(&self, dtype: DType) -> Result<Var> {
+        let own = self.dtype();
+        if dtype == own {
+            return Ok(self.clone());
+        }
+        self.chain("cast", self.value.cast(dtype)?, (), move |(), dy| dy.cast(own))
+    }
+
+    /// A copy on any backend. The gradient comes back to this one.
+    pub fn to_backend(&self, backend: &Backend) -> Result<Var> {
+        let own = self.backend().clone();
+        self.chain("to_backend", self.value.to_backend(backend)?, (), move |(), dy| dy.to_backend(&own))
+    }
+
+    /// The values one after another along an axis.
+    pub fn cat<'a>(parts: impl IntoIterator<Item = &'a Var>, axis: impl Int) -> Result<Var> {
+        let parts: Vec<Option<&Var>> = parts.into_iter().map(Some).collect();
+        let y = Tensor::cat(parts.iter().flatten().map(|part| part.value()), axis)?;
+        let axis = from_front(axis.saturated(), y.rank());
+        let lengths: Vec<usize> = parts.iter().flatten().map(|part| part.shape()[axis]).collect();
+        Var::record("cat", y, &parts, (), move |(), flow| {
+            let (dy, mut start) = (flow.dy()?, 0);
+            for (input, length) in lengths.into_iter().enumerate() {
+                flow.add(input, || dy.slice(axis, start..start + length))?;
+                start += length;
+            }
+            Ok(())
+        })
+    }
+
+    /// A copy in which the part from `start` along an axis is `scale * part + source`.
+    pub fn slice_assign(&self, source: &Var, axis: impl Int, start: impl Int, scale: f64) -> Result<Var> {
+        let y = self.value.copy()?;
+        y.slice_assign(&source.value, axis, start, scale)?;
+        let axis = from_front(axis.saturated(), y.rank());
+        let start = start.saturated();
+        let start = if start < 0 { start + y.shape()[axis] as i64 } else { start } as usize;
+        let range = start..start + source.shape()[axis];
+        Var::record("slice_assign", y, &[Some(self), Some(source)], (), move |(), flow| {
+            let dy = flow.dy()?;
+            flow.add(1, || dy.slice(axis, range.clone()))?;
+            flow.add(0, || {
+                let dx = dy.copy()?;
+                let part = dx.slice(axis, range)?;
+                if scale == 0.0 { part.fill_(0) } else { part.mul_(scale) }.map(|()| dx)
+            })
+        })
+    }
+}

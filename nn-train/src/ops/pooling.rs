@@ -1,0 +1,45 @@
+//! Pooling and upsampling.
+
+use super::dims;
+use super::elementwise::through_activation;
+use crate::Var;
+use nn_host::params::{Pool2d, Upsample2d};
+use nn_host::{Activation, Result, Tensor};
+
+/// A tensor that only lends a backward kernel the input's shape, so that the input need not be kept.
+fn stand_in(dy: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    dy.as_strided(shape, &[0; 4], 0)
+}
+
+/// Pooling and upsampling of `[batch, channels, height, width]`.
+impl Var {
+    /// The largest element of each window. Among equal ones, the first gets the gradient.
+    pub fn max_pool2d(&self, params: Pool2d) -> Result<Var> {
+        let (x, y) = (self.value.clone(), self.value.max_pool2d(params)?);
+        let Some(before) = &self.rectified else {
+            return self.chain("max_pool2d", y, x, move |x, dy| x.max_pool2d_backward(&dy, params));
+        };
+        // A chosen element is positive where its window's result is. So the gradient of a relu
+        // just before can be taken on the pooled image, which is several times smaller.
+        let before = Var { node: Some(before.clone()), ..self.clone() };
+        before.chain("max_pool2d", y.clone(), [x, y], move |[x, y], dy| {
+            x.max_pool2d_backward(&through_activation(&y, dy, Activation::Relu)?, params)
+        })
+    }
+
+    /// The mean of each window.
+    pub fn avg_pool2d(&self, params: Pool2d) -> Result<Var> {
+        let shape = dims(&self.value);
+        self.chain("avg_pool2d", self.value.avg_pool2d(params)?, (), move |(), dy| {
+            stand_in(&dy, &shape)?.avg_pool2d_backward(&dy, params)
+        })
+    }
+
+    /// The image at another size, larger or smaller.
+    pub fn upsample2d(&self, params: Upsample2d) -> Result<Var> {
+        let shape = dims(&self.value);
+        self.chain("upsample2d", self.value.upsample2d(params)?, (), move |(), dy| {
+            stand_in(&dy, &shape)?.upsample2d_backward(&dy, params)
+        })
+    }
+}

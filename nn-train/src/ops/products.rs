@@ -1,0 +1,66 @@
+//! Matrix products.
+
+use super::{any_tracked, run_pair, value};
+use crate::Var;
+use nn_host::params::Linear;
+use nn_host::{Activation, DType, Op, Out, Result};
+
+/// Matrix products. Beside f32, the right side or the weight may be f16 or bf16.
+impl Var {
+    /// The backward kernels take one dtype, so a 16-bit weight is widened where they will run.
+    fn weight_for(&self, x: &Var, recorded: bool) -> Result<Var> {
+        let mixed = x.dtype() == DType::F32 && self.dtype().is_half();
+        if mixed && recorded { self.cast(DType::F32) } else { Ok(self.clone()) }
+    }
+
+    /// The product over the last two axes. The axes before them broadcast.
+    pub fn matmul(&self, other: &Var) -> Result<Var> {
+        let other = other.weight_for(self, any_tracked(&[Some(self), Some(other)]))?;
+        let y = self.value.matmul(&other.value)?;
+        let saved = [self.saved_for(&other), other.saved_for(self)];
+        let shared = other.value.rank() == 2;
+        Var::record("matmul", y, &[Some(self), Some(&other)], saved, move |[a, b], flow| {
+            let dy = flow.dy()?;
+            b.iter().try_for_each(|b| flow.add(0, || dy.matmul(&b.transpose()?)))?;
+            a.iter().try_for_each(|a| {
+                flow.add(1, || {
+                    if shared {
+                        // One matrix serves every batch, so the batches are rows of one product.
+                        let outputs = [Out::Skip, Out::New, Out::Skip];
+                        if let [_, Some(db), _] = a.linear_backward(Some(&dy), None, outputs)? {
+                            return Ok(db);
+                        }
+                    }
+                    a.transpose()?.matmul(&dy)
+                })
+            })
+        })
+    }
+
+    /// `activation(x * transpose(w) + b)` over any leading axes, with w of `[outputs, inputs]`.
+    pub fn linear(&self, w: &Var, b: Option<&Var>, activation: Activation) -> Result<Var> {
+        self.fused_linear(w, b, None, activation)
+    }
+
+    /// [`linear`](Self::linear) with a residual added before the activation.
+    pub fn linear_residual(&self, w: &Var, b: Option<&Var>, residual: &Var, activation: Activation) -> Result<Var> {
+        self.fused_linear(w, b, Some(residual), activation)
+    }
+
+    fn fused_linear(&self, w: &Var, b: Option<&Var>, residual: Option<&Var>, activation: Activation) -> Result<Var> {
+        let recorded = any_tracked(&[Some(self), Some(w), b, residual]);
+        let w = w.weight_for(self, recorded)?;
+        let inputs = [Some(self), Some(&w), b, residual];
+        let before = if recorded && activation.saves_input() { Out::New } else { Out::Skip };
+        let call = self.backend().call(Op::Linear).params(Linear::new().activation(activation));
+        let (y, before) = run_pair(call.inputs(inputs.map(value)).outputs([Out::New, before]))?;
+        let saved = [self.saved_for(&w), w.saved_for(self)];
+        let before = before.unwrap_or_else(|| y.clone());
+        let before = Var::record("linear", before, &inputs, saved, |[x, w], flow| {
+            let dy = flow.dy()?;
+            flow.first_three(|outputs| dy.linear_backward(x.as_ref(), w.as_ref(), outputs))?;
+            flow.add(3, || Ok(dy))
+        })?;
+        before.activated(y, activation)
+    }
+}

@@ -1,0 +1,121 @@
+//! Random numbers that a seed fixes on every backend, and initial weights.
+
+use crate::{Counter, ensure, module};
+use nn_host::params::Random;
+use nn_host::{Backend, DType, Distribution, Ints, Result, Tensor};
+use std::f64::consts::TAU;
+
+/// A seed and a position in its Philox stream. It goes into checkpoints, and clones share it.
+#[derive(Clone, Debug)]
+pub struct Rng {
+    seed: Counter,
+    offset: Counter,
+}
+module!(Rng: seed, offset);
+
+impl Rng {
+    /// The start of a seed's stream.
+    pub fn new(seed: u64) -> Self {
+        Self { seed: Counter::new(seed), offset: Counter::new(0) }
+    }
+
+    /// A generator with a stream of its own, whose seed is SplitMix64 of this one's position.
+    #[must_use]
+    pub fn fork(&self) -> Self {
+        let step = self.offset.advance(1).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let mut seed = self.seed.get().wrapping_add(step);
+        seed = (seed ^ seed >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        seed = (seed ^ seed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        Self::new(seed ^ seed >> 31)
+    }
+
+    fn next(&self, shape: impl Ints) -> Result<Random> {
+        let shape = shape.list()?;
+        let count = shape.iter().fold(1_u64, |count, len| count.saturating_mul(len.unsigned_abs()));
+        Ok(Random::new(shape, self.seed.get()).offset(self.offset.advance(count.div_ceil(4))))
+    }
+
+    /// The next draws from 0 up to but not including 1, as f32.
+    pub fn uniform(&self, backend: &Backend, shape: impl Ints) -> Result<Tensor> {
+        backend.random(self.next(shape)?)
+    }
+
+    /// The next draws that are 1 with this probability, and otherwise 0.
+    pub fn bernoulli(&self, backend: &Backend, shape: impl Ints, probability: f64, dtype: DType) -> Result<Tensor> {
+        let draws = self.next(shape)?.distribution(Distribution::Bernoulli);
+        // Backends compare in f32 or in f64, and must agree on a draw beside the threshold.
+        backend.random(draws.p1(f64::from(probability as f32)).dtype(dtype))
+    }
+}
+
+/// Where new layers get their weights. A seed gives the same bits on every backend.
+#[derive(Clone, Debug)]
+pub struct Init {
+    backend: Backend,
+    dtype: DType,
+    rng: Rng,
+    blank: bool,
+}
+
+impl Init {
+    /// Random f32 weights on a backend.
+    pub fn new(backend: &Backend, seed: u64) -> Self {
+        Self { backend: backend.clone(), dtype: DType::F32, rng: Rng::new(seed), blank: false }
+    }
+
+    /// Zeros in place of random weights, which is quicker for a model that will be loaded.
+    pub fn blank(backend: &Backend) -> Self {
+        Self { blank: true, ..Self::new(backend, 0) }
+    }
+
+    /// Sets the weights' dtype.
+    #[must_use]
+    pub fn dtype(self, dtype: DType) -> Self {
+        Self { dtype, ..self }
+    }
+
+    /// The backend of the weights.
+    pub fn backend(&self) -> &Backend {
+        &self.backend
+    }
+
+    /// The generator behind the weights.
+    pub fn rng(&self) -> &Rng {
+        &self.rng
+    }
+
+    /// A tensor whose every element is `value`.
+    pub fn full(&self, shape: &[usize], value: f64) -> Result<Tensor> {
+        self.backend.full(shape, value, self.dtype)
+    }
+
+    /// A tensor of draws between `-bound` and `bound`.
+    pub fn uniform(&self, shape: &[usize], bound: f64) -> Result<Tensor> {
+        self.draw(shape, bound, |[u, v]| [2.0 * u - 1.0, 2.0 * v - 1.0])
+    }
+
+    /// A tensor of normal draws round 0.
+    pub fn normal(&self, shape: &[usize], deviation: f64) -> Result<Tensor> {
+        self.draw(shape, deviation, |[u, v]| {
+            let (radius, (sin, cos)) = ((-2.0 * libm::log(1.0 - u)).sqrt(), libm::sincos(TAU * v));
+            [radius * cos, radius * sin]
+        })
+    }
+
+    /// The draws are exact everywhere, but a device's logarithm is not, so the host shapes them.
+    fn draw(&self, shape: &[usize], scale: f64, shaped: fn([f64; 2]) -> [f64; 2]) -> Result<Tensor> {
+        ensure!(scale.is_finite(), Invalid, "the scale of initial weights must be finite, not {scale}");
+        if self.blank {
+            return self.full(shape, 0.0);
+        }
+        let mut values = self.rng.uniform(&self.backend, shape)?.to_vec::<f32>()?;
+        for pair in values.chunks_mut(2) {
+            // A last draw that has no partner gets an angle from its own low bits.
+            let second = pair.get(1).copied().unwrap_or((pair[0] * 4096.0).fract());
+            let results = shaped([pair[0].into(), second.into()]);
+            pair.iter_mut().zip(results).for_each(|(value, result)| *value = (scale * result) as f32);
+        }
+        let tensor = self.backend.from_slice(&values, shape)?;
+        if self.dtype == DType::F32 { Ok(tensor) } else { tensor.cast(self.dtype) }
+    }
+}
