@@ -3,6 +3,7 @@
 //! Results go to standard output, and progress and logs to standard error. The exit status is 0
 //! for success, 1 for failure and 2 for wrong usage.
 
+mod bench;
 mod check;
 mod child;
 mod eval;
@@ -44,6 +45,8 @@ enum Command {
     Train(train::Args),
     /// Check a backend against the reference, on thousands of seeded cases
     Check(check::Args),
+    /// Time products, convolutions and whole training steps on a backend
+    Bench(bench::Args),
     /// Run a file of cases, and print their results as JSON Lines
     Eval(eval::Args),
     /// Print the manifest of a plugin's library
@@ -60,6 +63,7 @@ fn main() -> ExitCode {
         Command::List(args) => list::run(&args),
         Command::Train(args) => train::run(&args),
         Command::Check(args) => check::run(&args),
+        Command::Bench(args) => bench::run(&args),
         Command::Eval(args) => eval::run(&args),
         Command::Manifest(args) => manifest::run(&args),
         Command::Probe(args) => list::probe::run(&args),

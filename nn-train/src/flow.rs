@@ -38,9 +38,8 @@ fn unbroadcast(gradient: Tensor, shape: &[usize]) -> Result<Tensor> {
         return Ok(gradient);
     }
     let extra = gradient.rank().saturating_sub(shape.len());
-    let repeated = |&axis: &usize| {
-        gradient.shape()[axis] != 1 && (axis < extra || shape[axis - extra] == 1)
-    };
+    let repeated =
+        |&axis: &usize| gradient.shape()[axis] != 1 && (axis < extra || shape[axis - extra] == 1);
     let axes: Vec<usize> = (0..gradient.rank()).filter(repeated).collect();
     if axes.is_empty() { gradient.view(shape) } else { gradient.sum_keepdim(axes)?.view(shape) }
 }
@@ -75,7 +74,11 @@ impl<'a> Flow<'a> {
     }
 
     /// Lets `body` add to parts of an input's gradient, which starts as zeros.
-    pub fn add_in_place(&mut self, input: usize, body: impl FnOnce(&Tensor) -> Result<()>) -> Result<()> {
+    pub fn add_in_place(
+        &mut self,
+        input: usize,
+        body: impl FnOnce(&Tensor) -> Result<()>,
+    ) -> Result<()> {
         if let Some(Some((node, total))) = self.slots.get_mut(input) {
             let start = match total.take() {
                 Some(old) if is_owned(&old) => old,

@@ -158,7 +158,8 @@ pub(crate) fn backward(root: &Arc<Node>, seed: Option<Tensor>) -> Result<()> {
             leaves.push((node.clone(), Flow::new(&node, upstream, Vec::new()).dy()?));
         } else if let Role::Derived(inputs, gradient) = std::mem::replace(&mut *role, Role::Spent) {
             drop(role);
-            let mut so_far = |input: Arc<Node>| pending.remove(&input.number).unwrap_or((input, None));
+            let mut so_far =
+                |input: Arc<Node>| pending.remove(&input.number).unwrap_or((input, None));
             let slots = inputs.into_iter().map(|input| input.map(&mut so_far)).collect();
             let mut flow = Flow::new(&node, upstream, slots);
             no_grad(|| gradient.run(&mut flow))?;
@@ -170,7 +171,7 @@ pub(crate) fn backward(root: &Arc<Node>, seed: Option<Tensor>) -> Result<()> {
         }
     }
     for (leaf, gradient) in leaves {
-        let store = |kept: &mut Option<Tensor>| {
+        let store = |kept: &mut Option<Tensor>| -> Result<()> {
             let total = sum(kept.clone(), gradient)?;
             *kept = Some(if is_owned(&total) { total } else { total.copy()? });
             Ok(())

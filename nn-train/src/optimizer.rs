@@ -40,9 +40,16 @@ pub struct Optimizer {
 }
 
 impl Optimizer {
-    fn new(model: &dyn Module, method: Method, lr: f64, beta: f64, weight_decay: f64) -> Result<Self> {
+    fn new(
+        model: &dyn Module,
+        method: Method,
+        lr: f64,
+        beta: f64,
+        weight_decay: f64,
+    ) -> Result<Self> {
         let slot = |(path, parameter): (String, Var)| {
-            let is_leaf = parameter.node.as_ref().and_then(|node| node.with_gradient(|_| ())).is_some();
+            let is_leaf =
+                parameter.node.as_ref().and_then(|node| node.with_gradient(|_| ())).is_some();
             ensure!(
                 is_leaf && parameter.value.is_writable(),
                 Invalid,
@@ -54,7 +61,15 @@ impl Optimizer {
         };
         let slots = model.parameters().into_iter().map(slot).collect::<Result<Vec<_>>>()?;
         ensure!(!slots.is_empty(), Invalid, "optimizer: the model has no parameters");
-        let optimizer = Self { method, lr, betas: [beta, 0.999], eps: 1e-8, weight_decay, max_norm: None, slots };
+        let optimizer = Self {
+            method,
+            lr,
+            betas: [beta, 0.999],
+            eps: 1e-8,
+            weight_decay,
+            max_norm: None,
+            slots,
+        };
         optimizer.check().map(|()| optimizer)
     }
 
@@ -118,10 +133,18 @@ impl Optimizer {
             ("the largest norm", self.max_norm.unwrap_or(0.0)),
         ];
         for (name, value) in sizes {
-            ensure!(value.is_finite() && value >= 0.0, Invalid, "optimizer: {name} must be finite and at least 0, not {value}");
+            ensure!(
+                value.is_finite() && value >= 0.0,
+                Invalid,
+                "optimizer: {name} must be finite and at least 0, not {value}"
+            );
         }
         for beta in self.betas {
-            ensure!((0.0..1.0).contains(&beta), Invalid, "optimizer: a momentum or beta must be at least 0 and below 1, not {beta}");
+            ensure!(
+                (0.0..1.0).contains(&beta),
+                Invalid,
+                "optimizer: a momentum or beta must be at least 0 and below 1, not {beta}"
+            );
         }
         Ok(())
     }
@@ -156,7 +179,11 @@ impl Optimizer {
             let Some(mut gradient) = slot.parameter.take_grad() else { continue };
             if let Some(clip) = &clip {
                 let clip = clip.cast(gradient.dtype())?.value;
-                if is_owned(&gradient) { gradient.mul_(&clip)? } else { gradient = gradient.mul(&clip)? }
+                if is_owned(&gradient) {
+                    gradient.mul_(&clip)?
+                } else {
+                    gradient = gradient.mul(&clip)?
+                }
             }
             self.update(slot, gradient)?;
             slot.steps.advance(1);
@@ -174,7 +201,11 @@ impl Optimizer {
             return parameter.sgd_update(&gradient, &slot.first, Sgd::new(lr).momentum(beta1));
         };
         let correction = |beta: f64| 1.0 - libm::pow(beta, slot.steps.get() as f64 + 1.0);
-        let adam = Adam::new(lr / correction(beta1)).beta1(beta1).beta2(beta2).eps(eps).v_scale(1.0 / correction(beta2));
+        let adam = Adam::new(lr / correction(beta1))
+            .beta1(beta1)
+            .beta2(beta2)
+            .eps(eps)
+            .v_scale(1.0 / correction(beta2));
         let adam = match self.method {
             Method::AdamW => adam.decay(1.0 - lr * weight_decay),
             _ => adam.l2(weight_decay),

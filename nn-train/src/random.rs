@@ -41,7 +41,13 @@ impl Rng {
     }
 
     /// The next draws that are 1 with this probability, and otherwise 0.
-    pub fn bernoulli(&self, backend: &Backend, shape: impl Ints, probability: f64, dtype: DType) -> Result<Tensor> {
+    pub fn bernoulli(
+        &self,
+        backend: &Backend,
+        shape: impl Ints,
+        probability: f64,
+        dtype: DType,
+    ) -> Result<Tensor> {
         let draws = self.next(shape)?.distribution(Distribution::Bernoulli);
         // Backends compare in f32 or in f64, and must agree on a draw beside the threshold.
         backend.random(draws.p1(f64::from(probability as f32)).dtype(dtype))
@@ -103,8 +109,17 @@ impl Init {
     }
 
     /// The draws are exact everywhere, but a device's logarithm is not, so the host shapes them.
-    fn draw(&self, shape: &[usize], scale: f64, shaped: fn([f64; 2]) -> [f64; 2]) -> Result<Tensor> {
-        ensure!(scale.is_finite(), Invalid, "the scale of initial weights must be finite, not {scale}");
+    fn draw(
+        &self,
+        shape: &[usize],
+        scale: f64,
+        shaped: fn([f64; 2]) -> [f64; 2],
+    ) -> Result<Tensor> {
+        ensure!(
+            scale.is_finite(),
+            Invalid,
+            "the scale of initial weights must be finite, not {scale}"
+        );
         if self.blank {
             return self.full(shape, 0.0);
         }
@@ -113,7 +128,9 @@ impl Init {
             // A last draw that has no partner gets an angle from its own low bits.
             let second = pair.get(1).copied().unwrap_or((pair[0] * 4096.0).fract());
             let results = shaped([pair[0].into(), second.into()]);
-            pair.iter_mut().zip(results).for_each(|(value, result)| *value = (scale * result) as f32);
+            pair.iter_mut()
+                .zip(results)
+                .for_each(|(value, result)| *value = (scale * result) as f32);
         }
         let tensor = self.backend.from_slice(&values, shape)?;
         if self.dtype == DType::F32 { Ok(tensor) } else { tensor.cast(self.dtype) }

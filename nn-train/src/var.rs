@@ -238,9 +238,23 @@ impl Var {
 
 fn check_gradient(owner: &str, node: &Node, gradient: &Tensor) -> Result<()> {
     let (shape, dtype) = (gradient.shape(), gradient.dtype());
-    ensure!(*shape == *node.shape, Shape, "{owner}: the gradient must be {:?}, not {shape:?}", node.shape);
-    ensure!(dtype == node.dtype, DType, "{owner}: the gradient must be {}, not {dtype}", node.dtype);
-    ensure!(*gradient.backend() == node.backend, Invalid, "{owner}: the gradient is on another backend");
+    ensure!(
+        *shape == *node.shape,
+        Shape,
+        "{owner}: the gradient must be {:?}, not {shape:?}",
+        node.shape
+    );
+    ensure!(
+        dtype == node.dtype,
+        DType,
+        "{owner}: the gradient must be {}, not {dtype}",
+        node.dtype
+    );
+    ensure!(
+        *gradient.backend() == node.backend,
+        Invalid,
+        "{owner}: the gradient is on another backend"
+    );
     Ok(())
 }
 

@@ -51,7 +51,12 @@ impl SelfAttention {
 
     /// The same for the positions that follow those in `cache`, which they join. It records
     /// nothing, so the result is a constant.
-    pub fn forward_cached(&self, x: &Var, residual: Option<&Var>, cache: &mut KvCache) -> Result<Var> {
+    pub fn forward_cached(
+        &self,
+        x: &Var,
+        residual: Option<&Var>,
+        cache: &mut KvCache,
+    ) -> Result<Var> {
         no_grad(|| {
             let [q, k, v] = self.heads(x)?;
             let [k, v] = cache.stage([&k.value, &v.value])?.map(Var::from);
@@ -63,11 +68,16 @@ impl SelfAttention {
 
     fn heads(&self, x: &Var) -> Result<[Var; 3]> {
         let &[batch, positions, _] = x.shape() else {
-            return Err(crate::error!(Shape, "attention: x must be [batch, positions, width], not {:?}", x.shape()));
+            return Err(crate::error!(
+                Shape,
+                "attention: x must be [batch, positions, width], not {:?}",
+                x.shape()
+            ));
         };
         let split = |layer: &Linear| {
             let y = layer.forward(x)?;
-            y.view([batch, positions, y.shape()[2] / self.head_width, self.head_width])?.swap_axes(1, 2)
+            y.view([batch, positions, y.shape()[2] / self.head_width, self.head_width])?
+                .swap_axes(1, 2)
         };
         Ok([split(&self.query)?, split(&self.key)?, split(&self.value)?])
     }

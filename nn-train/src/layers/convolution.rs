@@ -5,7 +5,13 @@ use crate::{Init, Var, ensure, module};
 use nn_host::{Result, Tensor, params};
 
 /// The weight `[first, second / groups, height, width]` and the bias of either layer.
-fn weights(init: &Init, [first, second]: [usize; 2], kernel: [usize; 2], groups: usize, outputs: usize) -> Result<(Var, Option<Var>)> {
+fn weights(
+    init: &Init,
+    [first, second]: [usize; 2],
+    kernel: [usize; 2],
+    groups: usize,
+    outputs: usize,
+) -> Result<(Var, Option<Var>)> {
     ensure!(
         groups > 0 && first.is_multiple_of(groups) && second.is_multiple_of(groups),
         Shape,
@@ -13,7 +19,8 @@ fn weights(init: &Init, [first, second]: [usize; 2], kernel: [usize; 2], groups:
     );
     let shape = [first, second / groups, kernel[0], kernel[1]];
     let bound = bound(shape[1..].iter().map(|&len| len as f64).product());
-    let weight = init.uniform(&shape, bound)?.copy_in_order(init.backend().device().weight_order)?;
+    let weight =
+        init.uniform(&shape, bound)?.copy_in_order(init.backend().device().weight_order)?;
     Ok((Var::parameter(weight)?, Some(Var::parameter(init.uniform(&[outputs], bound)?)?)))
 }
 
@@ -42,7 +49,13 @@ module!(Conv2d: weight, bias);
 
 impl Conv2d {
     /// A layer with a bias. `params` has the stride, padding, dilation, groups and activation.
-    pub fn new(init: &Init, inputs: usize, outputs: usize, kernel: [usize; 2], params: params::Conv2d) -> Result<Self> {
+    pub fn new(
+        init: &Init,
+        inputs: usize,
+        outputs: usize,
+        kernel: [usize; 2],
+        params: params::Conv2d,
+    ) -> Result<Self> {
         let (weight, bias) = weights(init, [outputs, inputs], kernel, params.groups, outputs)?;
         Ok(Self { weight, bias, params })
     }
@@ -80,7 +93,13 @@ module!(ConvTranspose2d: weight, bias);
 
 impl ConvTranspose2d {
     /// A layer with a bias. `params` has the stride, padding, dilation, groups and activation.
-    pub fn new(init: &Init, inputs: usize, outputs: usize, kernel: [usize; 2], params: params::Conv2d) -> Result<Self> {
+    pub fn new(
+        init: &Init,
+        inputs: usize,
+        outputs: usize,
+        kernel: [usize; 2],
+        params: params::Conv2d,
+    ) -> Result<Self> {
         let (weight, bias) = weights(init, [inputs, outputs], kernel, params.groups, outputs)?;
         Ok(Self { weight, bias, params, output_padding: [0, 0] })
     }
@@ -99,6 +118,11 @@ impl ConvTranspose2d {
 
     /// Takes `[batch, inputs, height, width]` to an image with `outputs` channels.
     pub fn forward(&self, x: &Var) -> Result<Var> {
-        in_device_order(x)?.conv_transpose2d(&self.weight, self.bias.as_ref(), self.params, self.output_padding)
+        in_device_order(x)?.conv_transpose2d(
+            &self.weight,
+            self.bias.as_ref(),
+            self.params,
+            self.output_padding,
+        )
     }
 }

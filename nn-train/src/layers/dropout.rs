@@ -15,7 +15,11 @@ module!(Dropout: rng);
 impl Dropout {
     /// A layer that drops with this probability, from 0 to 1.
     pub fn new(init: &Init, probability: f64) -> Result<Self> {
-        ensure!((0.0..=1.0).contains(&probability), Invalid, "dropout: the probability must be from 0 to 1, not {probability}");
+        ensure!(
+            (0.0..=1.0).contains(&probability),
+            Invalid,
+            "dropout: the probability must be from 0 to 1, not {probability}"
+        );
         Ok(Self { probability, rng: init.rng().fork() })
     }
 

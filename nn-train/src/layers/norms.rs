@@ -74,7 +74,11 @@ module!(LayerNorm: weight, bias);
 impl LayerNorm {
     /// A layer with eps 1e-5.
     pub fn new(init: &Init, width: usize) -> Result<Self> {
-        Ok(Self { weight: constant(init, width, 1.0)?, bias: constant(init, width, 0.0)?, eps: 1e-5 })
+        Ok(Self {
+            weight: constant(init, width, 1.0)?,
+            bias: constant(init, width, 0.0)?,
+            eps: 1e-5,
+        })
     }
 
     /// Sets what is added to the variance.

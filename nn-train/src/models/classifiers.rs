@@ -44,9 +44,15 @@ module!(Cnn: stages, output);
 
 impl Cnn {
     /// A model for images of `[channels, height, width]`, whose stages have these channels.
-    pub fn new(init: &Init, [inputs, height, width]: [usize; 3], channels: [usize; 2], classes: usize) -> Result<Self> {
+    pub fn new(
+        init: &Init,
+        [inputs, height, width]: [usize; 3],
+        channels: [usize; 2],
+        classes: usize,
+    ) -> Result<Self> {
         let stage = |inputs, outputs| {
-            let conv = Conv2d::new(init, inputs, outputs, [3, 3], params::Conv2d::new().padding([1, 1]))?;
+            let conv =
+                Conv2d::new(init, inputs, outputs, [3, 3], params::Conv2d::new().padding([1, 1]))?;
             let norm = BatchNorm::new(init, outputs)?.activation(Activation::Relu);
             Result::<Stage>::Ok(Stage { conv, norm })
         };

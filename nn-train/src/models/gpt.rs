@@ -27,7 +27,15 @@ pub struct GptConfig {
 
 impl Default for GptConfig {
     fn default() -> Self {
-        Self { tokens: 256, positions: 128, width: 128, heads: 4, layers: 4, eps: 1e-5, tied: false }
+        Self {
+            tokens: 256,
+            positions: 128,
+            width: 128,
+            heads: 4,
+            layers: 4,
+            eps: 1e-5,
+            tied: false,
+        }
     }
 }
 
@@ -120,7 +128,11 @@ impl Gpt {
 
     fn embed(&self, tokens: &Tensor, start: usize) -> Result<Var> {
         let &[_, count] = tokens.shape() else {
-            return Err(error!(Shape, "gpt: the tokens must be [batch, positions], not {:?}", tokens.shape()));
+            return Err(error!(
+                Shape,
+                "gpt: the tokens must be [batch, positions], not {:?}",
+                tokens.shape()
+            ));
         };
         let (end, most) = (start + count, self.config.positions);
         ensure!(end <= most, Shape, "gpt: {end} positions are more than the model's {most}");

@@ -20,11 +20,23 @@ impl Var {
     }
 
     /// [`conv2d`](Self::conv2d) with a residual added before the activation.
-    pub fn conv2d_residual(&self, w: &Var, b: Option<&Var>, residual: &Var, params: Conv2d) -> Result<Var> {
+    pub fn conv2d_residual(
+        &self,
+        w: &Var,
+        b: Option<&Var>,
+        residual: &Var,
+        params: Conv2d,
+    ) -> Result<Var> {
         self.fused_conv2d(w, b, Some(residual), params)
     }
 
-    fn fused_conv2d(&self, w: &Var, b: Option<&Var>, residual: Option<&Var>, params: Conv2d) -> Result<Var> {
+    fn fused_conv2d(
+        &self,
+        w: &Var,
+        b: Option<&Var>,
+        residual: Option<&Var>,
+        params: Conv2d,
+    ) -> Result<Var> {
         let inputs = [Some(self), Some(w), b, residual];
         let fused = fusable(params.activation, &inputs);
         let call = self.backend().call(Op::Conv2d).params(params.activation(fused));
@@ -42,12 +54,22 @@ impl Var {
     /// `[channels, outputs / groups, height, width]`. Each length becomes
     /// `(length - 1) * stride - 2 * padding + dilation * (window - 1) + 1 + output_padding`, where
     /// the output padding is less than the stride.
-    pub fn conv_transpose2d(&self, w: &Var, b: Option<&Var>, params: Conv2d, output_padding: [usize; 2]) -> Result<Var> {
+    pub fn conv_transpose2d(
+        &self,
+        w: &Var,
+        b: Option<&Var>,
+        params: Conv2d,
+        output_padding: [usize; 2],
+    ) -> Result<Var> {
         let shape = transposed_shape(self.shape(), w.shape(), params, output_padding)?;
         let start = match b {
             Some(b) => {
                 let (wanted, found) = ([shape[1]], b.shape());
-                ensure!(found == wanted, Shape, "conv_transpose2d: b must be {wanted:?}, not {found:?}");
+                ensure!(
+                    found == wanted,
+                    Shape,
+                    "conv_transpose2d: b must be {wanted:?}, not {found:?}"
+                );
                 b.value.view([shape[1], 1, 1])?
             }
             None => self.backend().zeros((), self.dtype())?,
@@ -57,18 +79,32 @@ impl Var {
         let outputs = [Out::Accumulate(&y, 1.0), Out::Skip, Out::Skip];
         self.value.conv2d_backward(None, Some(&w.value), plain, outputs)?;
         let saved = [self.value.clone(), w.value.clone()];
-        let y = Var::record("conv_transpose2d", y, &[Some(self), Some(w), b], saved, move |[x, w], flow| {
-            let dy = flow.dy()?;
-            flow.add(0, || dy.conv2d(&w, None, plain))?;
-            flow.fused([None, Some(1), None], |outputs| x.conv2d_backward(Some(&dy), Some(&w), plain, outputs))?;
-            flow.add(2, || dy.sum([0, 2, 3]))
-        })?;
+        let y = Var::record(
+            "conv_transpose2d",
+            y,
+            &[Some(self), Some(w), b],
+            saved,
+            move |[x, w], flow| {
+                let dy = flow.dy()?;
+                flow.add(0, || dy.conv2d(&w, None, plain))?;
+                flow.fused([None, Some(1), None], |outputs| {
+                    x.conv2d_backward(Some(&dy), Some(&w), plain, outputs)
+                })?;
+                flow.add(2, || dy.sum([0, 2, 3]))
+            },
+        )?;
         y.activate(params.activation)
     }
 }
 
-fn transposed_shape(x: &[usize], w: &[usize], params: Conv2d, extra: [usize; 2]) -> Result<[usize; 4]> {
-    let misfit = || error!(Shape, "conv_transpose2d: x {x:?} and w {w:?} give no image with {params:?}");
+fn transposed_shape(
+    x: &[usize],
+    w: &[usize],
+    params: Conv2d,
+    extra: [usize; 2],
+) -> Result<[usize; 4]> {
+    let misfit =
+        || error!(Shape, "conv_transpose2d: x {x:?} and w {w:?} give no image with {params:?}");
     ensure!(
         extra[0] < params.stride[0] && extra[1] < params.stride[1],
         Invalid,

@@ -37,7 +37,9 @@ impl Var {
     /// A copy on any backend. The gradient comes back to this one.
     pub fn to_backend(&self, backend: &Backend) -> Result<Var> {
         let own = self.backend().clone();
-        self.chain("to_backend", self.value.to_backend(backend)?, (), move |(), dy| dy.to_backend(&own))
+        self.chain("to_backend", self.value.to_backend(backend)?, (), move |(), dy| {
+            dy.to_backend(&own)
+        })
     }
 
     /// The values one after another along an axis.
@@ -57,7 +59,13 @@ impl Var {
     }
 
     /// A copy in which the part from `start` along an axis is `scale * part + source`.
-    pub fn slice_assign(&self, source: &Var, axis: impl Int, start: impl Int, scale: f64) -> Result<Var> {
+    pub fn slice_assign(
+        &self,
+        source: &Var,
+        axis: impl Int,
+        start: impl Int,
+        scale: f64,
+    ) -> Result<Var> {
         let y = self.value.copy()?;
         y.slice_assign(&source.value, axis, start, scale)?;
         let axis = from_front(axis.saturated(), y.rank());

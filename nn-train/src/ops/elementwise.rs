@@ -240,7 +240,11 @@ impl Var {
 
     /// `a` where the bool condition is true, and otherwise `b`. One of them may be a number.
     #[doc(alias = "where")]
-    pub fn where_cond(condition: &Tensor, a: impl Into<Operand>, b: impl Into<Operand>) -> Result<Var> {
+    pub fn where_cond(
+        condition: &Tensor,
+        a: impl Into<Operand>,
+        b: impl Into<Operand>,
+    ) -> Result<Var> {
         let (a, b) = (a.into(), b.into());
         let y = condition.where_cond(&a.value(), &b.value())?;
         Var::record("where", y, &[a.var(), b.var()], condition.clone(), |condition, flow| {

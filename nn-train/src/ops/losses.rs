@@ -37,14 +37,27 @@ impl Var {
     }
 
     /// The cross-entropy of these logits.
-    pub fn cross_entropy(&self, labels: &Tensor, weights: Option<&Tensor>, params: CrossEntropy) -> Result<Var> {
+    pub fn cross_entropy(
+        &self,
+        labels: &Tensor,
+        weights: Option<&Tensor>,
+        params: CrossEntropy,
+    ) -> Result<Var> {
         let call = self.backend().call(Op::CrossEntropy).params(params);
-        fused_loss("cross_entropy", call.inputs([&self.value, labels]).input(weights), [Some(self), None])
+        fused_loss(
+            "cross_entropy",
+            call.inputs([&self.value, labels]).input(weights),
+            [Some(self), None],
+        )
     }
 
     /// The squared error, averaged over each row's columns.
     pub fn mse(&self, target: &Var, weights: Option<&Tensor>, params: Mse) -> Result<Var> {
         let call = self.backend().call(Op::Mse).params(params);
-        fused_loss("mse", call.inputs([&self.value, &target.value]).input(weights), [Some(self), Some(target)])
+        fused_loss(
+            "mse",
+            call.inputs([&self.value, &target.value]).input(weights),
+            [Some(self), Some(target)],
+        )
     }
 }

@@ -12,10 +12,18 @@ impl Var {
     pub fn layer_norm(&self, gamma: Option<&Var>, beta: Option<&Var>, eps: f64) -> Result<Var> {
         let [y, mean, rstd] = self.value.layer_norm(value(gamma), value(beta), eps)?;
         let saved = ([self.value.clone(), mean, rstd], value(gamma).cloned());
-        Var::record("layer_norm", y, &[Some(self), gamma, beta], saved, |([x, mean, rstd], gamma), flow| {
-            let dy = flow.dy()?;
-            flow.first_three(|outputs| x.layer_norm_backward(&dy, [&mean, &rstd], gamma.as_ref(), outputs))
-        })
+        Var::record(
+            "layer_norm",
+            y,
+            &[Some(self), gamma, beta],
+            saved,
+            |([x, mean, rstd], gamma), flow| {
+                let dy = flow.dy()?;
+                flow.first_three(|outputs| {
+                    x.layer_norm_backward(&dy, [&mean, &rstd], gamma.as_ref(), outputs)
+                })
+            },
+        )
     }
 
     /// `x / sqrt(mean(x²) + eps) * gamma` over the last axis. f16 and bf16 are squared in f32.
@@ -44,12 +52,19 @@ impl Var {
         let [y, mean, rstd] =
             self.value.batch_norm(value(gamma), value(beta), running, params.activation(fused))?;
         let saved = ([self.value.clone(), mean, rstd], value(gamma).cloned());
-        let y = Var::record("batch_norm", y, &inputs, saved, move |([x, mean, rstd], gamma), flow| {
-            let dy = flow.dy()?;
-            flow.first_three(|outputs| {
-                x.batch_norm_backward(&dy, [&mean, &rstd], gamma.as_ref(), params.training, outputs)
-            })
-        })?;
+        let y =
+            Var::record("batch_norm", y, &inputs, saved, move |([x, mean, rstd], gamma), flow| {
+                let dy = flow.dy()?;
+                flow.first_three(|outputs| {
+                    x.batch_norm_backward(
+                        &dy,
+                        [&mean, &rstd],
+                        gamma.as_ref(),
+                        params.training,
+                        outputs,
+                    )
+                })
+            })?;
         y.after_fused(fused, params.activation)
     }
 }

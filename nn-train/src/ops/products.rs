@@ -43,11 +43,23 @@ impl Var {
     }
 
     /// [`linear`](Self::linear) with a residual added before the activation.
-    pub fn linear_residual(&self, w: &Var, b: Option<&Var>, residual: &Var, activation: Activation) -> Result<Var> {
+    pub fn linear_residual(
+        &self,
+        w: &Var,
+        b: Option<&Var>,
+        residual: &Var,
+        activation: Activation,
+    ) -> Result<Var> {
         self.fused_linear(w, b, Some(residual), activation)
     }
 
-    fn fused_linear(&self, w: &Var, b: Option<&Var>, residual: Option<&Var>, activation: Activation) -> Result<Var> {
+    fn fused_linear(
+        &self,
+        w: &Var,
+        b: Option<&Var>,
+        residual: Option<&Var>,
+        activation: Activation,
+    ) -> Result<Var> {
         let recorded = any_tracked(&[Some(self), Some(w), b, residual]);
         let w = w.weight_for(self, recorded)?;
         let inputs = [Some(self), Some(&w), b, residual];

@@ -18,10 +18,16 @@ impl Var {
     pub fn scatter_add_rows(&self, indices: &Tensor, rows: &Var) -> Result<Var> {
         let y = self.value.copy()?;
         y.scatter_add_rows(indices, &rows.value)?;
-        Var::record("scatter_add_rows", y, &[Some(self), Some(rows)], indices.clone(), |indices, flow| {
-            let dy = flow.dy()?;
-            flow.add(1, || dy.gather_rows(&indices))?;
-            flow.add(0, || Ok(dy))
-        })
+        Var::record(
+            "scatter_add_rows",
+            y,
+            &[Some(self), Some(rows)],
+            indices.clone(),
+            |indices, flow| {
+                let dy = flow.dy()?;
+                flow.add(1, || dy.gather_rows(&indices))?;
+                flow.add(0, || Ok(dy))
+            },
+        )
     }
 }

@@ -78,9 +78,17 @@ impl Var {
     }
 
     /// Every `step`th position of a range along one axis.
-    pub fn slice_step<I: Int>(&self, axis: impl Int, range: impl RangeBounds<I>, step: usize) -> Result<Var> {
+    pub fn slice_step<I: Int>(
+        &self,
+        axis: impl Int,
+        range: impl RangeBounds<I>,
+        step: usize,
+    ) -> Result<Var> {
         let axis = axis.saturated();
-        let range = (range.start_bound().map(|at| at.saturated()), range.end_bound().map(|at| at.saturated()));
+        let range = (
+            range.start_bound().map(|at| at.saturated()),
+            range.end_bound().map(|at| at.saturated()),
+        );
         self.part(move |whole| whole.slice_step::<i64>(axis, range, step))
     }
 

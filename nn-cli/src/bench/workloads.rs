@@ -1,0 +1,256 @@
+//! What is timed. The data is random f32, and every iteration allocates its outputs.
+
+use nn_host::params::{Conv2d, CrossEntropy};
+use nn_host::{Backend, DType, Error, ErrorKind, Ints, Out, Result, Tensor};
+use nn_train::models::{Cnn, Gpt, GptConfig, Mlp};
+use nn_train::{Init, Module, Optimizer, Var};
+use serde::Serialize;
+use std::cell::Cell;
+
+/// A CPU runs this one only when it is asked for in full.
+const GPU_ONLY: &str = "matmul/4096x4096x4096";
+
+pub const NAMES: &[&str] = &[
+    "matmul/64x64x64",
+    "matmul/256x256x256",
+    "matmul/1024x1024x1024",
+    "matmul/2048x2048x2048",
+    "matmul/128x784x256",
+    "matmul/128x768x3072",
+    "matmul/1x768x3072",
+    GPU_ONLY,
+    "conv/3x3",
+    "conv/1x1",
+    "conv/7x7",
+    "conv/depthwise",
+    "conv_backward/3x3",
+    "conv_backward/1x1",
+    "conv_backward/7x7",
+    "conv_backward/depthwise",
+    "memory/add",
+    "memory/gelu_tanh",
+    "memory/softmax",
+    "memory/layer_norm",
+    "memory/sum_axis0",
+    "memory/transpose",
+    "memory/pointwise",
+    "step/mlp",
+    "step/cnn",
+    "step/gpt",
+    "call/add",
+];
+
+/// The sizes that replace a workload's own.
+#[derive(Clone, Copy)]
+pub struct Sizes {
+    pub batch: Option<usize>,
+    pub channels: Option<usize>,
+}
+
+/// The work of one iteration: the multiplications and additions of its products, or the bytes that
+/// it must read and write.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Amount {
+    Flops(f64),
+    Bytes(f64),
+}
+
+pub struct Workload {
+    pub iteration: Box<dyn FnMut() -> Result<()>>,
+    pub amount: Option<Amount>,
+}
+
+impl Workload {
+    fn new<T>(
+        amount: Option<Amount>,
+        mut work: impl FnMut() -> Result<T> + 'static,
+    ) -> Result<Self> {
+        Ok(Self { iteration: Box::new(move || work().map(drop)), amount })
+    }
+}
+
+fn matmul_sizes(name: &str) -> Option<[usize; 3]> {
+    let sizes = name
+        .strip_prefix("matmul/")?
+        .split('x')
+        .map(|size| size.parse().ok().filter(|&size| size > 0));
+    sizes.collect::<Option<Vec<_>>>()?.try_into().ok()
+}
+
+/// Checks an argument.
+pub fn prefix(text: &str) -> Result<String, &'static str> {
+    match matmul_sizes(text).is_some() || NAMES.iter().any(|name| name.starts_with(text)) {
+        true => Ok(text.into()),
+        false => Err("no workload's name begins so. `nn bench --help` lists them."),
+    }
+}
+
+/// The workloads that these prefixes ask for, each once, in the order asked.
+pub fn select(prefixes: &[String], is_gpu: bool) -> Vec<String> {
+    let mut chosen: Vec<String> = Vec::new();
+    let everything = [String::new()];
+    for prefix in if prefixes.is_empty() { &everything } else { prefixes } {
+        let fits = |name: &&str| name.starts_with(prefix) && (is_gpu || *name != GPU_ONLY);
+        let names = match matmul_sizes(prefix) {
+            Some(_) => vec![prefix.as_str()],
+            None => NAMES.iter().copied().filter(fits).collect(),
+        };
+        for name in names {
+            if !chosen.iter().any(|old| old == name) {
+                chosen.push(name.into());
+            }
+        }
+    }
+    chosen
+}
+
+/// Makes inputs, each from a seed of its own.
+struct Data<'a> {
+    backend: &'a Backend,
+    seed: Cell<u64>,
+}
+
+impl Data<'_> {
+    fn next_seed(&self) -> u64 {
+        self.seed.replace(self.seed.get() + 1)
+    }
+
+    fn normal(&self, shape: impl Ints) -> Result<Tensor> {
+        self.backend.normal(shape, 0.0, 1.0, self.next_seed())
+    }
+
+    fn image(&self, shape: [usize; 4]) -> Result<Tensor> {
+        self.normal(shape)?.copy_in_order(self.backend.device().image_order)
+    }
+
+    fn labels(&self, shape: impl Ints, classes: usize) -> Result<Tensor> {
+        self.backend.uniform(shape, 0.0, classes as f64, self.next_seed())?.cast(DType::I32)
+    }
+}
+
+fn product(factors: &[usize]) -> f64 {
+    factors.iter().map(|&factor| factor as f64).product()
+}
+
+fn unknown() -> Error {
+    Error::new(ErrorKind::NotFound, "there is no such workload")
+}
+
+pub fn build(name: &str, backend: &Backend, sizes: Sizes) -> Result<Workload> {
+    let data = &Data { backend, seed: Cell::new(1) };
+    match name.split_once('/').ok_or_else(unknown)? {
+        ("matmul", _) => {
+            let [m, k, n] = matmul_sizes(name).ok_or_else(unknown)?;
+            let (a, b) = (data.normal([m, k])?, data.normal([k, n])?);
+            Workload::new(Some(Amount::Flops(product(&[2, m, k, n]))), move || a.matmul(&b))
+        }
+        ("conv", kind) => convolution(data, kind, sizes, false),
+        ("conv_backward", kind) => convolution(data, kind, sizes, true),
+        ("memory", kind) => memory(data, kind, sizes),
+        ("step", kind) => step(data, kind, sizes),
+        ("call", "add") => {
+            let a = data.normal(4)?;
+            Workload::new(None, move || a.add(&a))
+        }
+        _ => Err(unknown()),
+    }
+}
+
+fn convolution(data: &Data, kind: &str, sizes: Sizes, backward: bool) -> Result<Workload> {
+    let batch = sizes.batch.unwrap_or(16);
+    let outputs = sizes.channels.unwrap_or(if kind == "depthwise" { 128 } else { 64 });
+    let (inputs, side, window, stride, groups) = match kind {
+        "3x3" => (outputs, 56, 3, 1, 1),
+        "1x1" => (4 * outputs, 56, 1, 1, 1),
+        "7x7" => (3, 224, 7, 2, 1),
+        "depthwise" => (outputs, 56, 3, 1, outputs),
+        _ => return Err(unknown()),
+    };
+    let params = Conv2d::new().stride([stride; 2]).padding([window / 2; 2]).groups(groups);
+    let x = data.image([batch, inputs, side, side])?;
+    let w = data.normal([outputs, inputs / groups, window, window])?;
+    let w = w.copy_in_order(data.backend.device().weight_order)?;
+    let flops = product(&[2, batch, side / stride, side / stride, w.len()]);
+    if !backward {
+        return Workload::new(Some(Amount::Flops(flops)), move || x.conv2d(&w, None, params));
+    }
+    let dy = data.image([batch, outputs, side / stride, side / stride])?;
+    Workload::new(Some(Amount::Flops(2.0 * flops)), move || {
+        dy.conv2d_backward(Some(&x), Some(&w), params, [Out::New, Out::New, Out::Skip])
+    })
+}
+
+fn memory(data: &Data, kind: &str, sizes: Sizes) -> Result<Workload> {
+    let shape @ [rows, columns] = [sizes.batch.unwrap_or(4096), sizes.channels.unwrap_or(1024)];
+    let passes = |count| Some(Amount::Bytes(product(&[count, rows, columns, size_of::<f32>()])));
+    let x = data.normal(shape)?;
+    match kind {
+        "add" => {
+            let y = data.normal(shape)?;
+            Workload::new(passes(3), move || x.add(&y))
+        }
+        "gelu_tanh" => Workload::new(passes(2), move || x.gelu_tanh()),
+        "softmax" => Workload::new(passes(2), move || x.softmax(-1)),
+        "layer_norm" => {
+            let (gamma, beta) = (data.normal(columns)?, data.normal(columns)?);
+            Workload::new(passes(2), move || x.layer_norm(Some(&gamma), Some(&beta), 1e-5))
+        }
+        "sum_axis0" => Workload::new(passes(1), move || x.sum(0)),
+        "transpose" => Workload::new(passes(2), move || x.transpose()?.contiguous()),
+        "pointwise" => {
+            let (y, z) = (data.normal(shape)?, data.normal(shape)?);
+            Workload::new(passes(4), move || {
+                let program = x.backend().pointwise("y0 = w0*x0*sigmoid(x1) + tanh(x2);");
+                program.inputs([&x, &y, &z]).weight(0.5).tensor()
+            })
+        }
+        _ => Err(unknown()),
+    }
+}
+
+fn train<M: Module + 'static>(
+    model: M,
+    flops: f64,
+    loss: impl Fn(&M) -> Result<Var> + 'static,
+) -> Result<Workload> {
+    let mut optimizer = Optimizer::adamw(&model, 1e-3, 0.01)?;
+    Workload::new(Some(Amount::Flops(flops)), move || optimizer.minimize(&loss(&model)?))
+}
+
+/// A product is done three times in a step, or twice where its input needs no gradient.
+fn step(data: &Data, kind: &str, sizes: Sizes) -> Result<Workload> {
+    const CLASSES: usize = 10;
+    let init = Init::new(data.backend, 0);
+    let batch = sizes.batch.unwrap_or(if kind == "gpt" { 16 } else { 128 });
+    let labels = data.labels(batch, CLASSES)?;
+    let loss = move |logits: Var| logits.cross_entropy(&labels, None, CrossEntropy::new());
+    match kind {
+        "mlp" => {
+            let (width, x) = (sizes.channels.unwrap_or(256), Var::from(data.normal([batch, 784])?));
+            let flops = product(&[2, batch, width, 2 * 784 + 3 * CLASSES]);
+            train(Mlp::new(&init, 784, width, CLASSES)?, flops, move |mlp| loss(mlp.forward(&x)?))
+        }
+        "cnn" => {
+            let (width, x) =
+                (sizes.channels.unwrap_or(32), Var::from(data.image([batch, 1, 28, 28])?));
+            let per_channel = 2 * 784 * 9 + 3 * 196 * 9 * 2 * width + 3 * 49 * 2 * CLASSES;
+            let model = Cnn::new(&init, [1, 28, 28], [width, 2 * width], CLASSES)?;
+            train(model, product(&[2, batch, width, per_channel]), move |cnn| {
+                loss(cnn.forward(&x, true)?)
+            })
+        }
+        "gpt" => {
+            let mut config = GptConfig::default();
+            config.width = sizes.channels.unwrap_or(config.width);
+            let GptConfig { tokens, positions, width, layers, .. } = config;
+            let text = || data.labels([batch, positions], tokens);
+            let (text, targets) = (text()?, text()?);
+            // Causal attention has two products, each over half of the positions.
+            let per_channel = layers * (12 * width + positions) + tokens;
+            let flops = product(&[2 * 3, batch, positions, width, per_channel]);
+            train(Gpt::new(&init, config)?, flops, move |gpt| gpt.loss(&text, &targets))
+        }
+        _ => Err(unknown()),
+    }
+}
