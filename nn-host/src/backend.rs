@@ -4,7 +4,6 @@ use crate::context::Context;
 use crate::discovery::Source;
 use crate::table::Table;
 use crate::{Device, MemoryUse, Options, Result};
-use nn_plugin_api::abi::{NnTrim, names};
 use std::fmt;
 use std::sync::Arc;
 
@@ -86,7 +85,7 @@ impl Backend {
     /// Starts the queued work without waiting for it.
     ///
     /// # Errors
-    /// A failure of the device.
+    /// A failure of the device, which clings to the work as that of a [`sync`](Self::sync) does.
     pub fn flush(&self) -> Result<()> {
         self.queue()?.flush()
     }
@@ -103,15 +102,9 @@ impl Backend {
 
     /// Returns pooled memory, and the plugin's caches, to the device.
     pub fn trim(&self) {
-        let Ok(queue) = self.lock() else { return };
-        self.0.memory.trim();
-        // SAFETY: this is the extension's type, and the context is open and locked.
-        unsafe {
-            if let Some(extension) = self.0.table.extension::<NnTrim>(names::TRIM) {
-                (extension.trim)(self.0.memory.context());
-            }
+        if let Ok(queue) = self.lock() {
+            queue.trim();
         }
-        queue.state.helper.get().inspect(|helper| helper.trim());
     }
 }
 

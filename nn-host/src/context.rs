@@ -7,9 +7,9 @@ use crate::memory::{Epoch, Memory};
 use crate::options::Resolved;
 use crate::table::{Failure, Table, checked};
 use crate::{Backend, Device, Error, ErrorKind, Result};
-use nn_plugin_api::abi::{NnError, NnOpen, NnOption, NnStatus, Void};
+use nn_plugin_api::abi::{NnError, NnOpen, NnOption, NnStatus, NnTrim, Void, names};
 use std::cell::{OnceCell, RefCell};
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// Finds the table of the backend that computes what another one lacks.
@@ -147,11 +147,50 @@ impl Backend {
 }
 
 impl Queue<'_> {
-    /// Calls a function of the plugin with its context and an error sink.
+    /// Calls a function of the plugin with its context and an error sink. Where memory runs out,
+    /// it frees what it can and calls once more.
     #[inline]
-    pub fn enter(&self, call: impl FnOnce(*mut Void, *const NnError) -> NnStatus) -> Result<()> {
+    pub fn enter(&self, call: impl Fn(*mut Void, *const NnError) -> NnStatus) -> Result<()> {
+        self.enter_once(&call).or_else(|error| self.retry(error, &|| self.enter_once(&call)))
+    }
+
+    #[inline]
+    fn enter_once(&self, call: impl Fn(*mut Void, *const NnError) -> NnStatus) -> Result<()> {
         checked(|error| call(self.context.memory.context(), error))
             .map_err(|failure| self.failed(failure))
+    }
+
+    /// Makes a second attempt if the first ran out of memory.
+    #[cold]
+    pub fn retry<T>(&self, error: Error, attempt: &dyn Fn() -> Result<T>) -> Result<T> {
+        if error.kind() != ErrorKind::OutOfMemory {
+            return Err(error);
+        }
+        // A device gets a freed buffer back only when the work that uses it has finished.
+        self.trim();
+        self.sync()?;
+        attempt()
+    }
+
+    /// Frees the pool, and what the plugin and the fallback keep only for speed.
+    pub fn trim(&self) {
+        self.context.memory.trim();
+        // SAFETY: this is the extension's type, and the context is open and locked.
+        unsafe {
+            if let Some(extension) = self.extension::<NnTrim>(names::TRIM) {
+                (extension.trim)(self.context.memory.context());
+            }
+        }
+        self.state.helper.get().inspect(|helper| helper.trim());
+    }
+
+    /// The table of an extension. A lost device has none, since it is only freed and closed.
+    ///
+    /// # Safety
+    /// `T` is the type that goes with `name`.
+    pub unsafe fn extension<T: Copy>(&self, name: &CStr) -> Option<T> {
+        // SAFETY: the caller's promise.
+        unsafe { self.context.table.extension(name) }.filter(|_| self.state.lost.get().is_none())
     }
 
     #[cold]
@@ -178,11 +217,12 @@ impl Queue<'_> {
     /// Ends the epoch with the outcome of a call that waited for the queue. A failure then clings
     /// to all that was written in it, so that no reader can miss it.
     pub fn settle(&self, outcome: Result<()>) -> Result<()> {
+        // Work that was accepted cannot be declined afterwards, and be computed another way.
+        let outcome = outcome.map_err(|error| match error.kind() {
+            ErrorKind::Unsupported => error!(Plugin, "{error}"),
+            _ => error,
+        });
         if let Err(error) = &outcome {
-            // Without room for a staging buffer, the plugin has not waited for anything.
-            if error.kind() == ErrorKind::OutOfMemory {
-                return outcome;
-            }
             self.state.epoch.borrow().get_or_init(|| error.clone());
         }
         self.state.epoch.take();
@@ -192,12 +232,13 @@ impl Queue<'_> {
     pub fn sync(&self) -> Result<()> {
         let Some(sync) = self.context.table.slots.sync else { return Ok(()) };
         // SAFETY: the context is open and locked.
-        self.settle(self.enter(|context, error| unsafe { sync(context, error) }))
+        self.settle(self.enter_once(|context, error| unsafe { sync(context, error) }))
     }
 
     pub fn flush(&self) -> Result<()> {
         let Some(flush) = self.context.table.slots.flush else { return Ok(()) };
         // SAFETY: the context is open and locked.
-        self.enter(|context, error| unsafe { flush(context, error) })
+        let outcome = self.enter_once(|context, error| unsafe { flush(context, error) });
+        outcome.or_else(|error| self.settle(Err(error)))
     }
 }

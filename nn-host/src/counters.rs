@@ -155,7 +155,7 @@ impl Backend {
 impl Queue<'_> {
     fn timestamps(&self) -> Result<NnTimestamps> {
         // SAFETY: this is the extension's type.
-        let found = unsafe { self.context.table.extension(names::TIMESTAMPS) };
+        let found = unsafe { self.extension(names::TIMESTAMPS) };
         found.ok_or_else(|| {
             error!(Unsupported, "backend {:?} has no timestamps", self.backend.name())
         })
@@ -171,7 +171,7 @@ impl Queue<'_> {
         let list = NnCounterList { sink: (&raw mut found).cast(), add };
         // SAFETY: this is the extension's type, and the context is open and locked.
         unsafe {
-            if let Some(counters) = self.context.table.extension::<NnCounters>(names::COUNTERS) {
+            if let Some(counters) = self.extension::<NnCounters>(names::COUNTERS) {
                 (counters.read)(self.context.memory.context(), &list);
             }
         }

@@ -23,7 +23,7 @@ pub type NnStatus = i32;
 pub const NN_OK: NnStatus = 0;
 /// The kernel does not serve this call and wrote nothing. The host computes it another way.
 pub const NN_UNSUPPORTED: NnStatus = 1;
-/// Memory ran out and nothing was written.
+/// Memory ran out and nothing was written. The host may free memory and repeat the call.
 pub const NN_OUT_OF_MEMORY: NnStatus = 2;
 /// The caller's fault, such as an index out of range or a bad option.
 pub const NN_INVALID: NnStatus = 3;
@@ -396,7 +396,9 @@ pub struct NnPlugin {
             error: *const NnError,
         ) -> NnStatus,
     >,
-    /// Does what `sync` does, and then fetches `bytes` from the byte `offset`.
+    /// Does what `sync` does, and then fetches `bytes` from the byte `offset`. Here
+    /// `NN_OUT_OF_MEMORY` means only that this call lacked room: report queued work that ran out
+    /// of memory as `NN_INTERNAL`, or the host takes its results for good.
     pub read: Option<
         unsafe extern "C" fn(
             context: *mut Void,
@@ -409,7 +411,7 @@ pub struct NnPlugin {
     >,
     /// Waits for all queued work. It reports a failure of that work once, naming the operation.
     pub sync: Option<unsafe extern "C" fn(context: *mut Void, error: *const NnError) -> NnStatus>,
-    /// Starts the queued work without waiting for it.
+    /// Starts the queued work without waiting for it. A failure counts as one of that work.
     pub flush: Option<unsafe extern "C" fn(context: *mut Void, error: *const NnError) -> NnStatus>,
     /// Says whether the row's kernel would serve this call: `NN_OK` or `NN_UNSUPPORTED`. The
     /// call's buffers are null. Without it, the answer is yes.

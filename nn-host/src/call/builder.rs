@@ -164,7 +164,7 @@ impl<'a> Call<'a> {
     /// How the backend would serve this very call. It touches no data.
     ///
     /// # Errors
-    /// Anything wrong with the inputs or the parameters.
+    /// Anything wrong with the operands or the parameters.
     pub fn support(&self) -> Result<Support> {
         let request = self.request()?;
         if self.op.def().key == Key::View {

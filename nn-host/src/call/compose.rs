@@ -1,7 +1,7 @@
 //! Operations put together from other kernels on the same device.
 
 use super::execute::Job;
-use super::launch::misfit;
+use super::launch::{misfit, takes};
 use super::plan::Plan;
 use super::{Input, Out, Request, dense_like};
 use crate::context::Queue;
@@ -78,7 +78,14 @@ impl Queue<'_> {
                 None => (part.expand(target.shape())?, target.clone()),
             });
         }
-        parts.iter().try_for_each(|(part, place)| self.copy(part, place, job.request.factor(0)))
+        let factor = job.request.factor(0);
+        parts.iter().try_for_each(|(part, place)| self.check_copy(part, place, factor))?;
+        parts.iter().try_for_each(|(part, place)| self.copy(part, place, factor))?;
+        if factor == 0.0 && !self.context.table.uses_host_memory() {
+            // No part alone replaces what an earlier failure left here.
+            target.storage().mark(Some(&self.state.epoch.borrow()), target.bytes());
+        }
+        Ok(())
     }
 
     fn assign_slice(&self, job: Job) -> Result<()> {
@@ -132,10 +139,18 @@ impl Queue<'_> {
             }
         });
         let staged = staged.collect::<Result<Vec<_>>>()?;
+        let narrowed = || job.changed().filter(|(_, target)| target.dtype().is_half());
+        let cast = self.context.table.row(Op::Cast, DType::F32).ok_or_else(misfit)?;
+        for (index, target) in narrowed() {
+            let result = staged[index].as_ref().ok_or_else(misfit)?;
+            for tensor in [result, target].into_iter().filter(|t| !takes(cast, t.layout())) {
+                self.check_copy(tensor, tensor, 0.0)?;
+            }
+        }
         let outputs: Vec<Out> =
             (0..staged.len()).map(|index| Job { outputs: &staged, ..job }.out(index)).collect();
         let mut params = request.params.copied();
-        if let Some(params) = params.as_mut().filter(|_| request.inputs.is_empty()) {
+        if let Some(params) = params.as_mut().filter(|_| request.op.def().inputs.is_empty()) {
             params.set("dtype", &DType::F32.name().into()).map_err(|_| misfit())?;
         }
         self.run(Request {
@@ -144,7 +159,7 @@ impl Queue<'_> {
             params: params.as_ref(),
             ..*request
         })?;
-        for (index, target) in job.targets().filter(|(_, target)| target.dtype().is_half()) {
+        for (index, target) in narrowed() {
             let result = staged[index].as_ref().ok_or_else(misfit)?;
             if let Some(bound) =
                 uniform_bound(request.params, target.dtype()).filter(|_| request.factor(0) == 0.0)
@@ -171,9 +186,11 @@ impl Queue<'_> {
 
     /// Gives each output its result. No output changes before all the results exist.
     fn deliver(&self, job: Job, results: &[Option<Tensor>]) -> Result<()> {
-        job.targets().try_for_each(|(index, target)| {
-            let result = results[index].as_ref().ok_or_else(misfit)?.view(target.shape())?;
-            self.copy(&result, target, job.request.factor(index))
+        [Self::check_copy, Self::copy].into_iter().try_for_each(|step| {
+            job.targets().try_for_each(|(index, target)| {
+                let result = results[index].as_ref().ok_or_else(misfit)?.view(target.shape())?;
+                step(self, &result, target, job.request.factor(index))
+            })
         })
     }
 

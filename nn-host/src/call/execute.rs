@@ -1,15 +1,16 @@
 //! From a request to its results: validation, the outputs, and the choice of a way to compute them.
 
 use super::plan::{Plan, Spec};
-use super::{Input, Out, Request};
+use super::{Input, Out, Request, push_with};
 use crate::context::Queue;
 use crate::error::{ensure, error};
 use crate::memory::Storage;
 use crate::params::Full;
 use crate::table::Row;
-use crate::{Backend, DType, ErrorKind, Op, Result, Tensor};
+use crate::{Backend, DType, Error, Op, Result, Tensor};
 use nn_plugin_api::{Layout, abi};
 use smallvec::SmallVec;
+use std::sync::Arc;
 
 /// A call's results, with `None` for each one that was skipped.
 pub(crate) type Outputs = SmallVec<[Option<Tensor>; 1]>;
@@ -33,6 +34,17 @@ impl<'a> Job<'a> {
     #[inline]
     pub fn targets(&self) -> impl Iterator<Item = (usize, &'a Tensor)> {
         (0..self.outputs.len()).filter_map(|index| Some((index, self.target(index)?)))
+    }
+
+    /// Those that the call changes: all but the statistics that it only reads.
+    #[inline]
+    pub fn changed(&self) -> impl Iterator<Item = (usize, &'a Tensor)> {
+        self.targets().filter(|&(index, _)| !self.is_frozen(index))
+    }
+
+    #[inline]
+    pub fn is_frozen(&self, output: usize) -> bool {
+        self.plan.frozen && self.updates(output).is_some()
     }
 
     /// The input that an output updates in place.
@@ -91,8 +103,14 @@ impl Queue<'_> {
     /// A new tensor with arbitrary contents. `layout` has no gaps.
     #[inline]
     pub(crate) fn allocate(&self, dtype: DType, layout: &Layout) -> Result<Tensor> {
-        let storage = Storage::pooled(self.backend, layout.len() * dtype.size());
-        Ok(Tensor::new(storage.map_err(|error| self.noted(error))?, dtype, layout))
+        Ok(Tensor::new(self.storage(dtype, layout)?, dtype, layout))
+    }
+
+    #[inline]
+    fn storage(&self, dtype: DType, layout: &Layout) -> Result<Arc<Storage>> {
+        let bytes = layout.len() * dtype.size();
+        let attempt = || Storage::pooled(self.backend, bytes).map_err(|error| self.noted(error));
+        attempt().or_else(|error| self.retry(error, &attempt))
     }
 
     /// Runs a request as a part of another, and gives all its results.
@@ -112,25 +130,22 @@ impl Queue<'_> {
         plan.make(self.context, request)?;
         let mut writes_old = false;
         for (index, spec) in plan.outputs.iter().enumerate() {
-            let slot = request.op.def().output(index);
-            let updated = slot.and_then(|slot| request.tensor(slot.updates?));
-            let old = match spec {
-                Some(spec) => existing_output(request, index, spec, updated)?,
-                None => None,
+            let Some(spec) = spec else {
+                outputs.push(None);
+                continue;
             };
-            let skip = match request.outputs.get(index) {
-                Some(out) => matches!(out, Out::Skip),
-                None => slot.is_some_and(|slot| slot.on_request),
-            };
-            writes_old |= old.is_some();
-            outputs.push(match (old, spec) {
-                (Some(old), _) => Some(old.clone()),
-                (None, Some(spec)) if !skip => Some(self.allocate(spec.dtype, &spec.layout)?),
-                _ => None,
-            });
+            if let Some(old) = existing_output(request, &plan, index, spec)? {
+                writes_old = true;
+                push_with(outputs, || Some(old.clone()));
+            } else if request.skips(index) {
+                outputs.push(None);
+            } else {
+                let storage = self.storage(spec.dtype, &spec.layout)?;
+                push_with(outputs, || Some(Tensor::new(storage, spec.dtype, &spec.layout)));
+            }
         }
         let job = Job { request, plan: &plan, outputs };
-        if writes_old {
+        if writes_old && job.outputs.len() > 1 {
             check_distinct(job)?;
         }
         if !self.context.table.uses_host_memory() {
@@ -139,11 +154,7 @@ impl Queue<'_> {
                 request.inputs.iter().filter_map(Input::tensor).chain(accumulated.map(|(_, t)| t));
             read.try_for_each(|tensor| tensor.storage().check())?;
         }
-        self.execute(job)?;
-        if writes_old {
-            job.targets().for_each(|(_, tensor)| tensor.storage().count_write());
-        }
-        Ok(())
+        self.execute(job)
     }
 
     #[inline]
@@ -160,15 +171,25 @@ impl Queue<'_> {
         }
         let mut refusal = None;
         if let Some(row) = self.row_for(job.request, plan) {
-            match self.launch(row, job) {
-                Err(error) if error.kind() == ErrorKind::Unsupported => refusal = Some(error),
-                outcome => return outcome,
+            refusal = self.launch(row, job)?;
+            if refusal.is_none() {
+                return Ok(());
             }
         }
+        self.do_without_kernel(job, refusal)
+    }
+
+    #[cold]
+    fn do_without_kernel(&self, job: Job, refusal: Option<Error>) -> Result<()> {
+        let (op, plan) = (job.request.op, job.plan);
         if self.can_compose(job.request, plan) {
             self.compose(job)?;
             self.state.tally.of(op).composed.add();
             return Ok(());
+        }
+        if op == Op::Copy {
+            // It goes through the plugin's read and write, and needs no other backend.
+            return self.compose(job);
         }
         self.fall_back(job, refusal)
     }
@@ -209,10 +230,9 @@ fn since(request: &Request, plan: &Plan) -> u32 {
     let def = request.op.def();
     let input = |index| Some(def.input(index)?.since.max(request.tensor(index)?.dtype().since()));
     let output = |(index, spec): (usize, &Option<Spec>)| {
-        let slot = def.output(index)?;
-        let wanted =
-            request.outputs.get(index).map_or(!slot.on_request, |out| !matches!(out, Out::Skip));
-        Some(slot.since.max(spec.as_ref().filter(|_| wanted)?.dtype.since()))
+        // A skipped output that the kernel cannot do without is sent all the same.
+        let slot = def.output(index).filter(|slot| !(slot.optional && request.skips(index)))?;
+        Some(slot.since.max(spec.as_ref()?.dtype.since()))
     };
     let operands = (0..request.inputs.len())
         .filter_map(input)
@@ -230,13 +250,14 @@ fn lacks_required_output(job: Job) -> bool {
 
 /// The tensor that an output is written to, unless it is new or skipped.
 #[inline]
-fn existing_output<'a>(
+pub(super) fn existing_output<'a>(
     request: &Request<'a>,
+    plan: &Plan,
     index: usize,
     spec: &Spec,
-    updated: Option<&'a Tensor>,
 ) -> Result<Option<&'a Tensor>> {
     let name = || request.output_name(index);
+    let updated = request.op.def().output(index).and_then(|slot| request.tensor(slot.updates?));
     let factor = request.factor(index);
     if let Some(updated) = updated {
         let same = match request.outputs.get(index) {
@@ -268,14 +289,16 @@ fn existing_output<'a>(
         "{} is {dtype}, and only floats take a factor",
         name()
     );
-    tensor.check_writable().map_err(|error| error!(Invalid, "{} {error}", name()))?;
+    if !(plan.frozen && updated.is_some()) {
+        tensor.check_writable().map_err(|error| error!(Invalid, "{} {error}", name()))?;
+    }
     Ok(Some(tensor))
 }
 
 fn check_distinct(job: Job) -> Result<()> {
-    for (index, target) in job.targets() {
+    for (index, target) in job.changed() {
         if let Some((twin, _)) =
-            job.targets().find(|&(i, other)| i < index && other.is_same_view(target))
+            job.changed().find(|&(i, other)| i < index && other.is_same_view(target))
         {
             let [first, second] = [twin, index].map(|i| job.request.output_name(i));
             return Err(error!(Invalid, "{first} and {second} are the same tensor"));

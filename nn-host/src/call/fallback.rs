@@ -1,6 +1,7 @@
 //! Another backend's kernel, for what a plugin can neither do nor have composed.
 
 use super::execute::Job;
+use super::launch::misfit;
 use super::{Input, Out, Request, dense_like};
 use crate::context::Queue;
 use crate::discovery::Source;
@@ -96,10 +97,8 @@ impl Queue<'_> {
         let outputs: Vec<Out> =
             (0..staged.len()).map(|index| Job { outputs: &staged, ..job }.out(index)).collect();
         helper.run(Request { inputs: &inputs, outputs: &outputs, ..*request })?;
-        for (result, target) in staged.iter().zip(job.outputs) {
-            if let (Some(result), Some(target)) = (result, target) {
-                self.copy_on_host(result, target, 0.0)?;
-            }
+        for (index, target) in job.changed() {
+            self.copy_on_host(staged[index].as_ref().ok_or_else(misfit)?, target, 0.0)?;
         }
         Ok(())
     }

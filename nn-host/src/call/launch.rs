@@ -2,11 +2,11 @@
 
 use super::execute::Job;
 use super::plan::{Plan, Spec};
-use super::{Arg, Form, Request, packed};
+use super::{Arg, Form, Request, packed, push_with};
 use crate::context::Queue;
 use crate::error::error;
 use crate::table::Row;
-use crate::{DType, Op, Result, Tensor};
+use crate::{DType, Error, ErrorKind, Op, Result, Scalar, Tensor};
 use nn_plugin_api::abi::{self, NnCall, NnOperand, NnView, Void};
 use nn_plugin_api::{Layout, MAX_RANK};
 use smallvec::SmallVec;
@@ -68,20 +68,37 @@ pub(super) fn describe<R>(
     })
 }
 
-/// A layout after an input's steps, unless strides cannot express that.
+/// A layout after an input's steps, unless strides cannot express that. Where there are steps,
+/// the result is kept in `room`.
 #[inline]
-pub(super) fn formed(plan: &Plan, input: usize, layout: &Layout) -> Option<Layout> {
-    plan.forms(input).try_fold(*layout, |layout, form| match form {
-        Form::Broadcast(shape) => layout.broadcast(shape),
-        Form::Reshape(shape) => layout.reshape(shape),
-        Form::Dropped => None,
-    })
+pub(super) fn formed<'a>(
+    plan: &Plan,
+    input: usize,
+    layout: &'a Layout,
+    room: &'a mut Option<Layout>,
+) -> Option<&'a Layout> {
+    for form in plan.forms(input) {
+        let before = room.as_ref().unwrap_or(layout);
+        *room = Some(match form {
+            Form::Broadcast(shape) => before.broadcast(shape)?,
+            Form::Reshape(shape) => before.reshape(shape)?,
+            Form::Dropped => return None,
+        });
+    }
+    Some(room.as_ref().unwrap_or(layout))
 }
 
-/// A layout as the kernel sees an output.
+/// A layout as the kernel sees an output, in the same way.
 #[inline]
-pub(super) fn kernel_layout(spec: &Spec, layout: &Layout) -> Option<Layout> {
-    spec.kernel.map_or(Some(*layout), |shape| layout.reshape(&shape))
+pub(super) fn kernel_layout<'a>(
+    spec: &Spec,
+    layout: &'a Layout,
+    room: &'a mut Option<Layout>,
+) -> Option<&'a Layout> {
+    match &spec.kernel {
+        Some(shape) if shape != layout.shape() => Some(room.insert(layout.reshape(shape)?)),
+        _ => Some(layout),
+    }
 }
 
 #[inline]
@@ -107,41 +124,83 @@ struct Launch<'a> {
 }
 
 impl Queue<'_> {
+    /// Runs a row's kernel. It gives `Some` reason where the call is declined with nothing written,
+    /// and can be computed another way.
     #[inline]
-    pub(super) fn launch(&self, row: Row, job: Job) -> Result<()> {
+    pub(super) fn launch(&self, row: Row, job: Job) -> Result<Option<Error>> {
         let (operands, exposed, temporaries) = (SmallVec::new(), SmallVec::new(), Vec::new());
         let mut launch = Launch { queue: self, row, job, operands, exposed, temporaries };
-        let output_count = job.outputs.len();
-        for index in 0..output_count {
-            launch.add_output(index)?;
+        match launch.add_operands().and_then(|()| launch.run_kernel()) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(Some(error)),
+            outcome => outcome?,
         }
-        let def = job.request.op.def();
-        for index in (0..job.request.inputs.len()).take_while(|&index| def.input(index).is_some()) {
-            launch.add_input(index)?;
+        if !launch.temporaries.is_empty() {
+            launch.copy_back()?;
         }
-        let (outputs, inputs) = launch.operands.split_at(output_count);
-        describe(job.request, job.plan, inputs, outputs, |call| {
-            // SAFETY: the context is open and locked. The rule has checked the shapes, every view
-            // lies inside a live storage of this kind of memory, and the operands are as the row's
-            // flags allow.
-            self.enter(|context, error| unsafe { (row.kernel)(context, call, error) })
-        })?;
-        self.state.tally.of(job.request.op).kernels.add();
-        if !self.context.table.uses_host_memory() {
-            launch.mark_written();
-        }
-        for (temporary, output) in &launch.temporaries {
-            if let Some((index, target)) =
-                output.and_then(|index| Some((index, job.target(index)?)))
-            {
-                self.copy(temporary, target, job.request.factor(index))?;
-            }
-        }
-        Ok(())
+        Ok(None)
     }
 }
 
 impl<'a> Launch<'a> {
+    #[inline]
+    fn add_operands(&mut self) -> Result<()> {
+        let Job { request, outputs, .. } = self.job;
+        for index in 0..outputs.len() {
+            self.add_output(index)?;
+        }
+        let def = request.op.def();
+        for index in (0..request.inputs.len()).take_while(|&index| def.input(index).is_some()) {
+            self.add_input(index)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn run_kernel(&self) -> Result<()> {
+        let Self { queue, row, job, .. } = *self;
+        let (outputs, inputs) = self.operands.split_at(job.outputs.len());
+        let outcome = describe(job.request, job.plan, inputs, outputs, |call| {
+            // SAFETY: the context is open and locked. The rule has checked the shapes, every view
+            // lies inside a live storage of this kind of memory, and the operands are as the row's
+            // flags allow.
+            queue.enter(|context, error| unsafe { (row.kernel)(context, call, error) })
+        });
+        match outcome.as_ref().map_err(Error::kind) {
+            Ok(()) => drop(queue.state.tally.of(job.request.op).kernels.add()),
+            Err(ErrorKind::Unsupported | ErrorKind::OutOfMemory) => return outcome,
+            // After any other failure, some of the outputs may have been written.
+            Err(_) => {}
+        }
+        for (_, target) in self.exposed.iter().filter(|(index, _)| !job.is_frozen(*index)) {
+            target.storage().count_write();
+        }
+        if !queue.context.table.uses_host_memory() {
+            self.mark_written(outcome.is_ok());
+        }
+        outcome
+    }
+
+    #[cold]
+    fn copy_back(&self) -> Result<()> {
+        for (index, target) in self.job.changed() {
+            if let Some(stand_in) = self.stand_in(index) {
+                self.queue.copy(stand_in, target, self.job.request.factor(index))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn stand_in(&self, output: usize) -> Option<&Tensor> {
+        let found = self.temporaries.iter().find(|(_, index)| *index == Some(output));
+        found.map(|(temporary, _)| temporary)
+    }
+
+    #[inline]
+    fn add_view(&mut self, tensor: &Tensor, layout: &Layout, factor: f64) {
+        let (buffer, dtype) = (tensor.storage().handle(), tensor.dtype());
+        push_with(&mut self.operands, || view(buffer, dtype, layout, factor));
+    }
+
     #[inline]
     fn add_output(&mut self, index: usize) -> Result<()> {
         let (job, row) = (self.job, self.row);
@@ -153,11 +212,12 @@ impl<'a> Launch<'a> {
             let factor = job.request.factor(index);
             let is_old = job.request.given(index).is_some() || job.updates(index).is_some();
             let fits = (factor == 0.0 || row.has(abi::NN_ROW_ACCUMULATE))
-                && !(is_old && self.exposed.iter().any(|(_, other)| other.may_overlap(target)));
-            if let Some(layout) =
-                kernel_layout(spec, target.layout()).filter(|l| fits && takes(row, l))
-            {
-                self.operands.push(view(target.storage().handle(), spec.dtype, &layout, factor));
+                && !(is_old && self.exposed.iter().any(|(_, other)| other.may_overlap(target)))
+                && (!job.is_frozen(index) || target.is_writable());
+            let mut reshaped = None;
+            let layout = kernel_layout(spec, target.layout(), &mut reshaped);
+            if let Some(layout) = layout.filter(|layout| fits && takes(row, layout)) {
+                self.add_view(target, layout, factor);
                 if is_old {
                     self.exposed.push((index, target));
                 }
@@ -173,12 +233,19 @@ impl<'a> Launch<'a> {
     /// Lets the kernel write an output to a row-major temporary.
     #[cold]
     fn add_stand_in(&mut self, index: usize, spec: &Spec) -> Result<()> {
-        let temporary = self.queue.allocate(spec.dtype, &packed(spec.layout.shape())?)?;
-        if let Some(target) = self.job.target(index).filter(|_| self.job.updates(index).is_some()) {
-            self.queue.copy(target, &temporary, 0.0)?;
+        let (queue, job) = (self.queue, self.job);
+        let temporary = queue.allocate(spec.dtype, &packed(spec.layout.shape())?)?;
+        if let Some(target) = job.target(index) {
+            if !job.is_frozen(index) {
+                queue.check_copy(&temporary, target, job.request.factor(index))?;
+            }
+            if job.updates(index).is_some() {
+                queue.copy(target, &temporary, 0.0)?;
+            }
         }
-        let layout = kernel_layout(spec, temporary.layout()).ok_or_else(misfit)?;
-        self.operands.push(view(temporary.storage().handle(), spec.dtype, &layout, 0.0));
+        let mut reshaped = None;
+        let layout = kernel_layout(spec, temporary.layout(), &mut reshaped).ok_or_else(misfit)?;
+        self.add_view(&temporary, layout, 0.0);
         self.temporaries.push((temporary, Some(index)));
         Ok(())
     }
@@ -186,40 +253,41 @@ impl<'a> Launch<'a> {
     #[inline]
     fn add_input(&mut self, index: usize) -> Result<()> {
         let (job, row) = (self.job, self.row);
-        let operand = match job.request.inputs[index].0 {
-            Arg::Absent => ABSENT,
+        match job.request.inputs[index].0 {
+            Arg::Absent => self.operands.push(ABSENT),
             Arg::Tensor(tensor) => {
-                if let Some(output) =
-                    (0..job.outputs.len()).find(|&o| job.updates(o) == Some(index))
-                {
-                    self.operands[output]
-                } else {
-                    match formed(job.plan, index, tensor.layout()) {
-                        Some(layout) if takes(row, &layout) && !self.clashes(tensor, &layout) => {
-                            view(tensor.storage().handle(), tensor.dtype(), &layout, 0.0)
-                        }
-                        _ => self.adapted(index, tensor)?,
+                let slots = job.request.op.def().outputs;
+                if let Some(output) = slots.iter().position(|slot| slot.updates == Some(index)) {
+                    self.operands.push(self.operands[output]);
+                    return Ok(());
+                }
+                let mut changed = None;
+                match formed(job.plan, index, tensor.layout(), &mut changed) {
+                    Some(layout) if takes(row, layout) && !self.clashes(tensor, layout) => {
+                        self.add_view(tensor, layout, 0.0)
                     }
+                    _ => self.add_adapted(index, tensor)?,
                 }
             }
-            Arg::Scalar(value) => {
-                let dtype = job.plan.dtype.widened();
-                let bits = value.to_bits(dtype).ok_or_else(misfit)?;
-                if row.has(abi::NN_ROW_SCALARS) {
-                    scalar(
-                        dtype,
-                        bits,
-                        &formed(job.plan, index, &Layout::default()).ok_or_else(misfit)?,
-                    )
-                } else {
-                    let single = self.queue.allocate(dtype, &Layout::default())?;
-                    self.queue.upload(&single, &bits.to_le_bytes()[..dtype.size()])?;
-                    self.adapted(index, &single)?
-                }
+            Arg::Scalar(value) => self.add_scalar(index, value)?,
+            Arg::Typed(dtype, bits) => {
+                push_with(&mut self.operands, || scalar(dtype, bits, &Layout::default()))
             }
-            Arg::Typed(dtype, bits) => scalar(dtype, bits, &Layout::default()),
-        };
-        self.operands.push(operand);
+        }
+        Ok(())
+    }
+
+    fn add_scalar(&mut self, index: usize, value: Scalar) -> Result<()> {
+        let (dtype, point) = (self.job.plan.dtype.widened(), Layout::default());
+        let bits = value.to_bits(dtype).ok_or_else(misfit)?;
+        if !self.row.has(abi::NN_ROW_SCALARS) {
+            let single = self.queue.allocate(dtype, &point)?;
+            self.queue.upload(&single, &bits.to_le_bytes()[..dtype.size()])?;
+            return self.add_adapted(index, &single);
+        }
+        let mut changed = None;
+        let layout = formed(self.job.plan, index, &point, &mut changed).ok_or_else(misfit)?;
+        push_with(&mut self.operands, || scalar(dtype, bits, layout));
         Ok(())
     }
 
@@ -228,21 +296,26 @@ impl<'a> Launch<'a> {
     fn clashes(&self, tensor: &Tensor, layout: &Layout) -> bool {
         self.exposed.iter().any(|&(index, output)| {
             let in_place = || {
-                let spec = self.job.plan.outputs[index].as_ref();
-                let seen = spec.and_then(|spec| kernel_layout(spec, output.layout()));
+                let seen = &self.operands[index].view;
+                let same = |axis: usize, (len, stride): (usize, usize)| {
+                    seen.shape[axis] == len as i64
+                        && (len == 1 || seen.strides[axis] == stride as i64)
+                };
                 self.row.has(abi::NN_ROW_IN_PLACE)
-                    && output.is_same_view(tensor)
-                    && seen.is_some_and(|seen| seen.at_origin().same_elements(&layout.at_origin()))
+                    && output.starts_like(tensor)
+                    && seen.rank == layout.rank() as i64
+                    && layout.axes().enumerate().all(|(axis, own)| same(axis, own))
             };
-            output.may_overlap(tensor) && !in_place()
+            !in_place() && output.may_overlap(tensor)
         })
     }
 
     /// Takes an input through its steps, with a copy wherever one is needed.
     #[cold]
-    fn adapted(&mut self, index: usize, tensor: &Tensor) -> Result<NnOperand> {
+    fn add_adapted(&mut self, index: usize, tensor: &Tensor) -> Result<()> {
         if is_dropped(self.job.plan, index) {
-            return Ok(ABSENT);
+            self.operands.push(ABSENT);
+            return Ok(());
         }
         let queue = self.queue;
         let mut current = tensor.clone();
@@ -265,19 +338,18 @@ impl<'a> Launch<'a> {
         if !takes(self.row, current.layout()) {
             current = queue.row_major_copy(&current)?;
         }
-        let operand = view(current.storage().handle(), current.dtype(), current.layout(), 0.0);
+        self.add_view(&current, current.layout(), 0.0);
         self.temporaries.push((current, None));
-        Ok(operand)
+        Ok(())
     }
 
     /// Ties what the kernel writes to the outcome of the queued work.
-    fn mark_written(&self) {
-        let epoch = self.queue.state.epoch.borrow();
-        let stood_in = |index| self.temporaries.iter().any(|(_, output)| *output == Some(index));
-        for (index, target) in self.job.targets().filter(|&(index, _)| !stood_in(index)) {
-            let keeps_old =
-                self.job.request.factor(index) != 0.0 || self.job.updates(index).is_some();
-            target.storage().mark(Some(&epoch), if keeps_old { 0 } else { target.bytes() });
+    fn mark_written(&self, completely: bool) {
+        let (job, epoch) = (self.job, self.queue.state.epoch.borrow());
+        for (index, target) in job.changed().filter(|&(index, _)| self.stand_in(index).is_none()) {
+            let anew =
+                completely && job.request.factor(index) == 0.0 && job.updates(index).is_none();
+            target.storage().mark(Some(&epoch), if anew { target.bytes() } else { 0 });
         }
     }
 }
@@ -297,25 +369,40 @@ impl Queue<'_> {
     /// `target = factor * target + source`, for tensors of one shape that do not overlap. Unlike
     /// the operation, it never needs a copy itself.
     pub(crate) fn copy(&self, source: &Tensor, target: &Tensor, factor: f64) -> Result<()> {
-        let row = self.context.table.row(Op::Copy, source.dtype()).filter(|&row| {
-            let accumulates = factor == 0.0 || row.has(abi::NN_ROW_ACCUMULATE);
-            accumulates && takes(row, source.layout()) && takes(row, target.layout())
-        });
-        if let Some(row) = row.filter(|_| !target.is_empty()) {
+        if target.is_empty() {
+            return Ok(());
+        }
+        let mut refusal = None;
+        if let Some(row) = self.copy_row(source, target, factor) {
             let (inputs, outputs) = ([source.into()], [super::Out::Accumulate(target, factor)]);
             let (request, mut plan) = (Request::new(Op::Copy, &inputs).to(&outputs), Plan::empty());
             plan.make(self.context, &request)?;
-            match self.launch(
-                row,
-                Job { request: &request, plan: &plan, outputs: &[Some(target.clone())] },
-            ) {
-                Err(error) if error.kind() == crate::ErrorKind::Unsupported => {}
-                outcome => return outcome,
+            let job = Job { request: &request, plan: &plan, outputs: &[Some(target.clone())] };
+            refusal = self.launch(row, job)?;
+            if refusal.is_none() {
+                return Ok(());
             }
         }
-        if !self.context.table.uses_host_memory() && !target.is_empty() {
-            self.admit_fallback(Op::Copy, source.dtype(), None)?;
+        if !self.context.table.uses_host_memory() {
+            self.admit_fallback(Op::Copy, source.dtype(), refusal.as_ref())?;
         }
         self.copy_on_host(source, target, factor)
+    }
+
+    fn copy_row(&self, source: &Tensor, target: &Tensor, factor: f64) -> Option<Row> {
+        self.context.table.row(Op::Copy, target.dtype()).filter(|&row| {
+            let accumulates = factor == 0.0 || row.has(abi::NN_ROW_ACCUMULATE);
+            accumulates && takes(row, source.layout()) && takes(row, target.layout())
+        })
+    }
+
+    /// Fails if strict mode would refuse a [`copy`](Self::copy). A call that writes in several
+    /// steps asks before the first, so that a refusal leaves every tensor as it was.
+    pub(super) fn check_copy(&self, source: &Tensor, target: &Tensor, factor: f64) -> Result<()> {
+        let refused = self.context.options.strict
+            && !self.context.table.uses_host_memory()
+            && !target.is_empty()
+            && self.copy_row(source, target, factor).is_none();
+        if refused { self.admit_fallback(Op::Copy, target.dtype(), None) } else { Ok(()) }
     }
 }

@@ -24,3 +24,18 @@ pub(crate) use request::{Arg, Request};
 pub use request::{Input, Out};
 pub use support::Support;
 pub(crate) use transfer::zeroed;
+
+/// Appends an item that is made in its place. Operands, specs and tensors are some 200 bytes each,
+/// and `push` would copy them through the stack.
+#[inline(always)]
+fn push_with<A: smallvec::Array>(list: &mut smallvec::SmallVec<A>, make: impl FnOnce() -> A::Item) {
+    let len = list.len();
+    if len == list.capacity() {
+        list.reserve(1);
+    }
+    // SAFETY: there is room for one more item, and it counts only once it is written.
+    unsafe {
+        list.as_mut_ptr().add(len).write(make());
+        list.set_len(len + 1);
+    }
+}

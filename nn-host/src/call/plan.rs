@@ -1,6 +1,6 @@
 //! What an operation's rule works out from a request: its outputs, and what the kernel will see.
 
-use super::{Arg, Request};
+use super::{Arg, Request, push_with};
 use crate::context::Context;
 use crate::error::{ensure, error};
 use crate::params::{Packed, Parameters};
@@ -38,6 +38,8 @@ pub(super) struct Plan {
     pub must_widen: bool,
     /// Whether an f16 or bf16 weight stands beside f32 activations.
     pub half_weights: bool,
+    /// Whether this call only reads the operands that its operation can update in place.
+    pub frozen: bool,
 }
 
 impl Plan {
@@ -51,6 +53,7 @@ impl Plan {
             params: None,
             must_widen: false,
             half_weights: false,
+            frozen: false,
         }
     }
 
@@ -235,7 +238,7 @@ impl<'a> Rule<'a> {
     /// Adds a step on the way from an input to the kernel.
     #[inline]
     pub fn form(&mut self, input: usize, form: Form) {
-        self.plan.forms.push((input, form));
+        push_with(&mut self.plan.forms, || (input, form));
     }
 
     /// Lets the kernel see these inputs under another shape.
@@ -250,7 +253,7 @@ impl<'a> Rule<'a> {
     /// Adds the next output, which the kernel sees with the shape `kernel`, if that is given.
     #[inline]
     pub fn output(&mut self, dtype: DType, layout: Layout, kernel: Option<Dims>) {
-        self.plan.outputs.push(Some(Spec { dtype, layout, kernel }));
+        push_with(&mut self.plan.outputs, || Some(Spec { dtype, layout, kernel }));
     }
 
     /// Adds the next output, of the row's dtype and in the shape and stride order of a tensor.
@@ -269,6 +272,11 @@ impl<'a> Rule<'a> {
     pub fn output_updated(&mut self, input: usize) {
         let spec = |t: &Tensor| Spec { dtype: t.dtype(), layout: *t.layout(), kernel: None };
         self.plan.outputs.push(self.request.tensor(input).map(spec));
+    }
+
+    /// States that this call only reads the inputs that its operation can update in place.
+    pub fn freeze(&mut self) {
+        self.plan.frozen = true;
     }
 
     /// Adds the next output as one that cannot be computed without what `needs` names.

@@ -128,6 +128,15 @@ impl<'a> Request<'a> {
         self.outputs.get(output)?.tensor()
     }
 
+    /// Whether the caller does not want an output.
+    #[inline]
+    pub fn skips(&self, output: usize) -> bool {
+        match self.outputs.get(output) {
+            Some(out) => matches!(out, Out::Skip),
+            None => self.op.def().output(output).is_some_and(|slot| slot.on_request),
+        }
+    }
+
     #[inline]
     pub fn factor(&self, output: usize) -> f64 {
         match self.outputs.get(output) {

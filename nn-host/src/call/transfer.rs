@@ -2,7 +2,7 @@
 
 use crate::context::Queue;
 use crate::error::error;
-use crate::{DType, Result, Tensor, bf16, f16};
+use crate::{DType, ErrorKind, Result, Tensor, bf16, f16};
 use nn_plugin_api::Layout;
 
 /// `len` zeros, or an error in place of the abort that `vec!` would give.
@@ -57,9 +57,14 @@ impl Queue<'_> {
         };
         let (offset, count, target) = (extent.start as u64, bytes.len() as u64, bytes.as_mut_ptr());
         // SAFETY: as in `upload`; `target` has `count` bytes.
-        self.settle(self.enter(|context, error| unsafe {
+        let outcome = self.enter(|context, error| unsafe {
             read(context, handle, offset, target.cast(), count, error)
-        }))
+        });
+        match outcome {
+            // Only the read itself lacked room: the queued work has been judged by a sync.
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => Err(error),
+            outcome => self.settle(outcome),
+        }
     }
 
     /// `target = factor * target + source` with no kernel. Each is this context's, or in host
@@ -84,6 +89,7 @@ impl Queue<'_> {
             layouts: [*target.layout(), *source.layout()],
         };
         let single = factor as f32;
+        target.storage().count_write();
         // SAFETY: both addresses start the extents of their layouts, which the lock guards, and
         // each arm's type has the size of the dtype.
         unsafe {

@@ -69,17 +69,25 @@ impl Memory {
     /// A buffer of at least `bytes`. The caller holds the context's lock.
     #[inline]
     fn take(&self, bytes: usize) -> Result<Block> {
-        let pooled = self.pool().reuse(bytes);
+        // Blocks are filed under their aligned sizes, so a request must look there.
+        let pooled = self.aligned(bytes).and_then(|bytes| self.pool().reuse(bytes));
         pooled.map_or_else(|| self.allocate(bytes), Ok)
+    }
+
+    #[inline]
+    fn aligned(&self, bytes: usize) -> Option<usize> {
+        let spare = self.alignment - 1;
+        match self.alignment & spare {
+            0 => Some(bytes.max(1).checked_add(spare)? & !spare),
+            _ => bytes.max(1).checked_next_multiple_of(self.alignment),
+        }
     }
 
     #[cold]
     fn allocate(&self, bytes: usize) -> Result<Block> {
-        let aligned = |bytes: usize| bytes.checked_next_multiple_of(self.alignment);
         let name = &self.table.name;
-        let Some(exact) = aligned(bytes.max(1)).filter(|&size| size <= self.largest.min(1 << 60))
-        else {
-            let largest = self.largest;
+        let largest = self.largest.min(1 << 60);
+        let Some(exact) = self.aligned(bytes).filter(|&size| size <= largest) else {
             return Err(error!(
                 OutOfMemory,
                 "{bytes} bytes do not fit in one buffer of backend {name:?}, whose limit is {largest}"
@@ -94,21 +102,21 @@ impl Memory {
                 self.cap
             ));
         }
-        let rounded = aligned(pool::class_size(bytes));
-        let size = rounded.filter(|&size| size <= self.largest.min(room)).unwrap_or(exact);
+        let rounded = self.aligned(pool::class_size(exact));
+        let size = rounded.filter(|&size| size <= largest.min(room)).unwrap_or(exact);
         let stale = self.pool().make_room(size, self.cap);
         self.free(stale);
-        let handle = self.create(size).or_else(|error| match error.kind() {
+        let block = self.create(size).or_else(|error| match error.kind() {
             ErrorKind::OutOfMemory => {
                 self.trim();
-                self.create(size)
+                self.create(exact)
             }
             _ => Err(error),
         })?;
-        Ok(self.pool().adopt(Block { handle, size }))
+        Ok(self.pool().adopt(block))
     }
 
-    fn create(&self, size: usize) -> Result<*mut Void> {
+    fn create(&self, size: usize) -> Result<Block> {
         let handle = match self.table.slots.alloc {
             None => system::allocate(size).cast(),
             Some(alloc) => {
@@ -120,7 +128,7 @@ impl Memory {
         };
         let name = &self.table.name;
         let out = || error!(OutOfMemory, "backend {name:?} has no room for {size} more bytes");
-        Some(handle).filter(|handle| !handle.is_null()).ok_or_else(out)
+        Some(Block { handle, size }).filter(|_| !handle.is_null()).ok_or_else(out)
     }
 
     fn free(&self, blocks: Vec<Block>) {

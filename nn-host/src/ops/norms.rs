@@ -80,6 +80,9 @@ pub(super) fn batch_norm(rule: &mut Rule) -> Result<()> {
     rule.reshape([0], seen);
     rule.output_like(x, Some(seen))?;
     add_statistics(rule, &channels, channels[0])?;
+    if !training {
+        rule.freeze();
+    }
     for input in [3, 4] {
         if running[0] {
             rule.output_updated(input)

@@ -8,6 +8,8 @@ use std::fmt;
 const MOST_SHOWN: usize = 1000;
 /// How many entries a shortened axis shows at each end.
 const EDGE: usize = 3;
+/// No f64 has more decimals, and `fmt` panics at a width past 65,535.
+const MOST_DIGITS: usize = 1074;
 
 /// Its dtype, shape and backend. It does not wait for the device.
 impl fmt::Debug for Tensor {
@@ -23,8 +25,8 @@ impl fmt::Display for Tensor {
         if self.is_empty() {
             return write!(f, "[] ({}{:?})", self.dtype(), self.shape());
         }
-        let mut printer =
-            Printer { shorten: self.len() > MOST_SHOWN, digits: f.precision(), pieces: vec![] };
+        let digits = f.precision().map(|digits| digits.min(MOST_DIGITS));
+        let mut printer = Printer { shorten: self.len() > MOST_SHOWN, digits, pieces: vec![] };
         if let Err(error) = printer.block(self, 0) {
             return write!(f, "<{self:?} cannot be read: {error}>");
         }

@@ -145,7 +145,8 @@ impl Tensor {
         Arc::strong_count(&self.storage) == 1
     }
 
-    /// A number that grows whenever its storage is written in place, through any view.
+    /// A number that grows whenever its storage is written in place, through any view, also by a
+    /// call that then fails. Compare two readings: neither its start nor its step means anything.
     pub fn write_count(&self) -> u64 {
         self.storage.writes()
     }
@@ -162,28 +163,29 @@ impl Tensor {
         start..start + self.layout.span() * self.dtype.size()
     }
 
-    /// A name for its memory, and its extent there. Host memory goes by address, since two imports
-    /// can share it.
+    /// A name for its memory, and the byte there at which it starts. Host memory goes by address,
+    /// since two imports can share it.
     #[inline]
-    fn place(&self) -> (usize, Range<usize>) {
-        let (handle, extent) = (self.storage.handle().addr(), self.extent());
-        match self.backend().uses_host_memory() {
-            true => (0, handle + extent.start..handle + extent.end),
-            false => (handle, extent),
-        }
+    fn start(&self) -> (usize, usize) {
+        let (handle, offset) = (self.storage.handle().addr(), self.offset() * self.dtype.size());
+        if self.backend().uses_host_memory() { (0, handle + offset) } else { (handle, offset) }
     }
 
     /// Whether the extents of two tensors of one backend have a byte in common.
     #[inline]
     pub(crate) fn may_overlap(&self, other: &Self) -> bool {
-        let ((memory, a), (other_memory, b)) = (self.place(), other.place());
-        memory == other_memory && a.start.max(b.start) < a.end.min(b.end)
+        let ((memory, a), (other_memory, b)) = (self.start(), other.start());
+        memory == other_memory && a.max(b) < (a + self.extent().len()).min(b + other.extent().len())
+    }
+
+    /// Whether both have one dtype, and their first elements in one place.
+    #[inline]
+    pub(crate) fn starts_like(&self, other: &Self) -> bool {
+        self.dtype == other.dtype && self.start() == other.start()
     }
 
     pub(crate) fn is_same_view(&self, other: &Self) -> bool {
-        self.dtype == other.dtype
-            && self.place() == other.place()
-            && self.layout.at_origin().same_elements(&other.layout.at_origin())
+        self.starts_like(other) && self.layout.at_origin().same_elements(&other.layout.at_origin())
     }
 
     /// The error's text continues a sentence about this tensor.

@@ -189,14 +189,13 @@ impl Tensor {
         let source = clean(source, self.dtype());
         let queue = self.backend().queue()?;
         if self.is_contiguous() {
-            queue.upload(self, &source)?;
+            self.storage().count_write();
+            queue.upload(self, &source)
         } else {
             let staged = queue.allocate(self.dtype(), &packed(self.shape())?)?;
             queue.upload(&staged, &source)?;
-            queue.copy(&staged, self, 0.0)?;
+            queue.copy(&staged, self, 0.0)
         }
-        self.storage().count_write();
-        Ok(())
     }
 
     /// A copy on any backend, in the same stride order.

@@ -1,3 +1,10 @@
 //! nn-host through its public API.
 
+mod adapters;
+mod failures;
+mod memory;
+mod mocks;
 mod programs;
+mod routes;
+mod tensors;
+mod threads;

@@ -121,7 +121,8 @@ pub trait DeviceMemory: Plugin {
     /// Does what [`sync`](Self::sync) does, and then fetches bytes from any byte offset.
     ///
     /// # Errors
-    /// As for `sync`.
+    /// As for `sync`, but [`Error::out_of_memory`] means only that this call lacked room, and the
+    /// host tries again. Queued work that ran out of memory is an [`Error::internal`].
     fn read(&self, buffer: &Self::Buffer, offset: u64, target: &mut [u8]) -> Result<()>;
 
     /// Waits for all queued work.
