@@ -18,7 +18,7 @@ pub struct Args {
     /// Print a JSON array
     #[arg(long)]
     json: bool,
-    /// How long each plugin may take to load and list its devices
+    /// How long each plugin may take to load and open a device
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = child::seconds)]
     timeout: Duration,
 }

@@ -89,7 +89,23 @@ fn a_backend_asked_for_by_name_is_never_replaced() {
     }
     assert!(!registry.open("tensorflow").unwrap_err().to_string().contains("Did you mean"));
     assert_eq!(folder.registry().names(), ["stuck", "vulkan", "cpu"]);
-    assert_eq!(folder.registry().available(), ["stuck", "cpu"]);
+    assert_eq!(folder.registry().available(), ["cpu"]);
+}
+
+#[test]
+fn a_backend_is_available_exactly_when_it_opens() {
+    if !have(Need::COMPILERS) {
+        return;
+    }
+    let folder = Folder::new();
+    let stuck = "ON_OPEN=if (request->device == 0) return nn_fail(error, NN_INTERNAL, \"in use\")";
+    folder.plugin("one", &[stuck]);
+    folder.plugin("two", &[stuck, "KINDS=NN_DEVICE_DISCRETE,NN_DEVICE_INTEGRATED"]);
+    let listing = folder.list();
+    listing.explains("one", "unavailable", &["device 0 does not open", "in use"]);
+    assert_eq!(listing.get("two")["status"], "available");
+    assert_eq!(opened(folder.registry().open("two")), "two:1");
+    refused(&folder.registry(), "two:0", ErrorKind::Plugin, &["in use"]);
 }
 
 #[test]

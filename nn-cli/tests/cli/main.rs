@@ -4,6 +4,7 @@
 mod choosing;
 mod folder;
 mod idx;
+mod install;
 mod libraries;
 mod manifests;
 mod search;

@@ -1,9 +1,9 @@
 //! One plugin that a search came across, usable or not.
 
 use super::library::{self, REBUILD};
-use super::{Manifest, binary, one_line, shown};
+use super::{Manifest, binary, choose, one_line, shown};
 use crate::table::Table;
-use crate::{Device, ErrorKind};
+use crate::{Backend, Device, ErrorKind, Options};
 use nn_plugin_api::abi::{self, NN_ABI_MAJOR};
 use std::env::consts::OS;
 use std::fmt;
@@ -157,11 +157,25 @@ impl Candidate {
         self.table.get()?.as_ref().err()
     }
 
-    /// Loads the plugin, and lists its devices: at least one.
+    /// Loads the plugin and lists its devices, after making sure that one of them opens.
     ///
     /// # Errors
-    /// Why it does not load, or finds no device.
+    /// Why it does not load, finds no device, or can open none.
     pub fn devices(&self) -> Result<Vec<Device>, Rejection> {
+        let devices = self.listed_devices()?;
+        let mut failures = Vec::new();
+        for index in choose::best_first(&devices) {
+            match Backend::open(self.table()?, self.source.clone(), index, &Options::new(), || None)
+            {
+                Ok(_) => return Ok(devices),
+                Err(error) => failures.push(format!("device {index} does not open: {error}")),
+            }
+        }
+        let remedy = "Remove that cause, or choose another backend.";
+        Err(Rejection::unavailable(failures.join("; "), remedy))
+    }
+
+    pub(super) fn listed_devices(&self) -> Result<Vec<Device>, Rejection> {
         self.table()?.devices().map_err(|error| {
             let remedy = "Install the device's driver, or choose another backend.";
             Rejection::unavailable(error.to_string(), remedy)

@@ -72,7 +72,7 @@ fn is_gpu(kind: DeviceKind) -> bool {
 }
 
 /// Opens the first usable one of some candidates, which have one name.
-pub(super) fn open_first(
+fn open_first(
     registry: &Registry,
     candidates: &[&Candidate],
     device: Option<usize>,
@@ -80,15 +80,25 @@ pub(super) fn open_first(
 ) -> Result<Backend> {
     let mut failures: Vec<(ErrorKind, String)> = Vec::new();
     for &candidate in candidates {
-        match candidate.devices() {
-            Ok(devices) => {
-                for (_, failure) in &failures {
-                    tracing::warn!(target: "nn::discovery", "using {}: {failure}", candidate.source());
-                }
-                let device = pick_device(candidate, &devices, device)?;
-                return start(registry, candidate, device, options);
+        let order = match candidate.listed_devices() {
+            Ok(devices) => devices_to_try(candidate, &devices, device)?,
+            Err(why) => {
+                failures.push((why.kind, explain(candidate, &why)));
+                continue;
             }
-            Err(why) => failures.push((why.kind, explain(candidate, &why))),
+        };
+        for index in order {
+            match start(registry, candidate, index, options) {
+                Err(error) if is_the_devices_fault(&error) => {
+                    failures.push((error.kind(), error.to_string()))
+                }
+                result => {
+                    for (_, failure) in failures {
+                        tracing::warn!(target: "nn::discovery", "using {}: {failure}", candidate.source());
+                    }
+                    return result;
+                }
+            }
         }
     }
     let kind = failures.first().map_or(ErrorKind::NotFound, |(kind, _)| *kind);
@@ -101,10 +111,26 @@ pub(super) fn open_first(
     Err(Error::new(kind, lines.join("\n")))
 }
 
-fn pick_device(candidate: &Candidate, devices: &[Device], asked: Option<usize>) -> Result<usize> {
+/// A bad option is the caller's to mend, and no reason to take a worse device.
+fn is_the_devices_fault(error: &Error) -> bool {
+    error.kind() != ErrorKind::Invalid
+}
+
+/// The devices' numbers, from the best kind to the worst.
+pub(super) fn best_first(devices: &[Device]) -> Vec<usize> {
+    let mut order: Vec<_> = (0..devices.len()).collect();
+    order.sort_by_key(|&index| rank(devices[index].kind));
+    order
+}
+
+fn devices_to_try(
+    candidate: &Candidate,
+    devices: &[Device],
+    asked: Option<usize>,
+) -> Result<Vec<usize>> {
     match asked {
-        None => Ok((0..devices.len()).min_by_key(|&i| rank(devices[i].kind)).unwrap_or(0)),
-        Some(index) if index < devices.len() => Ok(index),
+        None => Ok(best_first(devices)),
+        Some(index) if index < devices.len() => Ok(vec![index]),
         Some(index) => {
             let name = candidate.name();
             let all = devices.iter().enumerate().map(|(i, d)| format!("{name}:{i} ({})", d.name));
@@ -134,7 +160,7 @@ fn open_best(registry: &Registry, only_gpus: bool, options: &Options) -> Result<
         if !manifest.device_kind.is_some_and(wanted) || taken.contains(&candidate.name()) {
             continue;
         }
-        let devices = match candidate.devices() {
+        let devices = match candidate.listed_devices() {
             Ok(devices) => devices,
             Err(why) => {
                 let text = explain(candidate, &why);
@@ -158,8 +184,7 @@ fn open_best(registry: &Registry, only_gpus: bool, options: &Options) -> Result<
     ranked.sort_by_key(|&(order, ..)| order);
     for (_, candidate, index) in ranked {
         match start(registry, candidate, index, options) {
-            // A bad option is the caller's to mend, and no reason to take a worse device.
-            Err(error) if error.kind() != ErrorKind::Invalid => {
+            Err(error) if is_the_devices_fault(&error) => {
                 tracing::warn!(target: "nn::discovery", "{error}");
                 reasons.push(error.to_string());
             }

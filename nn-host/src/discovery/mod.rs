@@ -27,7 +27,7 @@ pub fn names() -> Vec<String> {
     Registry::discover().names()
 }
 
-/// The names of the backends that load and find a device. It loads every installed plugin.
+/// The names of the backends that load and can open a device. It loads every installed plugin.
 pub fn available() -> Vec<String> {
     Registry::discover().available()
 }

@@ -89,7 +89,7 @@ impl Registry {
         self.names_where(|candidate| candidate.rejection().is_none())
     }
 
-    /// The names of the backends that load and find a device.
+    /// The names of the backends that load and can open a device.
     pub fn available(&self) -> Vec<String> {
         self.names_where(|candidate| candidate.devices().is_ok())
     }
@@ -139,20 +139,6 @@ impl Registry {
     /// Why no plugin can serve the request, or a bad option.
     pub fn open_with(&self, request: &str, options: &Options) -> Result<Backend> {
         choose::open(self, request, options)
-    }
-
-    /// Opens a device of one candidate, whatever shadows it: the given one, or else the best.
-    /// Fallbacks come from this registry, which need not hold the candidate.
-    ///
-    /// # Errors
-    /// The candidate's rejection, a device that it does not have, or a bad option.
-    pub fn open_candidate(
-        &self,
-        candidate: &Candidate,
-        device: Option<usize>,
-        options: &Options,
-    ) -> Result<Backend> {
-        choose::open_first(self, &[candidate], device, options)
     }
 }
 
