@@ -1075,7 +1075,8 @@ NN_API NnResult nn_pointwise_into(const char *code, const NnTensor *const *input
 // Runs the code for each element and folds its results along the axes, or all of them for an
 // axis_count of 0. The outputs keep those axes with length 1. init sets each reduce_yN, and combine
 // folds yN into it. combine also merges partial results, in order, so it must be associative. Each
-// output becomes alpha * reduced + beta * output. alphas may be NULL, for ones, and betas for zeros.
+// output becomes alpha * reduced + beta * output. alphas may be NULL, for ones, and betas, for
+// zeros.
 NN_API NnResult nn_pointwise_reduce(const char *code, const char *init, const char *combine,
                                     const NnTensor *const *inputs, size_t input_count,
                                     const double *weights, const int32_t *weight_dtypes,
@@ -1103,9 +1104,9 @@ NN_API NnResult nn_pointwise_reduce_into(const char *code, const char *init, con
 //             skip         the outputs that you do not want, by name, as in "skip=dx,db"
 //             code, init, combine, weights, weight_dtypes, alpha   for the programs
 // outputs   An entry that is not NULL is written into, as in an _into form. One that is NULL gets
-//           a new tensor, which you free, unless it is skipped. Outputs past output_count are
-//           skipped too. Those that the operation updates in place are not listed. On failure
-//           the entries are as they were.
+//           a new tensor, which you free, unless it is skipped or needs an absent input. Outputs
+//           past output_count are skipped too. Those that the operation updates in place are not
+//           listed. On failure the entries are as they were.
 NN_API NnResult nn_call(const NnBackend *backend, const char *operation,
                         const NnTensor *const *inputs, size_t input_count,
                         const char *const *params, size_t param_count, NnTensor **outputs,

@@ -16,7 +16,10 @@ static NnPlugin plugin;
 static void *context;
 static char message[512];
 
-static void keep_message(void *sink, const char *text) { snprintf(sink, sizeof message, "%s", text); }
+static void keep_message(void *sink, const char *text) {
+  snprintf(sink, sizeof message, "%s", text);
+}
+
 static const NnError error = {message, keep_message};
 
 static void die(const char *text) {
@@ -54,7 +57,8 @@ static const NnRow *find_row(uint32_t op, uint32_t dtype) {
   return NULL;
 }
 
-// A plugin either has memory of its own, or works in the host's. 256 suits any alignment so far.
+// A plugin either has memory of its own, or works in the host's. Sizes are rounded up to 256; a
+// thorough host would take that number from list_devices.
 static void *take(void *pool, uint64_t bytes) {
   (void)pool;
   void *buffer = NULL;

@@ -51,7 +51,8 @@ static void spirals(NnBackend *backend, double shift, NnTensor **x, NnTensor **l
   int64_t classes[POINTS];
   for (int i = 0; i < POINTS; i++) {
     classes[i] = i % CLASSES;
-    double radius = 0.1 + (i + shift * CLASSES) / POINTS, angle = 5 * radius + 2.094 * (i % CLASSES);
+    double radius = 0.1 + (i + shift * CLASSES) / POINTS;
+    double angle = 5 * radius + 2.094 * (i % CLASSES);
     points[i][0] = (float)(radius * cos(angle));
     points[i][1] = (float)(radius * sin(angle));
   }

@@ -9,8 +9,9 @@ use lib "$FindBin::Bin/lib";
 use NN::Backend;
 
 srand 1;
-my $backend = NN::Backend->new;
+my $backend = NN::Backend::try('auto') or die $@;
 say 'backend: ', $backend->name;
+say 'available: ', join ' ', NN::Backend::available();
 
 sub random ($rows, $cols) { $backend->tensor([ map { rand() - 0.5 } 1 .. $rows * $cols ], $cols) }
 

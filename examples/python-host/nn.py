@@ -49,12 +49,14 @@ class _Managed(ctypes.Structure):
     )
 
 
-@ctypes.CFUNCTYPE(None, c_void_p)
 def _drop_capsule(capsule: int) -> None:
     """Releases an export that no consumer has taken."""
     if _capsule_is(capsule, _FRESH):
         managed = _capsule_pointer(capsule, _FRESH)
         ctypes.cast(managed, POINTER(_Managed)).contents.deleter(managed)
+
+
+_DROP_CAPSULE = ctypes.CFUNCTYPE(None, c_void_p)(_drop_capsule)
 
 
 class Tensor:
@@ -80,7 +82,12 @@ class Tensor:
             raise BufferError("a tensor is only shared, and only through DLPack 1")
         managed = c_void_p()
         _check(_lib.nn_to_dlpack(self.handle, byref(managed)))
-        return _capsule_new(managed, _FRESH, _drop_capsule)
+        return _capsule_new(managed, _FRESH, _DROP_CAPSULE)
+
+
+def _handles(tensors: Sequence[Tensor | None]) -> Any:
+    handles = [tensor.handle if tensor else c_void_p() for tensor in tensors]
+    return (c_void_p * len(handles))(*handles)
 
 
 def _text(value: object) -> str:
@@ -119,8 +126,7 @@ class Backend:
         if into is None:
             outputs = _OPERATIONS.get(operation, {}).get("outputs", [])
             into = [None for output in outputs if not output["on_request"]]
-        sources = (c_void_p * len(inputs))(*(x and x.handle for x in inputs))
-        targets = (c_void_p * len(into))(*(y and y.handle for y in into))
+        sources, targets = _handles(inputs), _handles(into)
         texts = [f"{name}={_text(value)}".encode() for name, value in params.items()]
         _check(
             _lib.nn_call(

@@ -3,9 +3,8 @@
 LIBNN="$(pkg-config --variable=libdir nn)/libnn.so" python3 share.py
 """
 
-import numpy as np
-
 import nn
+import numpy as np
 
 
 def main() -> None:

@@ -7,18 +7,23 @@ use v5.36;
 use Carp qw(croak);
 use FFI::Platypus 2.00;
 
-use constant { F32 => 1, I32 => 7 };
+use constant { F32 => 1, I32 => 7, FOUND => 1, AVAILABLE => 2 };
 
 my $ffi = FFI::Platypus->new(api => 2, lib => $ENV{LIBNN} // 'libnn.so.1');
-$ffi->attach(nn_last_error     => [] => 'string');
-$ffi->attach(nn_open           => [qw(string opaque*)] => 'sint32');
-$ffi->attach(nn_close          => ['opaque'] => 'void');
-$ffi->attach(nn_backend_device => [qw(opaque string* size_t)] => 'sint32');
-$ffi->attach(nn_tensor_new  => [qw(opaque sint32 sint64[] size_t string size_t opaque*)] => 'sint32');
-$ffi->attach(nn_tensor_free => ['opaque'] => 'void');
-$ffi->attach(nn_tensor_info => [qw(opaque sint64[] size_t)] => 'sint32');
-$ffi->attach(nn_tensor_read => [qw(opaque float[] size_t)] => 'sint32');
-$ffi->attach(nn_call => [qw(opaque string opaque[] size_t string[] size_t opaque[] size_t)] => 'sint32');
+$ffi->attach(nn_last_error => [] => 'string');
+$ffi->attach($_ => ['opaque'] => 'void') for qw(nn_registry_free nn_close nn_tensor_free);
+my %checked = (
+    nn_discover        => [qw(opaque size_t opaque*)],
+    nn_registry_count  => [qw(opaque size_t*)],
+    nn_registry_plugin => [qw(opaque size_t sint32 uint64[] size_t)],
+    nn_open            => [qw(string opaque*)],
+    nn_backend_device  => [qw(opaque string* size_t)],
+    nn_tensor_new      => [qw(opaque sint32 sint64[] size_t string size_t opaque*)],
+    nn_tensor_info     => [qw(opaque sint64[] size_t)],
+    nn_tensor_read     => [qw(opaque float[] size_t)],
+    nn_call            => [qw(opaque string opaque[] size_t string[] size_t opaque[] size_t)],
+);
+$ffi->attach($_ => $checked{$_} => 'sint32') for keys %checked;
 
 package NN::Backend::Tensor {
     sub DESTROY ($self) { NN::Backend::nn_tensor_free($$self) }
@@ -61,6 +66,28 @@ sub _vector ($self, $dtype, $values) { $values && $self->_upload($dtype, $values
 
 sub _reshape ($self, $tensor, @shape) {
     return $self->_one(reshape => [$tensor], shape => join ',', @shape);
+}
+
+# NnPluginInfo starts with four pointers, of which the first is the name, and then has the state.
+sub _plugins ($probe, $state) {
+    _check nn_discover(undef, 0, \my $registry);
+    _check nn_registry_count($registry, \(my $count = 0));
+    my @names;
+    for my $index (0 .. $count - 1) {
+        my @info = (0) x 5;
+        _check nn_registry_plugin($registry, $index, $probe, \@info, 8 * @info);
+        push @names, $ffi->cast(opaque => string => $info[0]) if $info[4] == $state;
+    }
+    nn_registry_free($registry);
+    return @names;
+}
+
+sub names ()               { _plugins(0, FOUND) }
+sub available ()           { _plugins(1, AVAILABLE) }
+sub create ($name = undef) { __PACKAGE__->new($name) }
+
+sub try ($name) {
+    return scalar eval { create($name) };
 }
 
 sub new ($class, $name = undef) {

@@ -1,0 +1,88 @@
+//! The compatibility promise of docs/abi.md.
+//!
+//! `frozen/` holds the headers of the first release, and a host and plugins built against them.
+//! Once that release is out, nothing there may be edited.
+
+use crate::header::{header, tokens};
+use crate::{Tree, here};
+use nn_test_support::{command, succeed};
+use std::fs;
+
+/// Runs the frozen host on one variant of the frozen plugin, and gives what it prints.
+fn run(variant: &str) -> Option<String> {
+    let tree = Tree::new(&[])?;
+    let frozen = format!("-I{}", here("frozen").display());
+    let library = tree.plugin(&here("frozen/plugin.c"), "frozen", &[&frozen, variant]);
+    tree.write_manifest(&library, "frozen");
+    Some(succeed(&mut command(tree.host(&here("frozen/host.c"), &[&frozen]))))
+}
+
+/// The host checks every result, and prints which backend served each call.
+const ALL_ITS_OWN: &str = "neg: own\nabs: fallback\nadam: own\nadam with l2: own\n";
+
+#[test]
+fn a_frozen_host_runs_on_a_frozen_plugin() {
+    run("-DAS_RELEASED").inspect(|output| assert_eq!(*output, ALL_ITS_OWN));
+}
+
+#[test]
+fn a_shorter_table_is_not_read_past_its_end() {
+    run("-DSHORTER").inspect(|output| assert_eq!(*output, ALL_ITS_OWN));
+}
+
+#[test]
+fn a_longer_table_with_unknown_rows_and_flags_works() {
+    run("-DLONGER").inspect(|output| assert_eq!(*output, ALL_ITS_OWN));
+}
+
+#[test]
+fn a_plugin_for_abi_1_0_is_not_sent_l2() {
+    let want = ALL_ITS_OWN.replace("l2: own", "l2: fallback");
+    run("-DOLDER").inspect(|output| assert_eq!(*output, want));
+}
+
+/// Each macro, function and typedef of a header. A struct that can grow loses its end, so that it
+/// is the start of a longer one.
+fn promises(text: &str) -> Vec<String> {
+    let joined = text.replace("\\\n", " ");
+    let (directives, code): (Vec<_>, Vec<_>) =
+        joined.lines().partition(|line| line.starts_with('#'));
+    let macros =
+        directives.iter().filter(|line| line.starts_with("#define") && !line.contains("_MINOR "));
+    let macros = macros.map(|line| match tokens(line) {
+        defaults if line.contains("_DEFAULTS") => defaults.trim_end_matches("} ").into(),
+        other => other,
+    });
+    let code = tokens(&code.join("\n"));
+    let mut found: Vec<String> = macros.collect();
+    for start in [" typedef ", " NN_API ", " NN_PLUGIN_EXPORT "] {
+        for (at, _) in code.match_indices(start) {
+            let plain = &code[at..=at + code[at..].find(';').unwrap()];
+            found.push(match code[at..].split_once("} ") {
+                Some((body, rest)) if plain.contains('{') => {
+                    let name = rest.split(' ').next().unwrap();
+                    let grows = body.contains("{ size_t size ;")
+                        || body.contains("{ size_t struct_size ;")
+                        || name.ends_with("Info")
+                        || ["NnRow", "NnOperand", "NnOption", "NnInstruction"].contains(&name);
+                    if grows { body.into() } else { format!("{body}}} {name} ;") }
+                }
+                _ => plain.into(),
+            });
+        }
+    }
+    found
+}
+
+#[test]
+fn the_headers_keep_all_that_the_frozen_ones_declare() {
+    for name in ["nn.h", "nn_plugin.h"] {
+        let promised = promises(&fs::read_to_string(here("frozen").join(name)).unwrap());
+        let present = tokens(&header(name));
+        let broken: Vec<_> = promised.iter().filter(|text| !present.contains(*text)).collect();
+        assert!(
+            promised.len() > 200 && broken.is_empty(),
+            "{name} has changed or lost {broken:#?}"
+        );
+    }
+}
