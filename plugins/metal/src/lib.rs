@@ -1,0 +1,3 @@
+//! The `metal` backend, as a shared library.
+
+nn_plugin_api::export_plugin!(nn_plugin_wgpu::Metal);

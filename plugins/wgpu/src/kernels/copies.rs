@@ -1,0 +1,101 @@
+//! Copies and casts.
+
+use crate::plan::{Launch, Operands, Plan, THREADS, Tensor, Walk};
+use crate::shader::{Access, suffix};
+use nn_plugin_api::sdk::{Call, Error, Result};
+use nn_plugin_api::{DType, Layout, Scalar, params};
+
+/// The side of a tile in `copies.wgsl`.
+const TILE: usize = 32;
+
+/// The same elements as unsigned integers, which keep every bit and share shaders.
+pub fn as_bits(tensor: Tensor) -> Tensor {
+    let dtype = match tensor.dtype.size() {
+        1 => DType::U8,
+        2 => DType::U16,
+        4 => DType::U32,
+        _ => DType::U64,
+    };
+    Tensor { dtype, ..tensor }
+}
+
+/// Stores x in y, with y's dtype and factor.
+pub fn copy(plan: &mut Plan, mut x: Tensor, mut y: Tensor) -> Result<()> {
+    if x.dtype == y.dtype && y.factor == 0.0 {
+        (x, y) = (as_bits(x), as_bits(y));
+        if x.dtype == DType::U32 && transpose(plan, x, y)? {
+            return Ok(());
+        }
+    }
+    let mut walk = Walk::new("copy", y.shape())?;
+    walk.write("y", y)?.read_as("x", x, y.dtype)?;
+    walk.map(plan, "y = x;")
+}
+
+/// Copies through tiles, if the two sides are contiguous along different long axes.
+fn transpose(plan: &mut Plan, x: Tensor, y: Tensor) -> Result<bool> {
+    let bound = |tensor: &Tensor| tensor.in_memory() && tensor.window(plan.limits).is_some();
+    if y.layout.len() < 4 * TILE * TILE || !bound(&x) || !bound(&y) {
+        return Ok(false);
+    }
+    let order = y.layout.stride_order();
+    let mut layouts = [x.permute(&order)?.layout, y.permute(&order)?.layout];
+    Layout::merge_axes(&mut layouts);
+    let contiguous =
+        |l: &Layout| l.axes().position(|(length, step)| step == 1 && 2 * length >= TILE);
+    let [Some(across), Some(down)] = layouts.each_ref().map(contiguous) else { return Ok(false) };
+    let rank = layouts[0].rank();
+    if across == down || rank > 4 {
+        return Ok(false);
+    }
+    let others = (0..rank).rev().filter(|axis| ![across, down].contains(axis));
+    let axes: Vec<usize> = [across, down].into_iter().chain(others).collect();
+    let quad = |values: &[usize], padding| {
+        std::array::from_fn(|i| axes.get(i).map_or(padding, |&axis| values[axis] as isize))
+    };
+    let lengths = quad(layouts[0].shape(), 1);
+    let mut launch = Launch::new("transpose");
+    launch.entry("transpose_main", THREADS).quad("lengths", lengths);
+    launch.quad("x_steps", quad(layouts[0].strides(), 0));
+    launch.quad("y_steps", quad(layouts[1].strides(), 0));
+    launch.access(Access { written: true, ..Access::new("y".into(), y.dtype) }, &y, plan.limits)?;
+    launch.table("x", &x, plan.limits)?;
+    let [across, down, inner, outer] = lengths.map(isize::unsigned_abs);
+    let groups = across.div_ceil(TILE) * down.div_ceil(TILE) * inner * outer;
+    plan.launch(launch, groups, 8 * y.layout.len())?;
+    Ok(true)
+}
+
+pub fn copy_or_cast(plan: &mut Plan, call: &Call) -> Result<()> {
+    copy(plan, call.source(0)?, call.target(0)?)
+}
+
+pub fn cat(plan: &mut Plan, call: &Call) -> Result<()> {
+    let (y, axis) = (call.target(0)?, call.params::<params::Axis>()?.axis as usize);
+    let mut start = 0;
+    for x in (0..call.input_count()).filter_map(|index| call.maybe_source(index)) {
+        let length = x.shape()[axis];
+        copy(plan, x, y.slice(axis, start, length)?)?;
+        start += length;
+    }
+    Ok(())
+}
+
+pub fn slice_assign(plan: &mut Plan, call: &Call) -> Result<()> {
+    let params::SliceAssign { axis, start, scale, .. } = call.params()?;
+    let (source, axis) = (call.source(1)?, axis as usize);
+    let part = call.target(0)?.slice(axis, start as usize, source.shape()[axis])?;
+    if scale == 0.0 {
+        return copy(plan, source, part);
+    }
+    let (dtype, scale) = match part.dtype {
+        DType::F64 => return Err(Error::unsupported("the GPU backends do not compute in f64")),
+        float if float.is_float() => (DType::F32, Scalar::Float(scale)),
+        _ => (DType::I64, Scalar::Int(scale as i64)),
+    };
+    let mut walk = Walk::new("slice_assign", part.shape())?;
+    walk.write_from("y", part, dtype)?.read_as("old", part, dtype)?.read_as("x", source, dtype)?;
+    walk.read("scale", Tensor::scalar(dtype, scale)?)?;
+    let kind = suffix(dtype);
+    walk.map(plan, format!("y = add_{kind}(mul_{kind}(scale, old), x);"))
+}

@@ -1,0 +1,104 @@
+//! The operations, each as a function from a call to a plan.
+
+mod attention;
+mod convolution;
+mod copies;
+mod create;
+mod elementwise;
+mod losses;
+mod norms;
+mod optimizers;
+mod pooling;
+mod products;
+mod programs;
+mod reduce;
+mod softmax;
+mod tables;
+
+pub use programs::Programs;
+
+use crate::plan::Plan;
+use nn_plugin_api::sdk::{Call, Flags, Result};
+use nn_plugin_api::{DType, DTypes, Op};
+
+/// Plans one call.
+type Planner = fn(&mut Plan, &Call) -> Result<()>;
+
+/// How an operation is served.
+pub struct Row {
+    pub dtypes: DTypes,
+    pub flags: Flags,
+    pub planner: Planner,
+}
+
+/// The floats that the device computes with. Halves are widened as they are loaded.
+const FLOATS: DTypes = DTypes::of(&[DType::F32, DType::F16, DType::Bf16]);
+/// Every dtype with arithmetic or an order, but f64.
+const COMPUTED: DTypes = FLOATS.and(&[DType::I32, DType::I64, DType::U8, DType::Bool]);
+
+/// The row of an operation, unless it is newer than this plugin.
+pub fn row(op: Op) -> Option<Row> {
+    let usual = Flags::STRIDED | Flags::ACCUMULATE;
+    let each = usual | Flags::IN_PLACE | Flags::SCALARS;
+    let product = usual | Flags::HALF_WEIGHTS;
+    let (any, single) = (DTypes::ANY, DTypes::from(DType::F32));
+    let (dtypes, flags, planner): (_, _, Planner) = match op {
+        Op::Full => (any, usual, create::full),
+        Op::Arange => (COMPUTED, usual, create::arange),
+        Op::Random => (FLOATS, usual, create::random),
+        Op::Copy | Op::Cast => (any, usual | Flags::IN_PLACE, copies::copy_or_cast),
+        Op::Cat => (any, usual, copies::cat),
+        Op::SliceAssign => (any, Flags::STRIDED, copies::slice_assign),
+        _ if Op::UNARY.contains(&op) || Op::BINARY.contains(&op) => {
+            (COMPUTED, each, elementwise::function)
+        }
+        Op::Clamp => (COMPUTED, each, elementwise::clamp),
+        Op::Where => (COMPUTED, each, elementwise::choose),
+        Op::MaskedFill => (COMPUTED, each, elementwise::masked_fill),
+        Op::ActivationBackward => (FLOATS, each, elementwise::activation_backward),
+        Op::Sum | Op::SumAbs | Op::Mean | Op::Max | Op::Min => (COMPUTED, usual, reduce::reduce),
+        Op::Var => (FLOATS, usual, reduce::var),
+        Op::Argmax | Op::Argmin => (COMPUTED, usual, reduce::arg_extreme),
+        Op::Matmul => (COMPUTED, product, products::matmul),
+        Op::Linear => (FLOATS, product, products::linear),
+        Op::LinearBackward => (FLOATS, usual, products::linear_backward),
+        Op::Softmax | Op::LogSoftmax => (FLOATS, usual, softmax::forward),
+        Op::SoftmaxBackward | Op::LogSoftmaxBackward => (FLOATS, usual, softmax::backward),
+        Op::NllLoss => (FLOATS, usual, losses::nll_loss),
+        Op::NllLossBackward => (FLOATS, usual, losses::nll_loss_backward),
+        Op::CrossEntropy => (FLOATS, usual, losses::cross_entropy),
+        Op::Mse => (FLOATS, usual, losses::mse),
+        Op::LayerNorm => (FLOATS, usual, norms::layer_norm),
+        Op::LayerNormBackward => (FLOATS, usual, norms::layer_norm_backward),
+        Op::BatchNorm => (FLOATS, usual, norms::batch_norm),
+        Op::BatchNormBackward => (FLOATS, usual, norms::batch_norm_backward),
+        Op::Conv2d => (FLOATS, usual, convolution::conv2d),
+        Op::Conv2dBackward => (FLOATS, usual, convolution::conv2d_backward),
+        Op::MaxPool2d | Op::AvgPool2d => (FLOATS, usual, pooling::pool),
+        Op::MaxPool2dBackward => (FLOATS, usual, pooling::max_pool_backward),
+        Op::AvgPool2dBackward => (FLOATS, usual, pooling::avg_pool_backward),
+        Op::Upsample2d => (FLOATS, usual, pooling::upsample),
+        Op::Upsample2dBackward => (FLOATS, usual, pooling::upsample_backward),
+        Op::GatherRows => (any, Flags::STRIDED, tables::gather_rows),
+        Op::ScatterAddRows => (FLOATS, Flags::STRIDED, tables::scatter_add_rows),
+        Op::SgdUpdate => (FLOATS, Flags::STRIDED, optimizers::sgd),
+        Op::AdamUpdate => (FLOATS, Flags::STRIDED, optimizers::adam),
+        // These add up across launches, which needs results in f32. The host widens halves.
+        Op::Attention => (single, Flags::STRIDED, attention::forward),
+        Op::AttentionBackward => (single, usual, attention::backward),
+        Op::Pointwise => (COMPUTED, usual | Flags::IN_PLACE, programs::pointwise),
+        Op::PointwiseReduce => (COMPUTED, usual, programs::pointwise_reduce),
+        _ => return None,
+    };
+    Some(Row { dtypes, flags, planner })
+}
+
+/// A kernel's axes, which the host has made explicit and sorted.
+fn axes(axes: &[i64]) -> Vec<usize> {
+    axes.iter().map(|&axis| axis as usize).collect()
+}
+
+/// Two 64-bit values as the four words of a parameter.
+fn long_pair(first: u64, second: u64) -> [isize; 4] {
+    [first, first >> 32, second, second >> 32].map(|word| word as u32 as isize)
+}

@@ -1,0 +1,37 @@
+//! Optimizer steps, each one pass over its tensors.
+
+use crate::plan::{Operands, Plan, Walk};
+use nn_plugin_api::params;
+use nn_plugin_api::sdk::{Call, Result};
+
+/// The walk with the gradient `g`, and each updated tensor under its old and its new name.
+fn walk(call: &Call, updated: &[[&'static str; 2]]) -> Result<Walk> {
+    let g = call.source(1)?;
+    let mut walk = Walk::new(call.op().name(), g.shape())?;
+    for (index, &[old, new]) in updated.iter().enumerate() {
+        walk.write(new, call.target(index)?)?.read(old, call.target(index)?)?;
+    }
+    walk.read("g", g)?;
+    Ok(walk)
+}
+
+pub fn sgd(plan: &mut Plan, call: &Call) -> Result<()> {
+    let sgd = call.params::<params::Sgd>()?;
+    let mut walk = walk(call, &[["w", "new_w"], ["v", "new_v"]])?;
+    walk.float("momentum", sgd.momentum).float("rate", sgd.lr * sgd.scale);
+    walk.map(plan, "new_v = p.momentum * v - p.rate * g; new_w = w + new_v;")
+}
+
+pub fn adam(plan: &mut Plan, call: &Call) -> Result<()> {
+    let adam = call.params::<params::Adam>()?;
+    let mut walk = walk(call, &[["w", "new_w"], ["m", "new_m"], ["v", "new_v"]])?;
+    walk.float("scale", adam.scale).float("l2", adam.l2).float("decay", adam.decay);
+    walk.float("beta1", adam.beta1).float("share1", 1.0 - adam.beta1);
+    walk.float("beta2", adam.beta2).float("share2", 1.0 - adam.beta2);
+    walk.float("rate", adam.rate).float("v_scale", adam.v_scale).float("eps", adam.eps);
+    let code = "let h = p.scale * g + p.l2 * w;
+        new_m = p.beta1 * m + p.share1 * h;
+        new_v = p.beta2 * v + p.share2 * h * h;
+        new_w = p.decay * w - p.rate * new_m / (sqrt_f(p.v_scale * new_v) + p.eps);";
+    walk.map(plan, code)
+}

@@ -1,0 +1,192 @@
+//! Pooling and resizing of `[batch, channels, height, width]`.
+//!
+//! Each is a fold over two more axes: the pixels of a window, or in a backward pass the outputs
+//! that a pixel can reach. So a window may have any size, and no two threads add to one place.
+
+use super::reduce::first_largest;
+use crate::plan::{Fold, Operands, Plan, Tensor, Walk, narrow};
+use nn_plugin_api::params::{Pool2d, Upsample2d};
+use nn_plugin_api::sdk::{Call, Result};
+use nn_plugin_api::{DType, Interpolation, Layout, Op};
+
+const INNER: &[usize] = &[4, 5];
+
+/// A walk over the pixels of `out` and two more axes, with `out` as `y` and `image` as a table.
+fn walk(
+    plan: &Plan,
+    label: &'static str,
+    image: &Tensor,
+    out: Tensor,
+    inner: [usize; 2],
+) -> Result<Walk> {
+    let [batch, channels, height, width] = out.dims()?;
+    let mut walk = Walk::new(label, &[batch, channels, height, width, inner[0], inner[1]])?;
+    walk.quads = false;
+    walk.launch.table("image", image, plan.limits)?;
+    walk.write("y", out.placed(6, &[0, 1, 2, 3])?)?;
+    Ok(walk)
+}
+
+fn quad(first: [usize; 2], second: [usize; 2]) -> [isize; 4] {
+    [first[0], first[1], second[0], second[1]].map(|value| value as isize)
+}
+
+fn plane(tensor: &Tensor) -> [usize; 2] {
+    [tensor.shape()[2], tensor.shape()[3]]
+}
+
+/// Adds the parameters that describe the windows over an image of this size.
+fn describe(walk: &mut Walk, pool: &Pool2d, size: [usize; 2]) -> Result<()> {
+    for axis in [0, 1] {
+        narrow(size[axis] + 2 * pool.kernel[axis] + pool.stride[axis])?;
+    }
+    narrow(size[0] * size[1])?;
+    let border = pool.padding.map(|padding| if pool.count_include_pad { padding } else { 0 });
+    let bounds = [size[0] + border[0], size[1] + border[1]];
+    walk.launch.quad("window", quad(pool.kernel, pool.stride));
+    walk.launch.quad("counted", quad(border.map(usize::wrapping_neg), bounds));
+    walk.word("height", size[0]).word("width", size[1]);
+    Ok(())
+}
+
+/// The walk over each window of x, with the pixel's `row`, `column` and address, `at`.
+fn windows(plan: &Plan, op: Op, pool: &Pool2d, x: &Tensor, y: Tensor) -> Result<Walk> {
+    let mut walk = walk(plan, op.name(), x, y, pool.kernel)?;
+    describe(&mut walk, pool, plane(x))?;
+    let [batch, channel, row, column] = x.steps();
+    let [down, across, top, left] = quad(pool.stride, pool.padding);
+    let steps = [batch, channel, down * row, across * column, row, column];
+    walk.position("at", &steps, -top * row - left * column)?;
+    walk.position("row", &[0, 0, down, 0, 1, 0], -top)?;
+    walk.position("column", &[0, 0, 0, across, 0, 1], -left)?;
+    Ok(walk)
+}
+
+pub fn pool(plan: &mut Plan, call: &Call) -> Result<()> {
+    let walk = windows(plan, call.op(), &call.params()?, &call.source(0)?, call.target(0)?)?;
+    let fold = if call.op() == Op::MaxPool2d {
+        let item = "a.v0 = pixel_or(at, row, column, minus_infinity());";
+        Fold::new(&[DType::F32], item, "a.v0 = maximum_f(a.v0, b.v0);").finish("y = a.v0;")
+    } else {
+        let item = "a.v0 = pixel_or(at, row, column, 0.0);";
+        Fold::sums(1, item).finish("y = a.v0 / window_size(row, column);")
+    };
+    fold.plan(plan, walk, INNER)
+}
+
+/// The walk over each pixel of dx, at `row` and `column`, and over some outputs, numbered by
+/// `down` and `across`. `plane` is where the pixel's channel of dy starts.
+fn backward(plan: &Plan, op: Op, dy: &Tensor, dx: Tensor, outputs: [usize; 2]) -> Result<Walk> {
+    let mut walk = walk(plan, op.name(), dy, dx, outputs)?;
+    let [batch, channel, row, column] = dy.steps();
+    walk.launch.quad("steps", quad([row as usize, column as usize], plane(dy)));
+    walk.position("plane", &[batch, channel, 0, 0, 0, 0], 0)?;
+    walk.coordinate("row", 2)?
+        .coordinate("column", 3)?
+        .coordinate("down", 4)?
+        .coordinate("across", 5)?;
+    Ok(walk)
+}
+
+/// The walk over the windows that can hold each pixel of dx.
+fn covering(plan: &Plan, op: Op, pool: &Pool2d, dy: &Tensor, dx: Tensor) -> Result<Walk> {
+    let count = [0, 1].map(|axis| pool.kernel[axis].div_ceil(pool.stride[axis]));
+    let mut walk = backward(plan, op, dy, dx, count)?;
+    describe(&mut walk, pool, plane(&dx))?;
+    walk.launch.quad("outputs", quad(plane(dy), pool.padding));
+    Ok(walk)
+}
+
+pub fn max_pool_backward(plan: &mut Plan, call: &Call) -> Result<()> {
+    let (x, dy, pool) = (call.source(0)?, call.source(1)?, call.params()?);
+    // First each window's winner, as its number within the image.
+    let layout = Layout::ordered(dy.shape(), &x.layout.stride_order()).unwrap_or(dy.layout);
+    let winners = plan.temporaries([(DType::I32, layout)])?[0];
+    let item = "let key = order_key(pixel_or(at, row, column, 0.0), false);
+        a = Acc(select(-0x7fffffff, key, is_pixel(row, column)), bitcast<i32>(row * p.width + column));";
+    let walk = windows(plan, call.op(), &pool, &x, winners)?;
+    first_largest(DType::I32, item).finish("y = a.v1;").plan(plan, walk, INNER)?;
+
+    let mut walk = covering(plan, call.op(), &pool, &dy, call.target(0)?)?;
+    let [batch, channel, row, column] = winners.steps();
+    walk.launch.table("winners", &winners, plan.limits)?.quad("winner_steps", [row, column, 0, 0]);
+    walk.position("winner_plane", &[batch, channel, 0, 0, 0, 0], 0)?;
+    let item = "let spot = covering_window(vec2(row, column), vec2(down, across));
+        if all(spot < p.outputs.xy)
+          && u32(winners_get(winner_plane + dot(spot, p.winner_steps.xy))) == row * p.width + column {
+          a.v0 = image_get(plane + dot(spot, p.steps.xy));
+        }";
+    Fold::sums(1, item).finish("y = a.v0;").plan(plan, walk, INNER)
+}
+
+pub fn avg_pool_backward(plan: &mut Plan, call: &Call) -> Result<()> {
+    let walk = covering(plan, call.op(), &call.params()?, &call.source(1)?, call.target(0)?)?;
+    let item = "let spot = covering_window(vec2(row, column), vec2(down, across));
+        if all(spot < p.outputs.xy) {
+          let corner = spot * p.window.zw - p.outputs.zw;
+          a.v0 = image_get(plane + dot(spot, p.steps.xy)) / window_size(corner.x, corner.y);
+        }";
+    Fold::sums(1, item).finish("y = a.v0;").plan(plan, walk, INNER)
+}
+
+/// Along one axis, output i samples the input at `(i * step + start) / scale`.
+struct Sampling {
+    step: usize,
+    start: isize,
+    scale: usize,
+    input: usize,
+    output: usize,
+    blends: bool,
+}
+
+impl Sampling {
+    fn both(params: &Upsample2d, input: &Tensor, output: &Tensor) -> Result<[Self; 2]> {
+        let along = |axis: usize| -> Result<Self> {
+            let (input, output) = (input.shape()[axis], output.shape()[axis].max(1));
+            narrow(2 * input.max(output))?;
+            let (step, start, scale) = match params.mode {
+                Interpolation::Nearest => (input, 0, output),
+                Interpolation::NearestExact => (2 * input, input as isize, 2 * output),
+                _ if params.align_corners && output == 1 => (0, 0, 1),
+                _ if params.align_corners => (input.saturating_sub(1), 0, output - 1),
+                _ => (2 * input, input as isize - output as isize, 2 * output),
+            };
+            let blends = params.mode == Interpolation::Bilinear;
+            Ok(Self { step, start, scale, input, output, blends })
+        };
+        Ok([along(2)?, along(3)?])
+    }
+
+    /// The most outputs that can sample one input.
+    fn samplers(&self) -> usize {
+        let reach = (1 + usize::from(self.blends)) * self.scale;
+        reach.checked_div(self.step).map_or(self.output, |count| (count + 1).min(self.output))
+    }
+
+    fn declare(both: &[Self; 2], walk: &mut Walk) {
+        walk.launch.flag("BLENDS", both[0].blends);
+        for (name, s) in ["down", "across"].into_iter().zip(both) {
+            walk.launch.quad(name, [s.step as isize, s.start, s.scale as isize, s.input as isize]);
+        }
+    }
+}
+
+pub fn upsample(plan: &mut Plan, call: &Call) -> Result<()> {
+    let (x, y) = (call.source(0)?, call.target(0)?);
+    let mut walk = walk(plan, "upsample2d", &x, y, [1, 1])?;
+    Sampling::declare(&Sampling::both(&call.params()?, &x, &y)?, &mut walk);
+    let [batch, channel, row, column] = x.steps();
+    walk.launch.quad("steps", [row, column, 0, 0]);
+    walk.position("plane", &[batch, channel, 0, 0, 0, 0], 0)?;
+    walk.coordinate("row", 2)?.coordinate("column", 3)?;
+    walk.map(plan, "y = resample(plane, row, column);")
+}
+
+pub fn upsample_backward(plan: &mut Plan, call: &Call) -> Result<()> {
+    let (dy, dx) = (call.source(1)?, call.target(0)?);
+    let both = Sampling::both(&call.params()?, &dx, &dy)?;
+    let mut walk = backward(plan, call.op(), &dy, dx, both.each_ref().map(Sampling::samplers))?;
+    Sampling::declare(&both, &mut walk);
+    let item = "a.v0 = resample_backward(plane, vec2(row, column), vec2(down, across));";
+    Fold::sums(1, item).finish("y = a.v0;").plan(plan, walk, INNER)
+}

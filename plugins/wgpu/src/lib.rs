@@ -1,0 +1,149 @@
+//! The GPU runtime and the WGSL kernels behind nn's `vulkan` and `metal` backends.
+//!
+//! A call goes one way:
+//!
+//! - `kernels` turns it into a plan, from its shapes and the device's limits alone.
+//! - `plan` has the three shapes that nearly every kernel takes: a map, a fold and a tiled product.
+//! - `shader` generates the WGSL for a launch, around the functions in `wgsl/`.
+//! - `runtime` compiles, caches, records and submits.
+//!
+//! The features `vulkan` and `metal` each turn on that backend of wgpu.
+
+mod kernels;
+mod options;
+mod plan;
+mod runtime;
+mod shader;
+
+use nn_plugin_api::sdk::{
+    Call, Definition, Device, DeviceMemory, Error, Open, Plugin, Result, Timing,
+};
+use nn_plugin_api::{DeviceKind, Op};
+use options::Options;
+use plan::{Limits, Place, Plan, Tiles};
+use runtime::{Api, Runtime, Tuner};
+use std::cell::RefCell;
+
+pub use runtime::Buffer;
+
+/// The `vulkan` backend.
+pub type Vulkan = Gpu<false>;
+
+/// The `metal` backend.
+pub type Metal = Gpu<true>;
+
+/// A context on one GPU. Name it as [`Vulkan`] or [`Metal`].
+pub struct Gpu<const METAL: bool> {
+    limits: Limits,
+    runtime: RefCell<Runtime>,
+    tuner: RefCell<Tuner>,
+    programs: kernels::Programs,
+}
+
+impl<const METAL: bool> Gpu<METAL> {
+    const API: &Api = if METAL { &Api::METAL } else { &Api::VULKAN };
+
+    fn plan<'a>(&'a self, call: &Call, tiles: &'a Tiles) -> Result<Plan<'a>> {
+        let row = kernels::row(call.op()).ok_or_else(|| Error::unsupported("no kernel"))?;
+        let mut plan = Plan::new(self.limits, tiles, &self.programs);
+        (row.planner)(&mut plan, call)?;
+        Ok(plan)
+    }
+
+    fn run(&self, call: &Call) -> Result<()> {
+        let mut tuner = self.tuner.borrow_mut();
+        let Plan { mut launches, scratch, .. } = self.plan(call, &tuner.tiles)?;
+        // Taking scratch can call `alloc`, so the runtime is not borrowed yet.
+        let scratch = scratch.iter().map(|&bytes| call.scratch().take(bytes));
+        let scratch = scratch.collect::<Result<Vec<_>>>()?;
+        let buffer = |place: Place| match place {
+            Place::Input(index) => call.input(index)?.buffer(),
+            Place::Output(index) => call.output(index)?.buffer(),
+            Place::Scratch(index) => scratch[index].buffer(),
+            _ => Err(Error::internal(format!("{place:?} has no buffer"))),
+        };
+        let mut runtime = self.runtime.borrow_mut();
+        // The tile changes no scratch buffer, so those serve every plan of this call.
+        let replan = |tiles: &Tiles| Ok(self.plan(call, tiles)?.launches);
+        if tuner.tune(&mut runtime, call.op(), &launches, &replan, &buffer)? {
+            launches = replan(&tuner.tiles)?;
+        }
+        runtime.run(call.op(), &mut launches, &buffer)
+    }
+}
+
+impl<const METAL: bool> Plugin for Gpu<METAL> {
+    const NAME: &'static str = Self::API.name;
+
+    fn define(plugin: &mut Definition<Self>) {
+        plugin.version(env!("CARGO_PKG_VERSION"));
+        plugin.platforms(Self::API.platforms);
+        plugin.automatic(DeviceKind::Discrete, 0);
+        plugin.device_memory();
+        for (op, row) in Op::kernels().filter_map(|op| Some((op, kernels::row(op)?))) {
+            plugin.kernel(&[op], row.dtypes, row.flags, Self::run);
+        }
+    }
+
+    fn devices() -> Result<Vec<Device>> {
+        Ok(Self::API.adapters()?.iter().map(runtime::describe).collect())
+    }
+
+    fn open(request: &Open) -> Result<Self> {
+        let options = Options::read(request)?;
+        let adapter = Self::API.adapter(request.device())?;
+        let runtime = Runtime::open(&adapter, &options)?;
+        Ok(Self {
+            limits: runtime.limits,
+            runtime: RefCell::new(runtime),
+            tuner: RefCell::new(Tuner::new(&adapter.get_info(), &options)),
+            programs: kernels::Programs::default(),
+        })
+    }
+
+    fn supports(&self, call: &Call) -> bool {
+        self.plan(call, &Tiles::default()).is_ok()
+    }
+
+    fn counters(&self) -> Vec<(&'static str, u64)> {
+        let mut counters = self.runtime.borrow().counters();
+        counters.push(("tunings", self.tuner.borrow().tunings));
+        counters
+    }
+
+    fn trim(&self) {
+        self.runtime.borrow_mut().trim();
+    }
+
+    fn set_timing(&self, on: bool) -> Result<()> {
+        self.runtime.borrow_mut().set_timing(on)
+    }
+
+    fn take_timings(&self) -> Result<Vec<Timing>> {
+        Ok(self.runtime.borrow_mut().take_timings())
+    }
+}
+
+impl<const METAL: bool> DeviceMemory for Gpu<METAL> {
+    type Buffer = Buffer;
+
+    fn alloc(&self, bytes: u64) -> Result<Buffer> {
+        self.runtime.borrow_mut().alloc(bytes)
+    }
+
+    fn write(&self, buffer: &Buffer, offset: u64, source: &[u8]) -> Result<()> {
+        self.runtime.borrow_mut().write(buffer, offset as usize, source)
+    }
+
+    fn read(&self, buffer: &Buffer, offset: u64, target: &mut [u8]) -> Result<()> {
+        self.runtime.borrow_mut().read(buffer, offset as usize, target)
+    }
+
+    fn sync(&self) -> Result<()> {
+        self.runtime.borrow_mut().sync()
+    }
+
+    fn flush(&self) -> Result<()> {
+        self.runtime.borrow_mut().flush()
+    }
+}

@@ -1,0 +1,107 @@
+//! Finding devices. Nothing here outlives its caller, so no driver is called at process exit.
+
+use super::ready;
+use nn_plugin_api::DeviceKind;
+use nn_plugin_api::sdk::{Accelerates, Device, Error, Result};
+use wgpu::{Adapter, Backends, DeviceType, Features};
+
+/// What the sizes of buffers are a multiple of, so that a last vector is whole.
+pub const BUFFER_ALIGNMENT: u64 = 16;
+
+/// One of wgpu's backends.
+pub struct Api {
+    pub name: &'static str,
+    pub platforms: &'static [&'static str],
+    backends: Backends,
+    /// Why there is no device on another platform, and what to do.
+    elsewhere: &'static str,
+    /// The same where the platform is right.
+    missing: &'static str,
+}
+
+impl Api {
+    pub const VULKAN: Self = Self {
+        name: "vulkan",
+        platforms: &["linux", "windows"],
+        backends: Backends::VULKAN,
+        elsewhere: "this build has no Vulkan, which runs on Linux and Windows. On macOS, use metal",
+        missing: "no Vulkan driver. Install your GPU's driver, or for a software device the \
+                  packages libvulkan1 and mesa-vulkan-drivers",
+    };
+
+    pub const METAL: Self = Self {
+        name: "metal",
+        platforms: &["macos"],
+        backends: Backends::METAL,
+        elsewhere: "this build has no Metal, which runs only on macOS. Elsewhere, use vulkan",
+        missing: "no Metal device. A virtual machine needs GPU support turned on",
+    };
+
+    /// The devices that can run the kernels, the best kind first.
+    pub fn adapters(&self) -> Result<Vec<Adapter>> {
+        if !wgpu::Instance::enabled_backend_features().contains(self.backends) {
+            return Err(Error::unsupported(self.elsewhere));
+        }
+        let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
+            backends: self.backends,
+            flags: wgpu::InstanceFlags::empty().with_env(),
+            ..wgpu::InstanceDescriptor::new_without_display_handle()
+        });
+        let found = ready(instance.enumerate_adapters(self.backends))?;
+        let (mut usable, weak): (Vec<_>, Vec<_>) = found.into_iter().partition(is_usable);
+        usable.sort_by_cached_key(|adapter| {
+            let info = adapter.get_info();
+            (std::cmp::Reverse(kind(info.device_type)), info.name, info.device_pci_bus_id)
+        });
+        match weak.first() {
+            _ if !usable.is_empty() => Ok(usable),
+            None => Err(Error::unsupported(self.missing)),
+            Some(adapter) => Err(Error::unsupported(format!(
+                "{} lacks workgroups of 256 threads with 16 KiB of memory and 8 buffers. Update \
+                 its driver, or use cpu",
+                adapter.get_info().name
+            ))),
+        }
+    }
+
+    pub fn adapter(&self, index: usize) -> Result<Adapter> {
+        let adapters = self.adapters()?;
+        let count = adapters.len();
+        let missing = || Error::invalid(format!("there is no device {index}: {count} were found"));
+        adapters.into_iter().nth(index).ok_or_else(missing)
+    }
+}
+
+fn is_usable(adapter: &Adapter) -> bool {
+    let limits = adapter.limits();
+    limits.max_compute_invocations_per_workgroup >= 256
+        && limits.max_compute_workgroup_size_x >= 256
+        && limits.max_compute_workgroup_storage_size >= 16 << 10
+        && limits.max_storage_buffers_per_shader_stage >= 8
+}
+
+fn kind(device_type: DeviceType) -> DeviceKind {
+    match device_type {
+        DeviceType::DiscreteGpu => DeviceKind::Discrete,
+        DeviceType::Cpu => DeviceKind::SoftwareGpu,
+        DeviceType::IntegratedGpu | DeviceType::VirtualGpu | DeviceType::Other => {
+            DeviceKind::Integrated
+        }
+    }
+}
+
+pub fn describe(adapter: &Adapter) -> Device {
+    let info = adapter.get_info();
+    let mut device = Device::new(info.name, kind(info.device_type));
+    device.driver = format!("{} {}", info.driver, info.driver_info).trim().into();
+    device.largest_buffer =
+        Some(adapter.limits().max_buffer_size / BUFFER_ALIGNMENT * BUFFER_ALIGNMENT);
+    device.alignment = BUFFER_ALIGNMENT;
+    device.accelerates = Accelerates::MATMUL | Accelerates::CONVOLUTION;
+    if adapter.features().contains(Features::SUBGROUP) {
+        device.accelerates = device.accelerates | Accelerates::SIMD;
+    }
+    // With channels last, a convolution loads both factors as whole vectors.
+    (device.image_order, device.weight_order) = ([0, 2, 3, 1], [0, 2, 3, 1]);
+    device
+}

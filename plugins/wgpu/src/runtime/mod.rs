@@ -1,0 +1,303 @@
+//! One device: its buffers, its pipelines and its queue.
+
+mod adapters;
+mod health;
+mod pipelines;
+mod queue;
+mod timing;
+mod transfers;
+mod tuner;
+
+pub use adapters::{Api, describe};
+pub use tuner::Tuner;
+
+use crate::options::Options;
+use crate::plan::{BINDING_ALIGNMENT, Launch, Limits, Place};
+use adapters::BUFFER_ALIGNMENT;
+use health::Health;
+use nn_plugin_api::Op;
+use nn_plugin_api::sdk::{Error, Level, Result, Timing, log};
+use pipelines::{Pipeline, Pipelines};
+use queue::Queue;
+use rustc_hash::FxHashMap;
+use std::cell::Cell;
+use std::num::NonZero;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Waker};
+use wgpu::{BufferUsages, Features};
+
+/// Past this many bind groups, the cache starts again.
+const MOST_GROUPS: usize = 8192;
+
+/// Finds the buffer behind a place of the running call.
+pub type Resolve<'a> = dyn Fn(Place) -> Result<&'a Buffer> + 'a;
+
+/// A buffer on the device.
+pub struct Buffer {
+    raw: wgpu::Buffer,
+    /// Never reused within a context.
+    id: u64,
+    /// The last batch that has a dispatch on it.
+    batch: Cell<u64>,
+    /// Tells the runtime that a cached bind group may be keeping a dropped buffer's memory.
+    stale: Arc<AtomicBool>,
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        self.stale.store(true, Ordering::Relaxed);
+    }
+}
+
+pub struct Runtime {
+    pub limits: Limits,
+    queue: Queue,
+    pipelines: Pipelines,
+    /// By the pipeline's id, and then each buffer's id and starting byte.
+    groups: FxHashMap<Vec<u64>, wgpu::BindGroup>,
+    stale: Arc<AtomicBool>,
+    buffers: u64,
+    /// The record of bad indices, and whether a kernel may have written it since it was read.
+    faults: Buffer,
+    unchecked: bool,
+    staging: Option<wgpu::Buffer>,
+    timings: Vec<Timing>,
+    immediate_bytes: usize,
+    largest_buffer: u64,
+    health: Health,
+    device: wgpu::Device,
+}
+
+/// The value of one of wgpu's futures, which outside a browser are ready at once.
+fn ready<T>(future: impl Future<Output = T>) -> Result<T> {
+    match std::pin::pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(value) => Ok(value),
+        Poll::Pending => Err(Error::internal("wgpu did not answer at once")),
+    }
+}
+
+fn create_buffer(device: &wgpu::Device, size: u64, usage: BufferUsages) -> wgpu::Buffer {
+    device.create_buffer(&wgpu::BufferDescriptor {
+        label: None,
+        size,
+        usage,
+        mapped_at_creation: false,
+    })
+}
+
+impl Buffer {
+    fn new(device: &wgpu::Device, size: u64, id: u64, stale: &Arc<AtomicBool>) -> Self {
+        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+        Self {
+            raw: create_buffer(device, size, usage),
+            id,
+            batch: Cell::new(0),
+            stale: stale.clone(),
+        }
+    }
+}
+
+impl Runtime {
+    pub fn open(adapter: &wgpu::Adapter, options: &Options) -> Result<Self> {
+        let mut wanted = Features::IMMEDIATES | Features::TIMESTAMP_QUERY;
+        wanted.set(Features::SUBGROUP, options.subgroups);
+        let (features, granted) = match options.baseline {
+            true => {
+                (Features::empty(), wgpu::Limits::default().or_worse_values_from(&adapter.limits()))
+            }
+            false => (wanted & adapter.features(), adapter.limits()),
+        };
+        let request = adapter.request_device(&wgpu::DeviceDescriptor {
+            label: Some("nn"),
+            required_features: features,
+            required_limits: granted.clone(),
+            ..Default::default()
+        });
+        let name = adapter.get_info().name;
+        let refused = |why| Error::internal(format!("{name} did not open: {why}"));
+        let (device, queue) = ready(request)?.map_err(refused)?;
+        let health = Health::watch(&device);
+
+        // Below 2 GiB, every byte of a binding has a 31-bit index.
+        let most = granted.max_storage_buffer_binding_size.min(i32::MAX as u64) as usize;
+        let binding_bytes = options.binding_bytes.map_or(most, |bytes| bytes.min(most));
+        // One slot stays free for the parameters.
+        let buffers = granted.max_buffers_and_acceleration_structures_per_shader_stage - 1;
+        let limits = Limits {
+            binding_bytes: binding_bytes - binding_bytes % BINDING_ALIGNMENT,
+            bindings: granted.max_storage_buffers_per_shader_stage.min(buffers).min(64) as usize,
+            subgroups: features.contains(Features::SUBGROUP),
+        };
+        log(Level::Info, &format!("opened {name} with {limits:?} and {features}"));
+        let stale = Arc::default();
+        let runtime = Self {
+            limits,
+            queue: Queue::new(&device, queue, &health),
+            pipelines: Pipelines::new(&device, &health, options),
+            groups: FxHashMap::default(),
+            faults: Buffer::new(&device, transfers::FAULT_BYTES as u64, 0, &stale),
+            stale,
+            buffers: 0,
+            unchecked: false,
+            staging: None,
+            timings: Vec::new(),
+            immediate_bytes: match features.contains(Features::IMMEDIATES) {
+                true => granted.max_immediate_size as usize,
+                false => 0,
+            },
+            largest_buffer: granted.max_buffer_size,
+            health,
+            device,
+        };
+        runtime.health.check()?;
+        Ok(runtime)
+    }
+
+    pub fn alloc(&mut self, bytes: u64) -> Result<Buffer> {
+        self.health.check()?;
+        let size = bytes.max(1).checked_next_multiple_of(BUFFER_ALIGNMENT);
+        let Some(size) = size.filter(|&size| size <= self.largest_buffer) else {
+            return Err(Error::out_of_memory(format!(
+                "{bytes} bytes are more than this device's largest buffer, of {}",
+                self.largest_buffer
+            )));
+        };
+        self.drop_stale_groups();
+        self.try_alloc(size).or_else(|_| {
+            // Dropped buffers give up their memory only once the work on them is done.
+            self.queue.finish()?;
+            self.try_alloc(size)
+        })
+    }
+
+    fn try_alloc(&mut self, size: u64) -> Result<Buffer> {
+        self.buffers += 1;
+        let buffer = Buffer::new(&self.device, size, self.buffers, &self.stale);
+        self.health.check()?;
+        Ok(buffer)
+    }
+
+    fn drop_stale_groups(&mut self) {
+        if self.stale.swap(false, Ordering::Relaxed) {
+            self.groups.clear();
+        }
+    }
+
+    /// Queues a call's launches. All are compiled first, so that a failure there writes nothing.
+    pub fn run(&mut self, op: Op, launches: &mut [Launch], buffer: &Resolve) -> Result<()> {
+        self.health.check()?;
+        let pipelines = launches.iter_mut().map(|launch| self.prepare(launch, buffer));
+        let pipelines = pipelines.collect::<Result<Vec<_>>>()?;
+        let mut pairs = launches.iter().zip(&pipelines);
+        pairs.try_for_each(|(launch, pipeline)| self.record(op, launch, pipeline, buffer))
+    }
+
+    fn prepare(&mut self, launch: &mut Launch, buffer: &Resolve) -> Result<Arc<Pipeline>> {
+        // wgpu refuses a buffer that is bound both to be read and to be written.
+        let ids =
+            bound(launch, &self.faults, buffer)?.iter().map(|buffer| buffer.id).collect::<Vec<_>>();
+        let bindings = &mut launch.shader.bindings;
+        for (index, id) in ids.iter().enumerate() {
+            bindings[index].written =
+                ids.iter().zip(&*bindings).any(|(other, b)| other == id && b.written);
+        }
+        let bytes = launch.parameter_bytes();
+        launch.shader.immediates = bytes <= self.immediate_bytes;
+        self.pipelines.get(&launch.shader, bytes)
+    }
+
+    fn record(
+        &mut self,
+        op: Op,
+        launch: &Launch,
+        pipeline: &Pipeline,
+        buffer: &Resolve,
+    ) -> Result<()> {
+        let buffers = bound(launch, &self.faults, buffer)?;
+        let windows = || buffers.iter().zip(&launch.windows).map(|(b, w)| (b, w.1 as u64));
+        let key: Vec<u64> =
+            windows().flat_map(|(b, start)| [b.id, start]).chain([pipeline.id]).collect();
+        if let Some(group) = self.groups.get(&key) {
+            self.unchecked |= buffers.iter().any(|buffer| buffer.id == self.faults.id);
+            return self.queue.dispatch(op, launch, pipeline, group, &buffers);
+        }
+        let storage = windows().map(|(buffer, offset)| {
+            let size = (buffer.raw.size() - offset).min(self.limits.binding_bytes as u64);
+            wgpu::BufferBinding { buffer: &buffer.raw, offset, size: NonZero::new(size) }
+        });
+        let size = NonZero::new(launch.parameter_bytes() as u64);
+        let uniform = wgpu::BufferBinding { buffer: &self.queue.uniforms, offset: 0, size };
+        let all = storage.chain(Some(uniform).filter(|_| !launch.shader.immediates));
+        let entry = |(binding, b)| wgpu::BindGroupEntry {
+            binding,
+            resource: wgpu::BindingResource::Buffer(b),
+        };
+        let entries = &(0..).zip(all).map(entry).collect::<Vec<_>>();
+        let layout = &pipeline.layout;
+        let group = self.device.create_bind_group(&wgpu::BindGroupDescriptor {
+            label: None,
+            layout,
+            entries,
+        });
+        if let Err(error) = self.health.check() {
+            self.health.check()?;
+            return Err(Error::internal(format!("cannot bind the kernel's buffers: {error}")));
+        }
+        if self.groups.len() >= MOST_GROUPS {
+            self.groups.clear();
+        }
+        self.groups.insert(key, group);
+        self.record(op, launch, pipeline, buffer)
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.health.check()?;
+        self.queue.submit()
+    }
+
+    pub fn trim(&mut self) {
+        self.groups.clear();
+        self.staging = None;
+        // A failure here is a lost device, which the next call reports.
+        let _ = self.queue.finish();
+    }
+
+    pub fn counters(&self) -> Vec<(&'static str, u64)> {
+        let Queue { dispatches, submissions, .. } = self.queue;
+        vec![
+            ("dispatches", dispatches),
+            ("submissions", submissions),
+            ("shaders", self.pipelines.compiled),
+        ]
+    }
+
+    pub fn set_timing(&mut self, on: bool) -> Result<()> {
+        if on && !self.device.features().contains(Features::TIMESTAMP_QUERY) {
+            return Err(Error::unsupported("this device has no timestamp queries"));
+        }
+        self.flush()?;
+        self.timings = self.take_timings();
+        let clock = on.then(|| timing::Clock::new(&self.device));
+        self.health.check()?;
+        self.queue.clock = clock;
+        Ok(())
+    }
+
+    pub fn take_timings(&mut self) -> Vec<Timing> {
+        let mut timings = std::mem::take(&mut self.timings);
+        timings.extend(self.queue.clock.iter_mut().flat_map(|clock| clock.timings.drain(..)));
+        timings
+    }
+}
+
+/// The buffer of each of a launch's bindings.
+fn bound<'a, 'b: 'a>(
+    launch: &Launch,
+    faults: &'a Buffer,
+    buffer: &Resolve<'b>,
+) -> Result<Vec<&'a Buffer>> {
+    let find =
+        |&(place, _): &(Place, _)| if place == Place::Faults { Ok(faults) } else { buffer(place) };
+    launch.windows.iter().map(find).collect()
+}

@@ -1,0 +1,224 @@
+//! Recording and submitting.
+//!
+//! Dispatches gather in one open compute pass. It is submitted when it holds enough of them or
+//! enough work, and the host waits once a few submissions are in flight. So a loop that never
+//! reads holds bounded memory, and no submission is long enough for a driver's watchdog.
+
+use super::pipelines::Pipeline;
+use super::timing::Clock;
+use super::{Buffer, Health, create_buffer};
+use crate::plan::{BINDING_ALIGNMENT, Launch};
+use nn_plugin_api::Op;
+use nn_plugin_api::sdk::{Error, Result};
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// The most dispatches and uploads in one submission.
+pub const MOST_COMMANDS: usize = 64;
+/// The work after which a submission goes, in multiply-adds or bytes moved.
+const MOST_WORK: u64 = 1 << 32;
+/// The uploaded bytes after which a submission goes. Each has a staging buffer until then.
+pub const MOST_STAGED: usize = 32 << 20;
+const MOST_IN_FLIGHT: usize = 4;
+/// The size of the buffer for parameters that are not immediates.
+const UNIFORM_BYTES: usize = 64 << 10;
+/// The most workgroups along one axis.
+const GRID_SIDE: u32 = 65_535;
+
+/// What has been recorded since the last submission.
+#[derive(Default)]
+struct Batch {
+    // The pass comes first, so that it ends before its encoder is dropped.
+    pass: Option<wgpu::ComputePass<'static>>,
+    encoder: Option<wgpu::CommandEncoder>,
+    commands: usize,
+    work: u64,
+    staged: usize,
+}
+
+pub struct Queue {
+    device: wgpu::Device,
+    raw: wgpu::Queue,
+    health: Health,
+    batch: Batch,
+    /// The number of the open batch, from 1.
+    serial: u64,
+    in_flight: VecDeque<wgpu::SubmissionIndex>,
+    pub uniforms: wgpu::Buffer,
+    /// What `uniforms` gets when the open batch is submitted.
+    parameters: Vec<u8>,
+    /// Why a submission was dropped. The next sync reports it, since results are missing.
+    pub failure: Option<Error>,
+    pub clock: Option<Clock>,
+    pub dispatches: u64,
+    pub submissions: u64,
+}
+
+impl Queue {
+    pub fn new(device: &wgpu::Device, raw: wgpu::Queue, health: &Health) -> Self {
+        let usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST;
+        Self {
+            device: device.clone(),
+            raw,
+            health: health.clone(),
+            batch: Batch::default(),
+            serial: 1,
+            in_flight: VecDeque::new(),
+            uniforms: create_buffer(device, UNIFORM_BYTES as u64, usage),
+            parameters: Vec::new(),
+            failure: None,
+            clock: None,
+            dispatches: 0,
+            submissions: 0,
+        }
+    }
+
+    pub fn timestamp_period(&self) -> f32 {
+        self.raw.get_timestamp_period()
+    }
+
+    /// The open encoder, with no pass in progress.
+    pub fn encoder(&mut self) -> &mut wgpu::CommandEncoder {
+        self.batch.pass = None;
+        self.batch
+            .encoder
+            .get_or_insert_with(|| self.device.create_command_encoder(&Default::default()))
+    }
+
+    pub fn dispatch(
+        &mut self,
+        op: Op,
+        launch: &Launch,
+        pipeline: &Pipeline,
+        group: &wgpu::BindGroup,
+        buffers: &[&Buffer],
+    ) -> Result<()> {
+        if self.parameters.len() + BINDING_ALIGNMENT + launch.parameter_bytes() > UNIFORM_BYTES {
+            self.submit()?;
+        }
+        let mut pass = match self.batch.pass.take() {
+            Some(pass) => pass,
+            None => self.begin_pass(op, launch.shader.label),
+        };
+        pass.set_pipeline(&pipeline.raw);
+        let start = self.parameters.len().next_multiple_of(BINDING_ALIGNMENT);
+        self.parameters.resize(start, 0);
+        launch.write_parameters(&mut self.parameters);
+        if launch.shader.immediates {
+            pass.set_bind_group(0, group, &[]);
+            pass.set_immediates(0, &self.parameters[start..]);
+            self.parameters.truncate(start);
+        } else {
+            pass.set_bind_group(0, group, &[start as u32]);
+        }
+        let rows = launch.groups.div_ceil(GRID_SIDE).max(1);
+        pass.dispatch_workgroups(launch.groups.div_ceil(rows), rows, 1);
+        // Timestamps belong to a pass, so a timed dispatch has its own.
+        self.batch.pass = Some(pass).filter(|_| self.clock.is_none());
+        buffers.iter().for_each(|buffer| buffer.batch.set(self.serial));
+        self.dispatches += 1;
+        self.batch.work += launch.work;
+        self.count_command()
+    }
+
+    fn begin_pass(&mut self, op: Op, label: &'static str) -> wgpu::ComputePass<'static> {
+        let mut clock = self.clock.take();
+        let timestamp_writes = clock.as_mut().map(|clock| clock.time(op, label));
+        let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
+        let pass = self.encoder().begin_compute_pass(&descriptor).forget_lifetime();
+        self.clock = clock;
+        pass
+    }
+
+    /// Stores whole words, after all that was recorded.
+    pub fn upload(&mut self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+        // wgpu runs an upload before the batch that it is submitted with.
+        if buffer.batch.get() == self.serial {
+            self.submit()?;
+        }
+        self.raw.write_buffer(&buffer.raw, offset as u64, bytes);
+        self.health.check()?;
+        self.batch.staged += bytes.len();
+        self.count_command()
+    }
+
+    fn count_command(&mut self) -> Result<()> {
+        self.batch.commands += 1;
+        let Batch { commands, work, staged, .. } = self.batch;
+        let full = commands >= MOST_COMMANDS || work >= MOST_WORK || staged >= MOST_STAGED;
+        if full { self.submit() } else { Ok(()) }
+    }
+
+    /// Starts what was recorded. It fails only for a lost device.
+    pub fn submit(&mut self) -> Result<()> {
+        let Batch { pass, mut encoder, commands, .. } = std::mem::take(&mut self.batch);
+        drop(pass);
+        if encoder.is_none() && commands == 0 {
+            return Ok(());
+        }
+        if !self.parameters.is_empty() {
+            self.raw.write_buffer(&self.uniforms, 0, &self.parameters);
+            self.parameters.clear();
+        }
+        if let (Some(clock), Some(encoder)) = (&self.clock, &mut encoder) {
+            clock.resolve(encoder);
+        }
+        self.in_flight.extend(self.raw.submit(encoder.map(wgpu::CommandEncoder::finish)));
+        self.serial += 1;
+        self.submissions += 1;
+        if let Err(error) = self.health.check() {
+            self.health.check()?;
+            self.failure
+                .get_or_insert(Error::internal(format!("queued work was dropped: {error}")));
+        }
+        if let Some(mut clock) = self.clock.take() {
+            let collected = clock.collect(self);
+            self.clock = Some(clock);
+            return collected;
+        }
+        match self.in_flight.len() > MOST_IN_FLIGHT {
+            true => self.in_flight.pop_front().map_or(Ok(()), |oldest| self.wait(Some(oldest))),
+            false => Ok(()),
+        }
+    }
+
+    /// Runs all that was recorded, and waits for it.
+    pub fn finish(&mut self) -> Result<()> {
+        self.submit()?;
+        self.wait(None)
+    }
+
+    /// Waits for one submission, or for all.
+    fn wait(&mut self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
+        if submission_index.is_none() {
+            self.in_flight.clear();
+        }
+        // wgpu panics where it finds the device gone while it waits.
+        let poll = || self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None });
+        match catch_unwind(AssertUnwindSafe(poll)) {
+            Ok(Ok(_)) => {}
+            Ok(Err(why)) => self.health.lose(why.to_string()),
+            Err(_) => self.health.lose("it failed during a wait".into()),
+        }
+        self.health.check()
+    }
+
+    /// Waits for all submissions, and lends the first bytes of a buffer that the host can map.
+    pub fn fetch<T>(
+        &mut self,
+        buffer: &wgpu::Buffer,
+        bytes: usize,
+        take: impl FnOnce(&[u8]) -> T,
+    ) -> Result<T> {
+        // A failure shows below, as a range that is not mapped.
+        buffer.map_async(wgpu::MapMode::Read, ..bytes as u64, |_| {});
+        self.wait(None)?;
+        let view = buffer.get_mapped_range(..bytes as u64);
+        let view =
+            view.map_err(|why| Error::internal(format!("cannot read from the GPU: {why}")))?;
+        let taken = take(&view);
+        drop(view);
+        buffer.unmap();
+        Ok(taken)
+    }
+}

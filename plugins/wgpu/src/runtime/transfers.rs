@@ -1,0 +1,113 @@
+//! Moving bytes between the host and the device, and reporting bad indices.
+
+use super::queue::MOST_STAGED;
+use super::{Buffer, Runtime, create_buffer};
+use crate::kernels::Programs;
+use crate::plan::{Place, Plan, Tensor, Tiles, Walk};
+use nn_plugin_api::sdk::{Error, Result};
+use nn_plugin_api::{DType, Layout, Op};
+
+/// The size of the record that `check_index` fills.
+pub const FAULT_BYTES: usize = 32;
+
+impl Runtime {
+    pub fn write(&mut self, buffer: &Buffer, offset: usize, source: &[u8]) -> Result<()> {
+        self.health.check()?;
+        // wgpu copies only whole words, so a kernel stores the bytes at either end.
+        let (head, rest) = source.split_at((offset.next_multiple_of(4) - offset).min(source.len()));
+        let (words, tail) = rest.split_at(rest.len() / 4 * 4);
+        let start = offset + head.len();
+        for (index, chunk) in words.chunks(MOST_STAGED).enumerate() {
+            self.queue.upload(buffer, start + index * MOST_STAGED, chunk)?;
+        }
+        self.write_within_word(buffer, offset, head)?;
+        self.write_within_word(buffer, start + words.len(), tail)
+    }
+
+    fn write_within_word(&mut self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+        let layout = Layout::new(&[bytes.len()], &[1], offset).filter(|_| !bytes.is_empty());
+        let Some(layout) = layout else { return Ok(()) };
+        let packed = bytes.iter().rev().fold(0, |word, &byte| word << 8 | usize::from(byte));
+        let mut walk = Walk::new("write bytes", layout.shape())?;
+        walk.write("y", Tensor::new(Place::Output(0), DType::U8, layout))?;
+        walk.coordinate("i", 0)?.word("packed", packed);
+        let (tiles, programs) = (Tiles::default(), Programs::default());
+        let mut plan = Plan::new(self.limits, &tiles, &programs);
+        walk.map(&mut plan, "y = i32(p.packed >> (8u * i));")?;
+        self.run(Op::Copy, &mut plan.launches, &|_| Ok(buffer))
+    }
+
+    pub fn read(&mut self, buffer: &Buffer, offset: usize, target: &mut [u8]) -> Result<()> {
+        if target.is_empty() {
+            return self.sync();
+        }
+        for (index, chunk) in target.chunks_mut(MOST_STAGED).enumerate() {
+            self.download(Some((buffer, offset + index * MOST_STAGED, chunk)))?;
+        }
+        Ok(())
+    }
+
+    pub fn sync(&mut self) -> Result<()> {
+        if self.unchecked {
+            return self.download(None);
+        }
+        self.drop_stale_groups();
+        self.queue.finish()?;
+        self.queue.failure.take().map_or(Ok(()), Err)
+    }
+
+    /// Waits for all work, and fetches the record of bad indices with the wanted bytes.
+    fn download(&mut self, wanted: Option<(&Buffer, usize, &mut [u8])>) -> Result<()> {
+        self.health.check()?;
+        self.drop_stale_groups();
+        let (skipped, length) = wanted.as_ref().map_or((0, 0), |(_, at, to)| (at % 4, to.len()));
+        let copied = (skipped + length).next_multiple_of(4);
+        let staging = self.staging(FAULT_BYTES + copied)?;
+        let unchecked = std::mem::take(&mut self.unchecked);
+        let encoder = self.queue.encoder();
+        if unchecked {
+            encoder.copy_buffer_to_buffer(&self.faults.raw, 0, &staging, 0, FAULT_BYTES as u64);
+            encoder.clear_buffer(&self.faults.raw, 0, None);
+        }
+        if let Some((buffer, offset, _)) = &wanted {
+            let (from, to) = ((offset - skipped) as u64, FAULT_BYTES as u64);
+            encoder.copy_buffer_to_buffer(&buffer.raw, from, &staging, to, copied as u64);
+        }
+        self.queue.submit()?;
+        if let Some(failure) = self.queue.failure.take() {
+            return Err(failure);
+        }
+        self.queue.fetch(&staging, FAULT_BYTES + copied, |bytes| {
+            let (record, bytes) = bytes.split_at(FAULT_BYTES);
+            if unchecked {
+                report(bytemuck::pod_read_unaligned(record))?;
+            }
+            if let Some((.., target)) = wanted {
+                target.copy_from_slice(&bytes[skipped..][..length]);
+            }
+            Ok(())
+        })?
+    }
+
+    /// A buffer that the host can map, which is kept for the next read.
+    fn staging(&mut self, bytes: usize) -> Result<wgpu::Buffer> {
+        if let Some(kept) = self.staging.as_ref().filter(|kept| kept.size() >= bytes as u64) {
+            return Ok(kept.clone());
+        }
+        let size = bytes.next_power_of_two().clamp(64 << 10, MOST_STAGED + 2 * FAULT_BYTES);
+        let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
+        let made = create_buffer(&self.device, size as u64, usage);
+        self.health.check()?;
+        Ok(self.staging.insert(made).clone())
+    }
+}
+
+fn report([found, operation, bound, _, low, high, ..]: [u32; FAULT_BYTES / 4]) -> Result<()> {
+    let Some(op) = Op::from_code(operation).filter(|_| found != 0) else { return Ok(()) };
+    let index = (u64::from(high) << 32 | u64::from(low)).cast_signed();
+    let (what, of) = match op {
+        Op::GatherRows | Op::ScatterAddRows => ("index", "rows"),
+        _ => ("label", "classes"),
+    };
+    Err(Error::invalid(format!("{op}: {what} {index} is out of range for {bound} {of}")))
+}

@@ -1,0 +1,156 @@
+//! Times the tiles on the first product of each class, and remembers the fastest.
+
+use super::{Buffer, Resolve, Runtime};
+use crate::options::Options;
+use crate::plan::{Class, Launch, Place, Tile, Tiles};
+use nn_plugin_api::Op;
+use nn_plugin_api::sdk::{Level, Result, log};
+use rustc_hash::{FxHashMap, FxHasher};
+use std::hash::{Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+/// The first line of a cache file. Its number changes whenever old choices would mislead.
+const HEADER: &str = "nn gpu tiles 1";
+/// No further tile is tried for a class once its runs have taken this long. Compiling is apart.
+const BUDGET: Duration = Duration::from_millis(250);
+/// A tile is timed over enough runs to last about this long, which hides the cost of a wait.
+const SAMPLE: Duration = Duration::from_millis(4);
+const MOST_RUNS: u32 = 32;
+
+pub struct Tuner {
+    pub tiles: Tiles,
+    enabled: bool,
+    file: Option<PathBuf>,
+    /// How many classes this context has timed.
+    pub tunings: u64,
+}
+
+impl Tuner {
+    pub fn new(info: &wgpu::AdapterInfo, options: &Options) -> Self {
+        let emulated = info.device_type == wgpu::DeviceType::Cpu;
+        let enabled = options.tile.is_none() && options.tune.unwrap_or(!emulated);
+        let mut hasher = FxHasher::default();
+        (&info.name, info.vendor, info.device, &info.driver, &info.driver_info).hash(&mut hasher);
+        (env!("CARGO_PKG_VERSION"), options.baseline, options.checks).hash(&mut hasher);
+        let name = format!("gpu-{:016x}.txt", hasher.finish());
+        let file = options.cache.as_ref().filter(|_| enabled).map(|folder| folder.join(name));
+        let tuned = file.as_deref().map(load).unwrap_or_default();
+        Self { tiles: Tiles { forced: options.tile, tuned, emulated }, enabled, file, tunings: 0 }
+    }
+
+    /// Tunes each new class among a call's launches, and says whether there was one. The trials
+    /// read the call's own inputs, and write to buffers of their own.
+    pub fn tune(
+        &mut self,
+        runtime: &mut Runtime,
+        op: Op,
+        launches: &[Launch],
+        replan: &dyn Fn(&Tiles) -> Result<Vec<Launch>>,
+        buffer: &Resolve,
+    ) -> Result<bool> {
+        let before = self.tunings;
+        for (index, launch) in launches.iter().enumerate().filter(|_| self.enabled) {
+            let Some(class) = launch.class.filter(|class| !self.tiles.tuned.contains_key(class))
+            else {
+                continue;
+            };
+            // With no room for a trial, the untuned choice serves.
+            let Ok(outputs) = stand_ins(runtime, launch, buffer) else { continue };
+            let redirected = |place: Place| outputs.get(&place).map_or_else(|| buffer(place), Ok);
+            // The untuned choice goes first, in case the budget allows only one.
+            let mut tiles = Tile::ALL;
+            tiles.sort_by_key(|tile| (tile.label != launch.shader.label, usize::MAX - tile.rows));
+            let (mut times, mut spent) = (Vec::new(), Duration::ZERO);
+            for tile in tiles {
+                let mut trial =
+                    replan(&Tiles { forced: Some(tile), ..Tiles::default() })?.swap_remove(index);
+                let (each, all) = runtime.time(op, &mut trial, &redirected)?;
+                times.push((each, tile));
+                spent += all;
+                if spent > BUDGET {
+                    break;
+                }
+            }
+            if let Some(&(time, tile)) = times.iter().min_by_key(|(time, _)| *time) {
+                log(Level::Info, &format!("{op}: class {class} takes {} ({time:?})", tile.label));
+                self.tiles.tuned.insert(class, tile);
+                self.tunings += 1;
+            }
+        }
+        if let Some(file) = self.file.as_ref().filter(|_| self.tunings > before)
+            && let Err(why) = save(file, &self.tiles.tuned)
+        {
+            log(Level::Info, &format!("the tuned tiles are not kept in {}: {why}", file.display()));
+        }
+        Ok(self.tunings > before)
+    }
+}
+
+/// A new buffer for each of the call's outputs that a launch binds.
+fn stand_ins(
+    runtime: &mut Runtime,
+    launch: &Launch,
+    buffer: &Resolve,
+) -> Result<FxHashMap<Place, Buffer>> {
+    let outputs = launch.windows.iter().filter(|window| matches!(window.0, Place::Output(_)));
+    outputs.map(|&(place, _)| Ok((place, runtime.alloc(buffer(place)?.raw.size())?))).collect()
+}
+
+impl Runtime {
+    /// The time of one run of a launch, and of all the runs that it took to tell.
+    fn time(
+        &mut self,
+        op: Op,
+        launch: &mut Launch,
+        buffer: &Resolve,
+    ) -> Result<(Duration, Duration)> {
+        let pipeline = self.prepare(launch, buffer)?;
+        self.queue.finish()?;
+        // Trials are not the caller's work, so they are neither counted nor profiled.
+        let (dispatches, clock) = (self.queue.dispatches, self.queue.clock.take());
+        let mut run = |count: u32| -> Result<Duration> {
+            let start = Instant::now();
+            (0..count).try_for_each(|_| self.record(op, launch, &pipeline, buffer))?;
+            self.queue.finish()?;
+            Ok(start.elapsed())
+        };
+        // The first run also pays for what a driver compiles late, and for zeroing the buffers.
+        let timed = run(1).and_then(|_| {
+            let once = run(1)?;
+            if once > SAMPLE {
+                return Ok((once, 2 * once));
+            }
+            let count = (SAMPLE.div_duration_f64(once) as u32).clamp(2, MOST_RUNS);
+            let all = run(count)?;
+            Ok((all / count, all + 2 * once))
+        });
+        (self.queue.dispatches, self.queue.clock) = (dispatches, clock);
+        timed
+    }
+}
+
+/// The choices in a cache file. Whatever cannot be read is left out.
+fn load(file: &Path) -> FxHashMap<Class, Tile> {
+    let text = std::fs::read_to_string(file).unwrap_or_default();
+    let lines =
+        text.strip_prefix(HEADER).and_then(|rest| rest.strip_prefix('\n')).unwrap_or_default();
+    let pairs = lines.lines().filter_map(|line| line.split_once(' '));
+    pairs.filter_map(|(class, tile)| Some((class.parse().ok()?, tile.parse().ok()?))).collect()
+}
+
+/// Adds choices to a cache file, which is replaced whole, so that no reader sees half of it.
+fn save(file: &Path, tuned: &FxHashMap<Class, Tile>) -> std::io::Result<()> {
+    let mut all = load(file);
+    all.extend(tuned);
+    let mut lines: Vec<String> =
+        all.iter().map(|(class, tile)| format!("{class} {}\n", tile.name())).collect();
+    lines.sort();
+    file.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+    let draft =
+        file.with_extension(format!("{}-{:?}", std::process::id(), std::thread::current().id()));
+    let written = std::fs::write(&draft, format!("{HEADER}\n{}", lines.concat()));
+    written
+        .and_then(|()| std::fs::rename(&draft, file))
+        .inspect_err(|_| drop(std::fs::remove_file(&draft)))
+}

@@ -1,0 +1,152 @@
+//! The functions through which a kernel loads and stores elements of any dtype.
+
+use super::values::{cast, decode, encode, wgsl_type};
+use super::{Access, Binding, Origin, Unit};
+use nn_plugin_api::DType;
+
+impl Access {
+    /// `NAME_get(at)` and `NAME_get4(at)`, or `NAME_put(at, value)` and `NAME_put4(at, values)`.
+    /// The fourfold ones are there only for values that a vector can hold.
+    pub(super) fn functions(&self, bindings: &[Binding]) -> String {
+        let memory = match self.origin {
+            Origin::Binding(number) => {
+                Some(Memory { access: self, number, unit: bindings[usize::from(number)].unit })
+            }
+            _ => None,
+        };
+        let Self { name, dtype, value, .. } = *self;
+        let (value_type, offset) = (wgsl_type(value), name.part("offset"));
+        let list = format!("array<{value_type}, 4>");
+        let seen = |raw: &str| cast(dtype, value, raw, false);
+        let each = |element: &dyn Fn(usize) -> String| [0, 1, 2, 3].map(element).join(", ");
+
+        if self.written {
+            let Some(memory) = memory else {
+                return format!("fn {name}_put(at: u32, value: {value_type}) {{}}\n");
+            };
+            let (function, taken, body) = match self.quads {
+                true => ("put4", list.as_str(), memory.store_quad()),
+                false => ("put", value_type, memory.store()),
+            };
+            return format!(
+                "fn {name}_{function}(at: u32, value: {taken}) {{\n  let i = at + p.{offset};\n{body}}}\n"
+            );
+        }
+        let (low, high) = (name.part("low"), name.part("high"));
+        let one = match (memory, self.origin) {
+            (Some(memory), _) => {
+                format!("let i = at + p.{offset}; let v = {};", decode(dtype, &memory.element()))
+            }
+            (_, Origin::Position) => format!("let v = at + p.{offset};"),
+            _ if dtype.size() == 8 => format!("let v = vec2(p.{low}, p.{high});"),
+            _ => format!("let v = {};", decode(dtype, &format!("p.{low}"))),
+        };
+        let four = match memory.filter(|_| self.quads) {
+            Some(memory) => format!(
+                "let i = at + p.{offset}; {} return {list}({});",
+                memory.load_quad(),
+                each(&|lane| seen(&decode(dtype, &format!("bits[{lane}]"))))
+            ),
+            None => {
+                format!("return {list}({});", each(&|lane| format!("{name}_get(at + {lane}u)")))
+            }
+        };
+        let mut text =
+            format!("fn {name}_get(at: u32) -> {value_type} {{ {one} return {}; }}\n", seen("v"));
+        if self.quads || self.walked.is_none() {
+            text += &format!("fn {name}_get4(at: u32) -> {list} {{ {four} }}\n");
+        }
+        text
+    }
+}
+
+/// An access that has a binding. Its code finds the element's number in `i`.
+#[derive(Clone, Copy)]
+struct Memory<'a> {
+    access: &'a Access,
+    number: u8,
+    unit: Unit,
+}
+
+impl Memory<'_> {
+    fn word(self, index: &str) -> String {
+        let buffer = format!("buffer{}", self.number);
+        match self.unit {
+            Unit::Word => format!("{buffer}[{index}]"),
+            Unit::Atomic => format!("atomicLoad(&{buffer}[{index}])"),
+            Unit::Pair => format!("{buffer}[({index}) >> 1u][({index}) & 1u]"),
+            Unit::Quad => format!("{buffer}[({index}) >> 2u][({index}) & 3u]"),
+        }
+    }
+
+    /// The index of a small element's word, and how far up in it the element lies.
+    fn within_word(self) -> (&'static str, &'static str) {
+        match self.access.dtype.size() {
+            1 => ("i >> 2u", "((i & 3u) * 8u)"),
+            _ => ("i >> 1u", "((i & 1u) * 16u)"),
+        }
+    }
+
+    fn element(self) -> String {
+        let (index, shift) = self.within_word();
+        match self.access.dtype.size() {
+            8 => format!("vec2({}, {})", self.word("2u * i"), self.word("2u * i + 1u")),
+            4 => self.word("i"),
+            _ => format!("({} >> {shift})", self.word(index)),
+        }
+    }
+
+    /// Sets `bits` to a word for each of four elements.
+    fn load_quad(self) -> String {
+        let unit = format!("buffer{}[i >> 2u]", self.number);
+        match self.access.dtype.size() {
+            4 => format!("let bits = {unit};"),
+            2 => format!("let bits = {unit}.xxyy >> vec4(0u, 16u, 0u, 16u);"),
+            _ => format!("let bits = vec4({unit}) >> vec4(0u, 8u, 16u, 24u);"),
+        }
+    }
+
+    /// The statement that adds what is kept of the old contents, which factor 0 never reads.
+    fn accumulate(self, body: &str) -> String {
+        if self.access.dtype.widened() != DType::F32 {
+            return String::new();
+        }
+        format!(
+            "  let factor = p.{};\n  if factor != 0.0 {{ {body} }}\n",
+            self.access.name.part("factor")
+        )
+    }
+
+    fn store(self) -> String {
+        let Access { dtype, value, .. } = *self.access;
+        let buffer = format!("buffer{}", self.number);
+        let old = self.accumulate(&format!("v += factor * {};", decode(dtype, &self.element())));
+        let (bits, (index, shift)) = (encode(dtype, "v"), self.within_word());
+        let store = match dtype.size() {
+            8 => format!("{buffer}[2u * i] = v.x; {buffer}[2u * i + 1u] = v.y;"),
+            4 => format!("{buffer}[i] = {bits};"),
+            // Other threads write the rest of the word, and this changes only our bits.
+            size => format!(
+                "atomicAnd(&{buffer}[{index}], ~({}u << {shift})); \
+                 atomicOr(&{buffer}[{index}], {bits} << {shift});",
+                (1 << (8 * size)) - 1
+            ),
+        };
+        format!("  var v = {};\n{old}  {store}\n", cast(value, dtype, "value", false))
+    }
+
+    fn store_quad(self) -> String {
+        let Access { dtype, value, .. } = *self.access;
+        let each = |text: &dyn Fn(usize) -> String| [0, 1, 2, 3].map(text);
+        let new = each(&|lane| cast(value, dtype, &format!("value[{lane}]"), false)).join(", ");
+        let old = each(&|lane| decode(dtype, &format!("bits[{lane}]"))).join(", ");
+        let old = self.accumulate(&format!("{} v += factor * vec4({old});", self.load_quad()));
+        let [a, b, c, d] = each(&|lane| encode(dtype, &format!("v[{lane}]")));
+        let packed = match dtype.size() {
+            4 => format!("vec4({a}, {b}, {c}, {d})"),
+            2 => format!("vec2({a} | ({b} << 16u), {c} | ({d} << 16u))"),
+            _ => format!("{a} | ({b} << 8u) | ({c} << 16u) | ({d} << 24u)"),
+        };
+        format!("  var v = vec4({new});\n{old}  buffer{}[i >> 2u] = {packed};\n", self.number)
+    }
+}

@@ -1,0 +1,92 @@
+//! From a [`Shader`] to its WGSL.
+
+use super::{Access, Item, Shader, Unit, library, sections};
+use nn_plugin_api::DType;
+
+impl Shader {
+    /// The whole module. Its entry point is `main`.
+    pub fn source(&self) -> String {
+        let mut text = String::new();
+        let mut operands: Vec<&Access> = Vec::new();
+        let (mut groups, mut accumulates) = (None, false);
+        for item in &self.items {
+            text += &match item {
+                Item::Constant(name, value) => format!("const {name} = {value}u;\n"),
+                Item::Flag(name, value) => format!("const {name} = {value};\n"),
+                Item::Word(_) | Item::Float(_) | Item::Quad(_) => continue,
+                Item::Access(access) => {
+                    operands.extend(access.walked.map(|_| access));
+                    access.functions(&self.bindings)
+                }
+                Item::Faults(number) => format!(
+                    "fn swap_fault(at: u32, word: u32) -> u32 {{ \
+                     return atomicExchange(&buffer{number}[at], word); }}\n"
+                ),
+                Item::Spaces(counts) => sections::spaces(*groups.insert(*counts)),
+                Item::Accumulator(fields, combine) => {
+                    accumulates = true;
+                    sections::accumulator(fields, combine, self.subgroups)
+                }
+                Item::Section(section) => section.function(&operands, groups.unwrap_or_default()),
+            };
+        }
+        if groups.is_some() && !accumulates {
+            text += &sections::accumulator(&[DType::I32], "", false);
+        }
+        text += &self.main();
+        library::link(&mut text, self.kind);
+        format!("// {}\n{}{}{text}", self.label, self.parameters(), self.buffers())
+    }
+
+    /// The struct that [`Launch::write_parameters`](crate::plan::Launch::write_parameters) fills.
+    fn parameters(&self) -> String {
+        let (mut quads, mut words) = (String::new(), String::new());
+        for item in &self.items {
+            match item {
+                Item::Quad(name) => quads += &format!("  {name}: vec4<u32>,\n"),
+                Item::Word(name) => words += &format!("  {name}: u32,\n"),
+                Item::Float(name) => words += &format!("  {name}: f32,\n"),
+                _ => {}
+            }
+        }
+        let space = match self.immediates {
+            true => "var<immediate>".into(),
+            false => format!("@group(0) @binding({}) var<uniform>", self.bindings.len()),
+        };
+        format!("struct Parameters {{\n{quads}{words}}}\n{space} p: Parameters;\n")
+    }
+
+    fn buffers(&self) -> String {
+        let lines = self.bindings.iter().enumerate().map(|(number, binding)| {
+            let mode = if binding.written { "read_write" } else { "read" };
+            let unit = match binding.unit {
+                Unit::Word => "u32",
+                Unit::Atomic => "atomic<u32>",
+                Unit::Pair => "vec2<u32>",
+                Unit::Quad => "vec4<u32>",
+            };
+            format!(
+                "@group(0) @binding({number}) var<storage, {mode}> buffer{number}: array<{unit}>;\n"
+            )
+        });
+        lines.collect()
+    }
+
+    /// Workgroups lie on two axes, since one holds only 65,535. The last row can have spare ones.
+    fn main(&self) -> String {
+        let Self { entry, threads, .. } = self;
+        let (builtins, thread) = match self.subgroups {
+            true => (
+                "@builtin(subgroup_id) subgroup: u32, @builtin(subgroup_size) size: u32, \
+                 @builtin(subgroup_invocation_id) index: u32",
+                "subgroup_width = size; let thread = subgroup * size + index;",
+            ),
+            false => ("@builtin(local_invocation_index) thread: u32", ""),
+        };
+        format!(
+            "@compute @workgroup_size({threads})\n\
+             fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec3<u32>, \
+             {builtins}) {{\n  {thread}\n  {entry}(id.y * grid.x + id.x, thread);\n}}\n"
+        )
+    }
+}

@@ -1,0 +1,83 @@
+// The two ways to walk an index space: a map, with a thread for each element, and a fold.
+
+// Coordinates, innermost first.
+struct Spot { low: vec4<u32>, high: vec4<u32> }
+
+// Most walks merge into one or two axes, and leave here before most of the divisions.
+fn unravel(n: u32, lengths: vec4<u32>) -> vec4<u32> {
+  if lengths.y == 1u && n < lengths.x { return vec4(n, 0u, 0u, 0u); }
+  let y = n / lengths.x;
+  if lengths.z == 1u && y < lengths.y { return vec4(n - y * lengths.x, y, 0u, 0u); }
+  let z = y / lengths.y;
+  let w = z / lengths.z;
+  return vec4(n - y * lengths.x, y - z * lengths.y, z - w * lengths.z, w);
+}
+
+fn unravel8(n: u32, low: vec4<u32>, high: vec4<u32>) -> Spot {
+  let first = unravel(n, low);
+  return Spot(vec4(first.xyz, first.w % low.w), unravel(first.w / low.w, high));
+}
+
+fn map_main(group: u32, thread: u32) {
+  let n = group * 256u + thread;
+  if n < p.visits { visit(Spot(), inner_spot(n * WIDTH), Acc(), true); }
+}
+
+var<workgroup> swapped: array<vec4<u32>, 256>;
+var<private> subgroup_width: u32;
+
+// The words of the thread whose number differs from this one's in the bit `distance`.
+fn swap_by_memory(words: vec4<u32>, thread: u32, distance: u32) -> vec4<u32> {
+  swapped[thread] = words;
+  workgroupBarrier();
+  let others = swapped[thread ^ distance];
+  workgroupBarrier();
+  return others;
+}
+
+fn swap_by_shuffle(words: vec4<u32>, thread: u32, distance: u32) -> vec4<u32> {
+  if distance < subgroup_width { return subgroupShuffleXor(words, distance); }
+  return swap_by_memory(words, thread, distance);
+}
+
+// A workgroup takes one part of the items of 256 / lanes outputs. Each lane folds a run of items,
+// and the lanes then pair off in a butterfly, earlier before later, so that all end with the same
+// bits. The lanes with items come first, so no accumulator needs a neutral value.
+fn fold_main(group: u32, thread: u32) {
+  let lanes = 1u << p.lane_bits;
+  let lane = (thread >> p.gap_bits) & (lanes - 1u);
+  let slot = select(thread >> p.lane_bits, thread & ((1u << p.gap_bits) - 1u), p.gap_bits > 0u);
+  let part = group % p.fold.z;
+  let output = group / p.fold.z * (256u >> p.lane_bits) + slot;
+  let live = output < p.fold.x;
+  let outer = outer_spot(select(0u, output, live));
+
+  let begin = part * p.fold.w;
+  let count = select(0u, min(p.fold.w, p.fold.y - begin), live);
+  let run = select(1u, p.fold.w >> p.lane_bits, ORDERED);
+  let first = lane * run;
+  let end = select(count, min(count, first + run), ORDERED);
+  let stride = select(lanes, 1u, ORDERED);
+
+  var a: Acc;
+  for (var i = first; i < end; i += stride) {
+    let b = item(outer, inner_spot((begin + i) * WIDTH), Acc(), false);
+    if i == first { a = b; } else { a = combine(a, b); }
+  }
+  for (var reach = 1u; reach < lanes; reach <<= 1u) {
+    var later = exchange(a, thread, reach << p.gap_bits);
+    if (lane & reach) != 0u {
+      let mine = a;
+      a = later;
+      later = mine;
+    }
+    if ((lane & ~(reach - 1u)) | reach) * run < count { a = combine(a, later); }
+  }
+  if !live { return; }
+  if SPREADS || lane == 0u {
+    a = finish(outer, Spot(vec4(part, 0u, 0u, 0u), vec4(0u)), a, lane == 0u);
+  }
+  if SPREADS {
+    for (var i = first; i < end; i += stride) { spread(outer, inner_spot(i * WIDTH), a, true); }
+  }
+}
