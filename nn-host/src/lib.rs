@@ -1,4 +1,34 @@
 //! Tensors for neural networks, on backends that are loaded as plugins.
+//!
+//! ```
+//! let backend = nn_host::open("auto")?;
+//! let x = backend.tensor(&[[1.0_f32, 2.0], [3.0, 4.0]])?;
+//! let y = x.matmul(&x.transpose()?)?.relu()?;
+//! assert_eq!(y.to_string(), "[[ 5.0, 11.0],\n [11.0, 25.0]]");
+//! # Ok::<(), nn_host::Error>(())
+//! ```
+//!
+//! [`open`] finds a [`Backend`], which makes each [`Tensor`]. Operations are the tensor's methods.
+//! A [`Call`] runs any of them into given outputs, and a [`Registry`] chooses where plugins come
+//! from. The `cpu` backend is built in, so nothing has to be installed.
+//!
+//! # Design rules
+//!
+//! - **The host validates, once.** A wrong shape, dtype or parameter is an [`Error`] that names the
+//!   cause, and leaves every tensor as it was. Bad input never panics.
+//! - **Nothing is implicit.** No dtype is promoted and no tensor moves between backends unasked. A
+//!   backend that is asked for by name is never replaced by another.
+//! - **Every backend runs every operation.** What it has no kernel for is composed from its other
+//!   kernels, or else falls back to the CPU. A fallback is logged, shows in
+//!   [`Backend::counters`], and is an error under [`Options::strict`].
+//! - **Clones and views share storage**, and [`Tensor::copy`] does not. Outputs may overlap inputs
+//!   in any way: the result is as if the inputs were read first.
+//! - **A backend is one in-order queue** that any thread can use. On a GPU a call may return before
+//!   it has run, and reading waits. A failure of queued work clings to the tensors that it may have
+//!   spoiled, so no reader misses it.
+//! - **Memory is pooled.** A repeated step asks the device for none once it is warm. Running out is
+//!   an error that the backend survives.
+//! - **A plugin is trusted code**, like any shared library that a program loads.
 
 mod backend;
 mod call;

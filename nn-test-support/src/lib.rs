@@ -140,4 +140,6 @@ pub fn have(need: Need) -> bool {
 mod manual {
     #[doc = include_str!("../../docs/discovery.md")]
     struct Discovery;
+    #[doc = include_str!("../../docs/operations.md")]
+    struct Operations;
 }
