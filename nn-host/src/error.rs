@@ -85,6 +85,13 @@ impl fmt::Debug for Error {
     }
 }
 
+/// Keeps code that seldom runs out of its caller, which stays small enough to be inlined.
+#[cold]
+#[inline(never)]
+pub(crate) fn rarely<T>(body: impl FnOnce() -> T) -> T {
+    body()
+}
+
 /// Makes an [`Error`] from a kind and a format string.
 macro_rules! error {
     ($kind:ident, $($text:tt)*) => {
@@ -96,7 +103,7 @@ macro_rules! error {
 macro_rules! ensure {
     ($condition:expr, $kind:ident, $($text:tt)*) => {
         if !bool::from($condition) {
-            return Err($crate::error::error!($kind, $($text)*));
+            return Err($crate::error::rarely(|| $crate::error::error!($kind, $($text)*)));
         }
     };
 }

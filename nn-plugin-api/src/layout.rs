@@ -23,10 +23,9 @@ impl<T: Copy + Default> Dims<T> {
     /// A copy of `items`, unless there are more than [`MAX_RANK`].
     #[inline]
     pub fn new(items: &[T]) -> Option<Self> {
-        let mut dims = Self::default();
-        dims.items.get_mut(..items.len())?.copy_from_slice(items);
-        dims.len = items.len();
-        Some(dims)
+        // A copy of unknown length would be a call to `memcpy`.
+        let all = std::array::from_fn(|axis| items.get(axis).copied().unwrap_or_default());
+        (items.len() <= MAX_RANK).then_some(Self { len: items.len(), items: all })
     }
 
     /// The items of an iterator, unless there are more than [`MAX_RANK`].
@@ -164,13 +163,13 @@ impl Layout {
     /// The number of elements.
     #[inline]
     pub fn len(&self) -> usize {
-        self.axes().fold(1, |count, (len, _)| count * len)
+        self.shape.iter().product()
     }
 
     /// Whether it has no elements.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.axes().any(|(len, _)| len == 0)
+        self.shape.iter().copied().any(|len| len == 0)
     }
 
     /// The number of places from the first element to the last, both included.

@@ -38,12 +38,14 @@ macro_rules! operations {
             /// Its operands, parameters and dtypes.
             #[inline]
             pub const fn def(self) -> &'static OpDef {
-                match self {
-                    $(Self::$variant => {
-                        const DEF: OpDef = $def;
-                        &DEF
-                    })*
-                }
+                // One load, where a `match` would be a jump: the host asks several times a call.
+                const SLOTS: usize = Op::ALL[Op::ALL.len() - 1].code() as usize + 1;
+                static DEFS: [OpDef; SLOTS] = {
+                    let mut defs = [def(ANY, &[], &[]); SLOTS];
+                    $(defs[$code] = { const DEF: OpDef = $def; DEF };)*
+                    defs
+                };
+                &DEFS[self.code() as usize]
             }
         }
     };

@@ -3,7 +3,7 @@
 use super::execute::Job;
 use super::launch::{misfit, takes};
 use super::plan::Plan;
-use super::{Input, Out, Request, dense_like};
+use super::{Input, Out, Request, dense_like, packed};
 use crate::context::Queue;
 use crate::params::{self, Packed};
 use crate::{Activation, DType, Distribution, Op, Result, Scalar, Tensor};
@@ -227,6 +227,18 @@ impl Queue<'_> {
         let db =
             job.target(2).map(|_| self.run_one(Request::new(Op::Sum, &[(&dy).into()]).with(&down)));
         self.deliver(job, &[dx.transpose()?, dw.transpose()?, db.transpose()?])
+    }
+
+    /// Gives the mean and rstd of a frozen batch_norm whose x is empty. They do not depend on x, so
+    /// any one row stands in for it.
+    #[cold]
+    pub(super) fn frozen_statistics(&self, job: Job) -> Result<()> {
+        let request = job.request;
+        let channels = request.tensor(3).ok_or_else(misfit)?.len();
+        let row = self.allocate(job.plan.dtype, &packed(&[1, channels])?)?;
+        let inputs = [&[(&row).into()], &request.inputs[1..]].concat();
+        let outputs = [Out::Skip, job.out(1), job.out(2)];
+        self.run(Request { inputs: &inputs, outputs: &outputs, ..*request }).map(drop)
     }
 
     /// Runs attention for the y and lse that the caller of its backward left out.

@@ -3,7 +3,7 @@
 use super::plan::{Plan, Spec};
 use super::{Input, Out, Request, push_with};
 use crate::context::Queue;
-use crate::error::{ensure, error};
+use crate::error::{ensure, error, rarely};
 use crate::memory::Storage;
 use crate::params::Full;
 use crate::table::Row;
@@ -11,6 +11,7 @@ use crate::{Backend, DType, Error, Op, Result, Tensor};
 use nn_plugin_api::{Layout, abi};
 use smallvec::SmallVec;
 use std::sync::Arc;
+use tracing::level_filters::LevelFilter;
 
 /// A call's results, with `None` for each one that was skipped.
 pub(crate) type Outputs = SmallVec<[Option<Tensor>; 1]>;
@@ -57,13 +58,18 @@ impl<'a> Job<'a> {
 impl Backend {
     #[inline]
     pub(crate) fn run_into(&self, request: &Request, outputs: &mut Outputs) -> Result<()> {
-        let _span =
-            tracing::trace_span!(target: "nn::call", "call", op = request.op.name()).entered();
-        let mut run = || {
+        let run = |outputs: &mut Outputs| {
             request.check_backend(self)?;
             self.queue()?.run_into(request, outputs)
         };
-        run().map_err(|error| error.during(request.op))
+        let outcome = match LevelFilter::current() == LevelFilter::TRACE {
+            true => rarely(|| {
+                let span = tracing::trace_span!(target: "nn::call", "call", op = request.op.name());
+                span.in_scope(|| run(outputs))
+            }),
+            false => run(outputs),
+        };
+        outcome.map_err(|error| error.during(request.op))
     }
 
     /// Runs a request, and gives its first `N` results.
@@ -92,6 +98,13 @@ impl Backend {
     pub(crate) fn run_void(&self, request: Request) -> Result<()> {
         self.run_into(&request, &mut Outputs::new())
     }
+}
+
+/// Makes a tensor in its place. Out of line, the compiler knows that the two references are apart,
+/// and copies the layout only once.
+#[inline(never)]
+fn place(output: &mut Option<Tensor>, storage: Arc<Storage>, spec: &Spec) {
+    output.get_or_insert_with(|| Tensor::new(storage, spec.dtype, &spec.layout));
 }
 
 #[cold]
@@ -130,18 +143,13 @@ impl Queue<'_> {
         plan.make(self.context, request)?;
         let mut writes_old = false;
         for (index, spec) in plan.outputs.iter().enumerate() {
-            let Some(spec) = spec else {
-                outputs.push(None);
-                continue;
-            };
+            push_with(outputs, || None);
+            let (Some(spec), Some(output)) = (spec, outputs.last_mut()) else { continue };
             if let Some(old) = existing_output(request, &plan, index, spec)? {
                 writes_old = true;
-                push_with(outputs, || Some(old.clone()));
-            } else if request.skips(index) {
-                outputs.push(None);
-            } else {
-                let storage = self.storage(spec.dtype, &spec.layout)?;
-                push_with(outputs, || Some(Tensor::new(storage, spec.dtype, &spec.layout)));
+                *output = Some(old.clone());
+            } else if !request.skips(index) {
+                place(output, self.storage(spec.dtype, &spec.layout)?, spec);
             }
         }
         let job = Job { request, plan: &plan, outputs };
@@ -160,11 +168,11 @@ impl Queue<'_> {
     #[inline]
     fn execute(&self, job: Job) -> Result<()> {
         let (op, plan) = (job.request.op, job.plan);
-        if job.targets().next().is_none() {
+        if job.outputs.iter().flatten().all(Tensor::is_empty) {
             return Ok(());
         }
         if plan.outputs.len() > 1 && lacks_required_output(job) {
-            return self.zero_outputs(job);
+            return if plan.frozen { self.frozen_statistics(job) } else { self.zero_outputs(job) };
         }
         if op == Op::AttentionBackward && (5..7).any(|input| job.request.tensor(input).is_none()) {
             return self.attention_from_scratch(job);
@@ -249,21 +257,33 @@ fn lacks_required_output(job: Job) -> bool {
 }
 
 /// The tensor that an output is written to, unless it is new or skipped.
-#[inline]
+#[inline(always)]
 pub(super) fn existing_output<'a>(
     request: &Request<'a>,
     plan: &Plan,
     index: usize,
     spec: &Spec,
 ) -> Result<Option<&'a Tensor>> {
-    let name = || request.output_name(index);
     let updated = request.op.def().output(index).and_then(|slot| request.tensor(slot.updates?));
+    let Some(tensor) = updated.or(request.given(index)) else { return Ok(None) };
+    check_output(request, plan, index, spec, tensor, updated.is_some()).map(|()| Some(tensor))
+}
+
+fn check_output(
+    request: &Request,
+    plan: &Plan,
+    index: usize,
+    spec: &Spec,
+    tensor: &Tensor,
+    is_updated: bool,
+) -> Result<()> {
+    let name = || request.output_name(index);
     let factor = request.factor(index);
-    if let Some(updated) = updated {
+    if is_updated {
         let same = match request.outputs.get(index) {
             None | Some(Out::New) => true,
             Some(out) => {
-                out.tensor().is_some_and(|given| given.is_same_view(updated)) && factor == 0.0
+                out.tensor().is_some_and(|given| given.is_same_view(tensor)) && factor == 0.0
             }
         };
         ensure!(
@@ -273,7 +293,6 @@ pub(super) fn existing_output<'a>(
             name()
         );
     }
-    let Some(tensor) = updated.or(request.given(index)) else { return Ok(None) };
     let (dtype, shape) = (tensor.dtype(), tensor.layout().shape());
     ensure!(dtype == spec.dtype, DType, "{} must be {}, not {dtype}", name(), spec.dtype);
     ensure!(
@@ -289,10 +308,10 @@ pub(super) fn existing_output<'a>(
         "{} is {dtype}, and only floats take a factor",
         name()
     );
-    if !(plan.frozen && updated.is_some()) {
+    if !(plan.frozen && is_updated) {
         tensor.check_writable().map_err(|error| error!(Invalid, "{} {error}", name()))?;
     }
-    Ok(Some(tensor))
+    Ok(())
 }
 
 fn check_distinct(job: Job) -> Result<()> {

@@ -2,11 +2,11 @@
 
 use super::execute::Job;
 use super::plan::{Plan, Spec};
-use super::{Arg, Form, Request, packed, push_with};
+use super::{Arg, Form, Input, Request, packed, push_with};
 use crate::context::Queue;
 use crate::error::error;
 use crate::table::Row;
-use crate::{DType, Error, ErrorKind, Op, Result, Scalar, Tensor};
+use crate::{DType, Error, ErrorKind, Result, Scalar, Tensor};
 use nn_plugin_api::abi::{self, NnCall, NnOperand, NnView, Void};
 use nn_plugin_api::{Layout, MAX_RANK};
 use smallvec::SmallVec;
@@ -33,6 +33,11 @@ pub(super) fn view(buffer: *mut Void, dtype: DType, layout: &Layout, factor: f64
     NnOperand { kind: abi::NN_VIEW, view: layout.to_abi(buffer, dtype), factor, ..ABSENT }
 }
 
+#[inline(always)]
+fn whole(tensor: &Tensor) -> NnOperand {
+    view(tensor.storage().handle(), tensor.dtype(), tensor.layout(), 0.0)
+}
+
 #[inline]
 pub(super) fn scalar(dtype: DType, bits: u64, layout: &Layout) -> NnOperand {
     NnOperand {
@@ -44,7 +49,7 @@ pub(super) fn scalar(dtype: DType, bits: u64, layout: &Layout) -> NnOperand {
 }
 
 /// Lends a call's descriptor to `body`.
-#[inline]
+#[inline(always)]
 pub(super) fn describe<R>(
     request: &Request,
     plan: &Plan,
@@ -128,6 +133,54 @@ impl Queue<'_> {
     /// and can be computed another way.
     #[inline]
     pub(super) fn launch(&self, row: Row, job: Job) -> Result<Option<Error>> {
+        match self.launch_directly(row, job) {
+            Some(Ok(())) => Ok(None),
+            Some(Err(error)) if error.kind() == ErrorKind::Unsupported => Ok(Some(error)),
+            Some(Err(error)) => Err(error),
+            None => self.launch_adapted(row, job),
+        }
+    }
+
+    /// Runs the commonest call, which has nothing to adapt: one or two tensors as they are, and
+    /// one new output, which overlaps nothing. It gives `None` for any other.
+    #[inline]
+    fn launch_directly(&self, row: Row, job: Job) -> Option<Result<()>> {
+        let Job { request, plan, outputs: [Some(y)] } = job else { return None };
+        let as_they_are = plan.forms.is_empty() && plan.outputs[0].as_ref()?.kernel.is_none();
+        if !as_they_are || !request.outputs.is_empty() || job.updates(0).is_some() {
+            return None;
+        }
+        let fit = |tensor: &Tensor| takes(row, tensor.layout());
+        let operands: &[NnOperand] = match *request.inputs {
+            [Input(Arg::Tensor(x))] if fit(y) && fit(x) => &[whole(y), whole(x)],
+            [Input(Arg::Tensor(a)), Input(Arg::Tensor(b))] if fit(y) && fit(a) && fit(b) => {
+                &[whole(y), whole(a), whole(b)]
+            }
+            _ => return None,
+        };
+        let outcome = self.call_kernel(row, job, operands);
+        if !self.context.table.uses_host_memory() {
+            y.storage().mark(Some(&self.state.epoch.borrow()), 0);
+        }
+        Some(outcome)
+    }
+
+    /// `operands` are the outputs, and then the inputs.
+    #[inline(always)]
+    fn call_kernel(&self, row: Row, job: Job, operands: &[NnOperand]) -> Result<()> {
+        let (outputs, inputs) = operands.split_at(job.outputs.len());
+        describe(job.request, job.plan, inputs, outputs, |call| {
+            // SAFETY: the context is open and locked. The rule has checked the shapes, every view
+            // lies inside a live storage of this kind of memory, and the operands are as the row's
+            // flags allow.
+            self.enter(|context, error| unsafe { (row.kernel)(context, call, error) })
+        })?;
+        self.state.tally.of(job.request.op).kernels.add();
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn launch_adapted(&self, row: Row, job: Job) -> Result<Option<Error>> {
         let (operands, exposed, temporaries) = (SmallVec::new(), SmallVec::new(), Vec::new());
         let mut launch = Launch { queue: self, row, job, operands, exposed, temporaries };
         match launch.add_operands().and_then(|()| launch.run_kernel()) {
@@ -158,18 +211,12 @@ impl<'a> Launch<'a> {
     #[inline]
     fn run_kernel(&self) -> Result<()> {
         let Self { queue, row, job, .. } = *self;
-        let (outputs, inputs) = self.operands.split_at(job.outputs.len());
-        let outcome = describe(job.request, job.plan, inputs, outputs, |call| {
-            // SAFETY: the context is open and locked. The rule has checked the shapes, every view
-            // lies inside a live storage of this kind of memory, and the operands are as the row's
-            // flags allow.
-            queue.enter(|context, error| unsafe { (row.kernel)(context, call, error) })
-        });
-        match outcome.as_ref().map_err(Error::kind) {
-            Ok(()) => drop(queue.state.tally.of(job.request.op).kernels.add()),
-            Err(ErrorKind::Unsupported | ErrorKind::OutOfMemory) => return outcome,
-            // After any other failure, some of the outputs may have been written.
-            Err(_) => {}
+        let outcome = queue.call_kernel(row, job, &self.operands);
+        // After any other failure, some of the outputs may have been written.
+        if let Err(ErrorKind::Unsupported | ErrorKind::OutOfMemory) =
+            outcome.as_ref().map_err(Error::kind)
+        {
+            return outcome;
         }
         for (_, target) in self.exposed.iter().filter(|(index, _)| !job.is_frozen(*index)) {
             target.storage().count_write();
@@ -357,52 +404,4 @@ impl<'a> Launch<'a> {
 #[cold]
 pub(super) fn misfit() -> crate::Error {
     error!(Shape, "an operand does not fit the shape that its kernel needs")
-}
-
-impl Queue<'_> {
-    pub(crate) fn row_major_copy(&self, tensor: &Tensor) -> Result<Tensor> {
-        let copy = self.allocate(tensor.dtype(), &packed(tensor.shape())?)?;
-        self.copy(tensor, &copy, 0.0)?;
-        Ok(copy)
-    }
-
-    /// `target = factor * target + source`, for tensors of one shape that do not overlap. Unlike
-    /// the operation, it never needs a copy itself.
-    pub(crate) fn copy(&self, source: &Tensor, target: &Tensor, factor: f64) -> Result<()> {
-        if target.is_empty() {
-            return Ok(());
-        }
-        let mut refusal = None;
-        if let Some(row) = self.copy_row(source, target, factor) {
-            let (inputs, outputs) = ([source.into()], [super::Out::Accumulate(target, factor)]);
-            let (request, mut plan) = (Request::new(Op::Copy, &inputs).to(&outputs), Plan::empty());
-            plan.make(self.context, &request)?;
-            let job = Job { request: &request, plan: &plan, outputs: &[Some(target.clone())] };
-            refusal = self.launch(row, job)?;
-            if refusal.is_none() {
-                return Ok(());
-            }
-        }
-        if !self.context.table.uses_host_memory() {
-            self.admit_fallback(Op::Copy, source.dtype(), refusal.as_ref())?;
-        }
-        self.copy_on_host(source, target, factor)
-    }
-
-    fn copy_row(&self, source: &Tensor, target: &Tensor, factor: f64) -> Option<Row> {
-        self.context.table.row(Op::Copy, target.dtype()).filter(|&row| {
-            let accumulates = factor == 0.0 || row.has(abi::NN_ROW_ACCUMULATE);
-            accumulates && takes(row, source.layout()) && takes(row, target.layout())
-        })
-    }
-
-    /// Fails if strict mode would refuse a [`copy`](Self::copy). A call that writes in several
-    /// steps asks before the first, so that a refusal leaves every tensor as it was.
-    pub(super) fn check_copy(&self, source: &Tensor, target: &Tensor, factor: f64) -> Result<()> {
-        let refused = self.context.options.strict
-            && !self.context.table.uses_host_memory()
-            && !target.is_empty()
-            && self.copy_row(source, target, factor).is_none();
-        if refused { self.admit_fallback(Op::Copy, target.dtype(), None) } else { Ok(()) }
-    }
 }

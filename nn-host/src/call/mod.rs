@@ -8,6 +8,7 @@
 mod builder;
 mod compiled;
 mod compose;
+mod copy;
 mod execute;
 mod fallback;
 mod launch;

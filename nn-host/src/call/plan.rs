@@ -83,6 +83,17 @@ pub(crate) fn packed(shape: &[usize]) -> Result<Layout> {
     Layout::contiguous(shape).ok_or_else(|| too_large(shape))
 }
 
+/// Whether a layout has the very strides that [`packed`] gives its shape.
+#[inline]
+fn has_packed_strides(layout: &Layout) -> bool {
+    let mut step = 1;
+    layout.axes().rev().all(|(len, stride)| {
+        let expected = step;
+        step *= len.max(1);
+        stride == expected
+    })
+}
+
 #[cold]
 fn too_large(shape: &[usize]) -> crate::Error {
     match shape.len() > crate::MAX_RANK {
@@ -154,7 +165,7 @@ impl<'a> Rule<'a> {
     }
 
     /// Checks an input's dtype, if it is there.
-    #[inline]
+    #[inline(always)]
     pub fn expect_dtype(&self, input: usize, dtype: DType) -> Result<()> {
         match self.request.inputs.get(input).map(|input| input.0) {
             Some(Arg::Tensor(tensor)) => ensure!(
@@ -258,8 +269,26 @@ impl<'a> Rule<'a> {
 
     /// Adds the next output, of the row's dtype and in the shape and stride order of a tensor.
     pub fn output_like(&mut self, like: &Tensor, kernel: Option<Dims>) -> Result<()> {
-        self.output(self.dtype(), dense_like(like.shape(), like)?, kernel);
+        self.output_as(self.dtype(), like, kernel)
+    }
+
+    /// The same in any dtype.
+    pub fn output_as(&mut self, dtype: DType, like: &Tensor, kernel: Option<Dims>) -> Result<()> {
+        if !self.try_output_as(dtype, like, kernel) {
+            self.output(dtype, dense_like(like.shape(), like)?, kernel);
+        }
         Ok(())
+    }
+
+    /// The same only if the tensor is row-major, so that its layout serves as it is.
+    #[inline(always)]
+    pub fn try_output_as(&mut self, dtype: DType, like: &Tensor, kernel: Option<Dims>) -> bool {
+        let serves = has_packed_strides(like.layout());
+        if serves {
+            let spec = || Some(Spec { dtype, layout: like.layout().at_origin(), kernel });
+            push_with(&mut self.plan.outputs, spec);
+        }
+        serves
     }
 
     /// Adds the next output, row-major and of the row's dtype.

@@ -162,24 +162,44 @@ impl<'a> Request<'a> {
     /// Checks that every tensor is this backend's.
     #[inline]
     pub fn check_backend(&self, backend: &Backend) -> Result<()> {
-        let inputs = self.inputs.iter().filter_map(Input::tensor);
-        let mut all = inputs.chain(self.outputs.iter().filter_map(Out::tensor));
-        match all.find(|tensor| tensor.backend() != backend) {
-            None => Ok(()),
-            Some(stray) => Err(error!(
+        let check = |tensor: Option<&Tensor>| {
+            let Some(own) = tensor.map(Tensor::backend) else { return Ok(()) };
+            ensure!(
+                own == backend,
                 Invalid,
                 "its tensors belong to two backends, {:?} and a separately opened {:?}. \
                  Move one with to_backend.",
                 backend.name(),
-                stray.backend().name()
-            )),
-        }
+                own.name()
+            );
+            Ok(())
+        };
+        self.inputs.iter().try_for_each(|input| check(input.tensor()))?;
+        self.outputs.iter().try_for_each(|output| check(output.tensor()))
     }
 
     /// Checks the operands against the operation's slots, and gives the dtype of the input that
     /// picks the row, if an input does.
     #[inline]
     pub fn check_slots(&self) -> Result<Option<DType>> {
+        let def = self.op.def();
+        // A tensor fits any slot.
+        if self.inputs.len() != def.inputs.len() || self.inputs.iter().any(|x| x.tensor().is_none())
+        {
+            self.check_each_slot()?;
+        }
+        let index = match def.key {
+            Key::Input(index) => index,
+            Key::View => 0,
+            _ => return Ok(None),
+        };
+        let tensor = self.tensor(index).or_else(|| self.tensor(index + 1));
+        tensor
+            .map(|t| Some(t.dtype()))
+            .ok_or_else(|| error!(Invalid, "a and b cannot both be scalars"))
+    }
+
+    fn check_each_slot(&self) -> Result<()> {
         let def = self.op.def();
         for index in 0..self.inputs.len().max(def.inputs.len()) {
             let arg = self.inputs.get(index).map_or(Arg::Absent, |input| input.0);
@@ -204,14 +224,6 @@ impl<'a> Request<'a> {
                 Arg::Tensor(_) | Arg::Typed(..) => {}
             }
         }
-        let index = match def.key {
-            Key::Input(index) => index,
-            Key::View => 0,
-            _ => return Ok(None),
-        };
-        let tensor = self.inputs.iter().skip(index).find_map(Input::tensor);
-        tensor
-            .map(|t| Some(t.dtype()))
-            .ok_or_else(|| error!(Invalid, "a and b cannot both be scalars"))
+        Ok(())
     }
 }

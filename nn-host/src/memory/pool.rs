@@ -5,6 +5,7 @@
 //! does not reach; past that, the classes that have gone unused the longest are emptied.
 
 use super::MemoryUse;
+use crate::error::rarely;
 use nn_plugin_api::abi::Void;
 
 const SMALLEST: usize = 256;
@@ -64,10 +65,15 @@ pub(super) struct Pool {
 impl Pool {
     #[inline]
     pub fn reuse(&mut self, bytes: usize) -> Option<Block> {
-        let mut classes = self.classes.iter_mut().skip(classify(bytes).0).take(1 + REACH);
-        let block = classes.find_map(|class| class.blocks.pop_if(|block| block.size >= bytes))?;
-        self.pooled -= block.size;
-        Some(self.hand_out(block))
+        let first = classify(bytes).0;
+        for class in first..first + 1 + REACH {
+            let blocks = &mut self.classes.get_mut(class)?.blocks;
+            if let Some(block) = blocks.pop_if(|block| block.size >= bytes) {
+                self.pooled -= block.size;
+                return Some(self.hand_out(block));
+            }
+        }
+        None
     }
 
     /// Counts a new block as in use.
@@ -87,7 +93,7 @@ impl Pool {
     pub fn put_back(&mut self, block: Block) {
         let class = classify(block.size).0;
         if self.classes.len() <= class {
-            self.classes.resize_with(class + 1, Class::default);
+            rarely(|| self.classes.resize_with(class + 1, Class::default));
         }
         self.in_use -= block.size;
         self.pooled += block.size;

@@ -18,7 +18,7 @@ pub(super) fn copy(rule: &mut Rule) -> Result<()> {
             rule.form(0, Form::Broadcast(shape));
             rule.output(dtype, packed(&shape)?, None);
         }
-        None => rule.output(dtype, dense_like(x.shape(), x)?, None),
+        None => rule.output_as(dtype, x, None)?,
     }
     Ok(())
 }

@@ -31,8 +31,22 @@ pub(super) fn domain(rule: &mut Rule, mut shape: Dims) -> Result<Layout> {
     tensors().find(fills).map_or_else(|| packed(&shape), |like| dense_like(&shape, like))
 }
 
-#[inline]
+#[inline(always)]
 fn finish(rule: &mut Rule, dtype: DType) -> Result<()> {
+    let inputs = rule.request.inputs;
+    if let [Input(Arg::Tensor(first)), others @ ..] = inputs
+        && others.iter().all(|other| {
+            other.tensor().is_some_and(|t| t.layout().shape() == first.layout().shape())
+        })
+        && rule.try_output_as(dtype, first, None)
+    {
+        return Ok(());
+    }
+    finish_broadcast(rule, dtype)
+}
+
+#[inline(never)]
+fn finish_broadcast(rule: &mut Rule, dtype: DType) -> Result<()> {
     let first = rule.request.tensor(0).map(|tensor| *tensor.layout().shape());
     let layout = domain(rule, first.unwrap_or_default())?;
     rule.output(dtype, layout, None);

@@ -88,6 +88,7 @@ fn dropping_a_tensor_does_not_wait_for_a_running_call() {
 
 #[test]
 fn a_thousand_rounds_of_open_compute_and_drop_leave_nothing() {
+    let mut warm = None;
     for round in 0..1000 {
         let (backend, controls) = device();
         let (total, _) = mixed_work(&backend, 2, round).unwrap();
@@ -96,6 +97,7 @@ fn a_thousand_rounds_of_open_compute_and_drop_leave_nothing() {
         drop((backend, total));
         assert!(controls.closed.load(Relaxed));
         assert_eq!((controls.held.load(Relaxed), std::sync::Arc::strong_count(&controls)), (0, 1));
+        assert_eq!(heap_balance(), *warm.get_or_insert(heap_balance()), "round {round}");
     }
 }
 
@@ -103,12 +105,17 @@ fn a_thousand_rounds_of_open_compute_and_drop_leave_nothing() {
 fn a_long_run_with_no_read_keeps_its_memory_level() {
     for (backend, rounds) in [(strict::<Plain>(), 200_000), (strict::<Queued>(), 20_000)] {
         mixed_work(&backend, 1000, 1).unwrap();
-        let warm = (backend.memory(), backend.counters().allocations);
+        let state = || {
+            backend.sync().unwrap();
+            let allocations = backend.counters().allocations;
+            (backend.memory(), allocations, heap_balance())
+        };
+        let warm = state();
         let (total, expected) = mixed_work(&backend, rounds, 2).unwrap();
         assert_eq!(backend.counters().readbacks, 0);
         assert_eq!(values(&total), expected);
-        drop(total);
-        assert_eq!((backend.memory(), backend.counters().allocations), warm);
+        drop((total, expected));
+        assert_eq!(state(), warm);
     }
 }
 

@@ -1,8 +1,10 @@
 //! Small backends that are linked into the tests. `reference` serves their fallbacks.
 
+mod heap;
 mod plain;
 mod queued;
 
+pub use heap::heap_balance;
 pub use plain::{Plain, older_entry};
 pub use queued::{Bare, Controls, Fault, LARGEST_BUFFER, Queued};
 
