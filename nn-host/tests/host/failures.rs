@@ -61,7 +61,8 @@ fn only_overwriting_all_of_a_storage_clears_a_failure() {
     for backend in [open::<Queued>(), open::<Bare>()] {
         let good = counting(&backend, [2, 2]);
         let halves = [good.slice(0, ..1).unwrap(), good.slice(0, 1..).unwrap()];
-        let overwrites: [&dyn Fn(&Tensor) -> nn_host::Result<()>; 5] = [
+        type Overwrite<'a> = &'a dyn Fn(&Tensor) -> nn_host::Result<()>;
+        let overwrites: [Overwrite; 5] = [
             &|bad| bad.write(&values(&good)),
             &|bad| bad.copy_from(&good),
             &|bad| bad.transpose()?.copy_from(&good.transpose()?),
