@@ -1,4 +1,5 @@
-//! A plugin in safe Rust: implement [`Plugin`], and name it in [`export_plugin!`].
+//! A plugin in safe Rust: implement [`Plugin`], and name it in
+//! [`export_plugin!`](crate::export_plugin).
 //!
 //! ```
 //! use nn_plugin_api::sdk::{Call, Definition, Flags, Open, Plugin, Result};
