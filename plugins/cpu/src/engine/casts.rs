@@ -1,0 +1,85 @@
+//! Conversions between dtypes. The common ones are one step, and the others go through a wider
+//! dtype that holds the value exactly.
+
+use super::Step;
+use super::steps::{copy, scalars};
+use half::slice::HalfFloatSliceExt;
+use nn_plugin_api::{DType, bf16, f16};
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+/// The next step from one dtype toward another, and the dtype that it gives.
+pub fn cast(from: DType, to: DType) -> (Step, DType) {
+    use DType::*;
+    macro_rules! by_as {
+        ($From:ty => $($dtype:ident: $To:ty),*) => {
+            match to {
+                $($dtype => return (scalars!(|x: $From| -> $To { x as $To }), to),)*
+                _ => {}
+            }
+        };
+    }
+    macro_rules! widen {
+        ($From:ty => $dtype:ident: $To:ty) => {
+            (scalars!(|x: $From| -> $To { x as $To }), $dtype)
+        };
+    }
+    match (from, to) {
+        (Bool, Bool | U8 | I8) | (U8 | I8, Bool) => (scalars!(|x: u8| -> u8 { x.min(1) }), to),
+        (Bool, _) => (cast(Bool, U8).0, U8),
+        _ if from == to => (copy(to), to),
+        // SAFETY: the promise of a `Step`, whose sides are apart when their sizes differ.
+        (F16, _) => (
+            |_, len, to, from| unsafe {
+                from_raw_parts(from[0].cast::<f16>(), len)
+                    .convert_to_f32_slice(from_raw_parts_mut(to.cast(), len))
+            },
+            F32,
+        ),
+        // SAFETY: as above.
+        (F32, F16) => (
+            |_, len, to, from| unsafe {
+                from_raw_parts_mut(to.cast::<f16>(), len)
+                    .convert_from_f32_slice(from_raw_parts(from[0].cast(), len))
+            },
+            F16,
+        ),
+        (Bf16, _) => (scalars!(|x: u16| -> u32 { u32::from(x) << 16 }), F32),
+        (F32, Bf16) => (scalars!(|x: f32| -> bf16 { bf16::from_f32(x) }), Bf16),
+        (F32, Bool) => (scalars!(|x: f32| -> bool { x != 0.0 }), Bool),
+        (F32, _) => {
+            by_as!(f32 => I32: i32, I64: i64);
+            widen!(f32 => F64: f64)
+        }
+        (F64, F16 | Bf16) => (scalars!(|x: f64| -> f32 { round_to_odd(x) }), F32),
+        (F64, Bool) => (scalars!(|x: f64| -> bool { x != 0.0 }), Bool),
+        (F64, _) => {
+            by_as!(f64 => I8: i8, I16: i16, I32: i32, I64: i64, U8: u8, U16: u16, U32: u32, U64: u64);
+            widen!(f64 => F32: f32)
+        }
+        (U64, F32) => widen!(u64 => F32: f32),
+        (U64, F64 | F16 | Bf16) => widen!(u64 => F64: f64),
+        (U64, _) => (copy(I64), I64),
+        (I64, Bool) => (scalars!(|x: i64| -> bool { x != 0 }), Bool),
+        (I64, _) => {
+            by_as!(i64 => I8: i8, I16: i16, I32: i32, U8: u8, U16: u16, U32: u32, U64: u64, F32: f32);
+            widen!(i64 => F64: f64)
+        }
+        (I32, F32) => widen!(i32 => F32: f32),
+        (I32, _) => widen!(i32 => I64: i64),
+        (U32, _) => widen!(u32 => I64: i64),
+        (U8, F32) => widen!(u8 => F32: f32),
+        (U8, _) => widen!(u8 => I32: i32),
+        (I8, _) => widen!(i8 => I32: i32),
+        (I16, _) => widen!(i16 => I32: i32),
+        _ => widen!(u16 => I32: i32),
+    }
+}
+
+/// The f32 that rounds to a narrower float just as `x` itself would.
+fn round_to_odd(x: f64) -> f32 {
+    let nearest = x as f32;
+    if f64::from(nearest) == x || x.is_nan() {
+        return nearest;
+    }
+    f32::from_bits((nearest.to_bits() - u32::from(f64::from(nearest).abs() > x.abs())) | 1)
+}

@@ -1,0 +1,31 @@
+//! Elementwise work, a block at a time.
+//!
+//! A [`Recipe`] is a list of steps, each a vector loop over one block. Blocks are small enough that
+//! all the values of a recipe stay in the first-level cache, so memory is read once and written
+//! once however long the recipe is. An operand that is contiguous is used where it lies; any other
+//! is gathered into a block first.
+
+mod casts;
+mod copy;
+mod fold;
+mod recipe;
+pub mod steps;
+mod walk;
+
+pub use casts::cast;
+pub use copy::convert;
+pub use fold::Fold;
+pub use recipe::{Recipe, Value};
+pub use walk::{Source, map};
+
+use crate::simd::Isa;
+
+/// How many elements a block has.
+const BLOCK: usize = 512;
+
+/// Computes `len` elements at `to` from those at each of `from` that it takes.
+///
+/// # Safety
+/// Each pointer that it uses leads to `len` elements of its dtype. An argument is either apart
+/// from the result, or is the same memory with the same element size.
+pub type Step = unsafe fn(isa: Isa, len: usize, to: *mut u8, from: [*const u8; 3]);

@@ -1,0 +1,239 @@
+//! A list of steps, and the blocks of memory in which it runs.
+
+use super::{BLOCK, Step, cast, steps};
+use crate::simd::Isa;
+use nn_plugin_api::program::{Block, Code, Instruction};
+use nn_plugin_api::sdk::{Error, Result};
+use nn_plugin_api::{DType, Op, Scalar};
+use smallvec::SmallVec;
+
+/// The bytes of one block of any dtype. The extra line keeps blocks from sharing cache sets.
+pub(super) const SLOT: usize = BLOCK * 8 + 64;
+
+/// Something that a recipe has for each element.
+#[derive(Clone, Copy)]
+pub struct Value {
+    node: usize,
+    pub dtype: DType,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    /// The input with this number, which whoever runs the recipe supplies.
+    Input(usize),
+    Constant(u64),
+    Step(Step, [usize; 3]),
+}
+
+#[derive(Clone, Copy)]
+struct Node {
+    kind: Kind,
+    dtype: DType,
+    /// The last node that reads it.
+    needed_until: usize,
+    slot: usize,
+}
+
+#[derive(Default)]
+pub struct Recipe {
+    nodes: SmallVec<[Node; 12]>,
+    results: SmallVec<[Value; 4]>,
+    slots: usize,
+}
+
+fn unknown() -> Error {
+    Error::unsupported("it has no such function for this dtype")
+}
+
+impl Recipe {
+    fn push(&mut self, kind: Kind, dtype: DType) -> Value {
+        let node = self.nodes.len();
+        self.nodes.push(Node { kind, dtype, needed_until: node, slot: 0 });
+        Value { node, dtype }
+    }
+
+    /// An input as it is stored.
+    pub fn raw(&mut self, number: usize, dtype: DType) -> Value {
+        self.push(Kind::Input(number), dtype)
+    }
+
+    /// An input, ready for arithmetic: f32 for halves, and 0 or 1 for bools.
+    pub fn input(&mut self, number: usize, dtype: DType) -> Value {
+        let raw = self.raw(number, dtype);
+        if dtype == DType::Bool {
+            self.step(cast(dtype, dtype).0, dtype, &[raw])
+        } else {
+            self.cast(raw, dtype.widened())
+        }
+    }
+
+    pub fn constant(&mut self, value: Scalar, dtype: DType) -> Value {
+        self.push(Kind::Constant(value.to_bits(dtype).unwrap_or(0)), dtype)
+    }
+
+    /// A step that gives `dtype`, and takes the dtypes of `args`, of which there is at least one.
+    pub fn step(&mut self, step: Step, dtype: DType, args: &[Value]) -> Value {
+        let node = self.nodes.len();
+        args.iter().for_each(|arg| {
+            self.nodes[arg.node].needed_until = self.nodes[arg.node].needed_until.max(node)
+        });
+        self.push(
+            Kind::Step(step, std::array::from_fn(|i| args.get(i).unwrap_or(&args[0]).node)),
+            dtype,
+        )
+    }
+
+    pub fn cast(&mut self, mut value: Value, dtype: DType) -> Value {
+        while value.dtype != dtype {
+            let (step, next) = cast(value.dtype, dtype);
+            value = self.step(step, next, &[value]);
+        }
+        value
+    }
+
+    /// A unary or binary operation, on arguments of one dtype.
+    pub fn function(&mut self, op: Op, args: &[Value]) -> Result<Value> {
+        let dtype = args[0].dtype;
+        let step = steps::function(op, dtype).filter(|_| args.iter().all(|arg| arg.dtype == dtype));
+        Ok(self.step(
+            step.ok_or_else(unknown)?,
+            if op.is_predicate() { DType::Bool } else { dtype },
+            args,
+        ))
+    }
+
+    /// A program's instructions, of which `leaf` gives the inputs, weights and positions. It gives
+    /// the block's results.
+    pub fn block(
+        &mut self,
+        block: &Block,
+        mut leaf: impl FnMut(&mut Self, &Instruction) -> Result<Value>,
+    ) -> Result<Vec<Value>> {
+        let mut values: Vec<Value> = Vec::with_capacity(block.instructions.len());
+        for instruction in &block.instructions {
+            let args: SmallVec<[Value; 3]> =
+                instruction.args().iter().map(|&arg| values[arg as usize]).collect();
+            let dtype = instruction.dtype;
+            values.push(match instruction.code {
+                Code::Constant => self.push(Kind::Constant(instruction.immediate), dtype),
+                Code::Cast => self.cast(args[0], dtype),
+                Code::Unary | Code::Binary => {
+                    self.function(instruction.op().ok_or_else(unknown)?, &args)?
+                }
+                _ if args.is_empty() => leaf(self, instruction)?,
+                code => {
+                    self.step(steps::instruction(code, dtype).ok_or_else(unknown)?, dtype, &args)
+                }
+            });
+        }
+        Ok(block.results.iter().map(|&result| values[result as usize]).collect())
+    }
+
+    /// Adds a result. It gets a block of its own, so that writing one output cannot change another.
+    pub fn result(&mut self, mut value: Value) {
+        if matches!(self.nodes[value.node].kind, Kind::Input(_)) {
+            value = self.step(steps::copy(value.dtype), value.dtype, &[value]);
+        }
+        self.nodes[value.node].needed_until = usize::MAX;
+        self.results.push(value);
+    }
+
+    pub(super) fn results(&self) -> &[Value] {
+        &self.results
+    }
+
+    /// Gives each constant and step a slot, reusing those whose values are no longer needed, and
+    /// says how many bytes a thread needs for them.
+    pub(super) fn assign_slots(&mut self) -> usize {
+        let mut free: SmallVec<[usize; 8]> = SmallVec::new();
+        self.slots = 0;
+        for index in 0..self.nodes.len() {
+            let kind = self.nodes[index].kind;
+            let reused = match kind {
+                Kind::Input(_) => continue,
+                Kind::Constant(_) => None,
+                Kind::Step(..) => free.pop(),
+            };
+            self.nodes[index].slot = reused.unwrap_or(self.slots);
+            self.slots += usize::from(reused.is_none());
+            let Kind::Step(_, args) = kind else { continue };
+            for node in args.map(|arg| &self.nodes[arg]) {
+                if matches!(node.kind, Kind::Step(..))
+                    && node.needed_until == index
+                    && !free.contains(&node.slot)
+                {
+                    free.push(node.slot);
+                }
+            }
+        }
+        self.slots * SLOT
+    }
+}
+
+/// A recipe with one thread's memory.
+pub(super) struct Machine<'a> {
+    isa: Isa,
+    recipe: &'a Recipe,
+    /// Where each node's block is.
+    places: SmallVec<[*mut u8; 12]>,
+}
+
+impl<'a> Machine<'a> {
+    /// Takes its slots from the front of `memory`, and fills the constants for blocks of up to `len`.
+    pub fn new(isa: Isa, recipe: &'a Recipe, memory: &mut &mut [u8], len: usize) -> Self {
+        let own =
+            memory.split_off_mut(..recipe.slots * SLOT).expect("the scratch holds every slot");
+        for node in &recipe.nodes {
+            if let Kind::Constant(bits) = node.kind {
+                let block = &mut own[node.slot * SLOT..][..len.min(BLOCK) * node.dtype.size()];
+                steps::by_size!(node.dtype, T => bytemuck::cast_slice_mut::<u8, T>(block).fill(bits as T));
+            }
+        }
+        let start = own.as_mut_ptr();
+        Self {
+            isa,
+            recipe,
+            places: recipe.nodes.iter().map(|node| start.wrapping_add(node.slot * SLOT)).collect(),
+        }
+    }
+
+    /// Whether the last step gives the only result, so that `run` can write it anywhere.
+    pub fn can_redirect(&self) -> bool {
+        let last = self.recipe.nodes.len() - 1;
+        matches!(self.recipe.results[..], [only] if only.node == last)
+            && matches!(self.recipe.nodes[last].kind, Kind::Step(..))
+    }
+
+    /// Computes one block. With `last`, the last step writes there.
+    ///
+    /// # Safety
+    /// The memory given to `new` is still this machine's, and `len` is at most the one given there.
+    /// `input` gives `len` elements of each
+    /// input's dtype, and `last` is as a [`Step`] needs.
+    #[inline]
+    pub unsafe fn run(
+        &mut self,
+        len: usize,
+        input: impl Fn(usize) -> *const u8,
+        last: Option<*mut u8>,
+    ) {
+        let count = self.places.len();
+        let places = &mut self.places[..];
+        for (index, node) in self.recipe.nodes.iter().enumerate() {
+            match node.kind {
+                Kind::Input(number) => places[index] = input(number).cast_mut(),
+                Kind::Constant(_) => {}
+                Kind::Step(step, args) => {
+                    let to = last.filter(|_| index + 1 == count).unwrap_or(places[index]);
+                    // SAFETY: the arguments have the step's dtypes, and its slot is none of theirs.
+                    unsafe { step(self.isa, len, to, args.map(|arg| places[arg].cast_const())) };
+                }
+            }
+        }
+    }
+
+    /// The block of a result, after `run`.
+    pub fn result(&self, index: usize) -> *const u8 {
+        self.places[self.recipe.results[index].node]
+    }
+}

@@ -1,0 +1,243 @@
+//! The register tile.
+//!
+//! Each step along the depth loads one row of a panel and broadcasts six elements of A. Twelve
+//! accumulators (24 with 32 registers) cover the latency of two FMA units, and leave registers
+//! for the operands.
+
+use super::Target;
+use crate::simd::math::relu;
+use crate::simd::{Lanes, Real, SimdFloat, V, prefetch};
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+pub const ROWS: usize = 6;
+/// The rows of the tile that serves a matrix's last few.
+const FEW_ROWS: usize = 4;
+
+/// The lanes of a vector, and the columns of a tile.
+#[inline(always)]
+pub fn shape<L: Lanes>(_: L) -> (usize, usize) {
+    (L::LANES, L::LANES * L::TILE)
+}
+
+/// Rows of A.
+pub struct Strips<'a, T> {
+    pub start: *const T,
+    /// Each row's offset.
+    pub rows: &'a [usize],
+    /// The offset and the length of each run along the depth.
+    pub runs: &'a [(usize, usize)],
+    /// The stride within a run.
+    pub step: usize,
+}
+
+/// A block of B, readable up to a whole vector past its last column.
+pub struct Panels<T> {
+    pub start: *const T,
+    pub panel_step: usize,
+    pub depth_step: usize,
+}
+
+/// What one pass does with its sums.
+pub struct Finish<T> {
+    target: Target<T>,
+    relu: bool,
+}
+
+impl<T: Real> Finish<T> {
+    /// For the first, the last, both or neither of the passes along the depth.
+    pub fn new(target: &Target<T>, first: bool, last: bool) -> Self {
+        let relu = last && target.fuses_relu();
+        Self {
+            target: if first { *target } else { Target::new(target.start, target.step, T::ONE) },
+            relu,
+        }
+    }
+
+    /// Stores one vector of sums, of which `count` lanes exist.
+    ///
+    /// # Safety
+    /// Those elements are valid in C, and in the bias and the addend where there is one.
+    #[inline(always)]
+    pub unsafe fn store<L: Lanes<T = T>>(
+        &self,
+        l: L,
+        row: usize,
+        column: usize,
+        count: usize,
+        mut sum: V<L>,
+    ) {
+        let Target { start, step, bias, addend, scale, .. } = self.target;
+        let (offset, at) = (row * step + column, l.partial(count));
+        // SAFETY: the caller's promise.
+        unsafe {
+            if !bias.is_null() {
+                sum += at.load(from_raw_parts(bias.add(column), count));
+            }
+            if !addend.is_null() {
+                sum = at.load(from_raw_parts(addend.add(offset), count)).mul_add(scale, sum);
+            }
+            at.store(
+                from_raw_parts_mut(start.add(offset), count),
+                if self.relu { relu(l, sum) } else { sum },
+            );
+        }
+    }
+}
+
+/// Multiplies rows of A by a block of B.
+///
+/// # Safety
+/// All that the arguments describe is valid, and that part of C is the caller's alone.
+#[inline(always)]
+pub unsafe fn multiply<L: Lanes>(
+    l: L,
+    a: &Strips<L::T>,
+    b: &Panels<L::T>,
+    columns: usize,
+    finish: &Finish<L::T>,
+) {
+    let mut row = 0;
+    while row < a.rows.len() {
+        let left = a.rows.len() - row;
+        // Seven or eight rows go as two short strips, which waste less than a long and a short one.
+        let short = left <= FEW_ROWS || (ROWS + 1..=2 * FEW_ROWS).contains(&left);
+        // SAFETY: the caller's promise.
+        row += unsafe {
+            match short {
+                true => strip::<L, FEW_ROWS>(l, a, b, row, columns, finish),
+                false => strip::<L, ROWS>(l, a, b, row, columns, finish),
+            }
+        };
+    }
+}
+
+/// Computes up to `R` rows, and says how many.
+#[inline(always)]
+unsafe fn strip<L: Lanes, const R: usize>(
+    l: L,
+    a: &Strips<L::T>,
+    b: &Panels<L::T>,
+    row: usize,
+    columns: usize,
+    finish: &Finish<L::T>,
+) -> usize {
+    let rows = R.min(a.rows.len() - row);
+    // Missing rows repeat the last one, and are not stored.
+    let mut starts = [a.start; R];
+    for (i, start) in starts.iter_mut().enumerate() {
+        *start = a.start.wrapping_add(a.rows[row + i.min(rows - 1)]);
+    }
+    let (mut column, mut panel) = (0, b.start);
+    while column < columns {
+        let place =
+            Place { row, rows, column, columns: (columns - column).min(L::TILE * L::LANES) };
+        // SAFETY: the promise of `multiply`.
+        unsafe {
+            match place.columns.div_ceil(L::LANES) {
+                1 => tile::<L, R, 1>(l, starts, a, panel, b.depth_step, place, finish),
+                3 if const { L::TILE == 4 } => {
+                    tile::<L, R, 3>(l, starts, a, panel, b.depth_step, place, finish)
+                }
+                4 if const { L::TILE == 4 } => {
+                    tile::<L, R, 4>(l, starts, a, panel, b.depth_step, place, finish)
+                }
+                _ => tile::<L, R, 2>(l, starts, a, panel, b.depth_step, place, finish),
+            }
+        }
+        (column, panel) = (column + place.columns, panel.wrapping_add(b.panel_step));
+    }
+    rows
+}
+
+#[derive(Clone, Copy)]
+struct Place {
+    row: usize,
+    rows: usize,
+    column: usize,
+    columns: usize,
+}
+
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "plain indices keep the sums in registers")]
+unsafe fn tile<L: Lanes, const R: usize, const W: usize>(
+    l: L,
+    starts: [*const L::T; R],
+    a: &Strips<L::T>,
+    mut b: *const L::T,
+    b_step: usize,
+    Place { row, rows, column, columns }: Place,
+    finish: &Finish<L::T>,
+) {
+    let Target { start, step, bias, addend, scale, .. } = finish.target;
+    let corner = row * step + column;
+    for i in 0..R {
+        prefetch(start.wrapping_add(corner + i * step + columns - 1));
+    }
+    let mut sums = [[l.constant(0.0); W]; R];
+    // SAFETY: the promise of `multiply`. The whole-vector path is taken only for a whole tile.
+    unsafe {
+        for &(mut at, len) in a.runs {
+            for _ in 0..len {
+                let mut line = [l.constant(0.0); W];
+                for j in 0..W {
+                    line[j] = l.read(b.add(j * L::LANES));
+                }
+                for i in 0..R {
+                    let factor = l.splat(*starts[i].add(at));
+                    for j in 0..W {
+                        sums[i][j] = factor.mul_add(line[j], sums[i][j]);
+                    }
+                }
+                (at, b) = (at + a.step, b.wrapping_add(b_step));
+            }
+        }
+        if rows < R || columns < W * L::LANES {
+            let mut spilled = [[l.constant(0.0); W]; R];
+            for i in 0..R {
+                for j in 0..W {
+                    (&raw mut spilled[i][j]).write_volatile(sums[i][j]);
+                }
+            }
+            for vector in 0..rows * W {
+                let (i, j) = (vector / W, vector % W);
+                finish.store(
+                    l,
+                    row + i,
+                    column + j * L::LANES,
+                    L::LANES.min(columns - j * L::LANES),
+                    spilled[i][j],
+                );
+            }
+            return;
+        }
+        if !bias.is_null() {
+            for j in 0..W {
+                let bias = l.read(bias.add(column + j * L::LANES));
+                for i in 0..R {
+                    sums[i][j] += bias;
+                }
+            }
+        }
+        if !addend.is_null() {
+            for i in 0..R {
+                for j in 0..W {
+                    sums[i][j] = l
+                        .read(addend.add(corner + i * step + j * L::LANES))
+                        .mul_add(scale, sums[i][j]);
+                }
+            }
+        }
+        if finish.relu {
+            for i in 0..R {
+                for j in 0..W {
+                    sums[i][j] = relu(l, sums[i][j]);
+                }
+            }
+        }
+        for i in 0..R {
+            for j in 0..W {
+                l.write(start.add(corner + i * step + j * L::LANES), sums[i][j]);
+            }
+        }
+    }
+}

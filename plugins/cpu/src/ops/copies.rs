@@ -1,0 +1,52 @@
+//! Copies, casts, and joining and filling along an axis.
+
+use crate::engine::{Recipe, Source, convert, map};
+use crate::view::View;
+use crate::work::Work;
+use nn_plugin_api::Op;
+use nn_plugin_api::params::{Axis, SliceAssign};
+use nn_plugin_api::sdk::Result;
+
+/// The kernel of copy and cast.
+pub fn copy(work: &Work) -> Result<()> {
+    let (x, y) = (work.call.input(0)?, work.call.output(0)?);
+    // SAFETY: the host keeps them apart, or makes them the same view.
+    unsafe { convert(work, x.into(), y.into(), y.factor()) }
+}
+
+pub fn cat(work: &Work) -> Result<()> {
+    let (axis, y) = (work.call.params::<Axis>()?.axis as usize, work.call.output(0)?);
+    let mut start = 0;
+    for index in 0..work.call.input_count() {
+        let x = work.call.input(index)?;
+        // SAFETY: the host keeps the output apart from the inputs.
+        unsafe {
+            convert(work, x.into(), View::from(y).narrow(axis, start, x.shape()[axis]), y.factor())
+        }?;
+        start += x.shape()[axis];
+    }
+    Ok(())
+}
+
+pub fn slice_assign(work: &Work) -> Result<()> {
+    let SliceAssign { axis, start, scale, .. } = work.call.params()?;
+    let (source, target, axis) = (work.call.input(1)?, work.call.output(0)?, axis as usize);
+    let place = View::from(target).narrow(axis, start as usize, source.shape()[axis]);
+    if target.dtype().is_float() || scale == 0.0 || place.layout.is_empty() {
+        // SAFETY: the host keeps the target apart from the source.
+        return unsafe { convert(work, source.into(), place, scale) };
+    }
+    let (mut recipe, dtype) = (Recipe::default(), target.dtype());
+    let args = [recipe.input(0, dtype), recipe.constant(scale.into(), dtype)];
+    let args = [recipe.function(Op::Mul, &args)?, recipe.input(1, dtype)];
+    let value = recipe.function(Op::Add, &args)?;
+    // SAFETY: as above, and the first source is the output's own view.
+    unsafe {
+        map(
+            work,
+            recipe,
+            &[Source::Memory(place), Source::Memory(source.into())],
+            &[(value, place, 0.0)],
+        )
+    }
+}

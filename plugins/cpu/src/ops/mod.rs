@@ -1,0 +1,120 @@
+//! The kernels, a file for each family.
+//!
+//! A row claims strides or factors only where the kernel does better than the host's own copy.
+//! f16 and bf16 go through f32: block by block in the engine and the matrix kernel, and otherwise
+//! through the copies that `work` makes.
+
+mod attention;
+mod convolution;
+mod copies;
+mod create;
+mod elementwise;
+mod losses;
+mod norms;
+mod optimizers;
+mod pooling;
+mod products;
+mod programs;
+mod reduce;
+mod softmax;
+mod tables;
+mod totals;
+
+pub use convolution::WEIGHT_ORDER;
+
+use crate::Cpu;
+use crate::work::{Work, real_kernel};
+use nn_plugin_api::sdk::{Definition, Flags};
+use nn_plugin_api::{DType, DTypes, Op};
+
+macro_rules! kernel {
+    ($kernel:path) => {
+        |cpu, call| Work::run(cpu, call, $kernel)
+    };
+}
+
+pub fn define(plugin: &mut Definition<Cpu>) {
+    use Op::*;
+    use attention::{attention, attention_backward};
+    use convolution::{conv2d, conv2d_backward};
+    use create::random;
+    use losses::{cross_entropy, mse, nll_loss, nll_loss_backward};
+    use norms::{batch_norm, batch_norm_backward, layer_norm, layer_norm_backward};
+    use optimizers::{adam_update, sgd_update};
+    use pooling::{max_pool2d, max_pool2d_backward, resample};
+    use products::{linear, linear_backward, matmul};
+    use reduce::{arg_reduce, reduce};
+    use softmax::softmax;
+    use tables::scatter_add_rows;
+
+    let (any, floats, reals) = (DTypes::ANY, DTypes::FLOATS, DTypes::of(&[DType::F32, DType::F64]));
+    let integers = DTypes::of(&[DType::I32, DType::I64, DType::U8, DType::Bool]);
+    let (plain, strided) = (Flags::NONE, Flags::STRIDED);
+    let accumulating = strided | Flags::ACCUMULATE;
+    let everything = accumulating | Flags::IN_PLACE | Flags::SCALARS;
+
+    plugin.kernel(&[Full], any, accumulating, kernel!(create::full));
+    plugin.kernel(&[Arange], any, accumulating, kernel!(create::arange));
+    plugin.kernel(&[Random], reals, plain, real_kernel!(random));
+    plugin.kernel(&[Copy, Cast], any, everything, kernel!(copies::copy));
+    plugin.kernel(&[Cat], any, accumulating, kernel!(copies::cat));
+    plugin.kernel(&[SliceAssign], any, strided, kernel!(copies::slice_assign));
+    for ops in [Op::UNARY, Op::BINARY] {
+        plugin.kernel(ops, any, everything, elementwise::function);
+    }
+    plugin.kernel(
+        &[Clamp, Where, MaskedFill, ActivationBackward],
+        any,
+        everything,
+        kernel!(elementwise::general),
+    );
+    plugin.kernel(&[Pointwise], any, everything, kernel!(programs::pointwise));
+    plugin.kernel(&[PointwiseReduce], any, accumulating, kernel!(programs::pointwise_reduce));
+
+    plugin.kernel(&[Sum, SumAbs, Mean, Max, Min, Var], floats, strided, real_kernel!(reduce));
+    plugin.kernel(
+        &[Sum, SumAbs, Mean, Max, Min],
+        integers,
+        strided,
+        kernel!(reduce::reduce_integers),
+    );
+    plugin.kernel(&[Argmax, Argmin], any, strided, kernel!(arg_reduce));
+
+    plugin.kernel(&[Matmul], floats, accumulating | Flags::HALF_WEIGHTS, real_kernel!(matmul));
+    plugin.kernel(&[Matmul], integers, strided, kernel!(products::matmul_integers));
+    plugin.kernel(&[Linear], floats, strided | Flags::HALF_WEIGHTS, real_kernel!(linear));
+    plugin.kernel(&[LinearBackward], floats, accumulating, real_kernel!(linear_backward));
+    plugin.kernel(&[Conv2d], floats, strided, real_kernel!(conv2d));
+    plugin.kernel(&[Conv2dBackward], floats, accumulating, real_kernel!(conv2d_backward));
+    plugin.kernel(&[Attention], floats, strided, real_kernel!(attention));
+    plugin.kernel(&[AttentionBackward], floats, strided, real_kernel!(attention_backward));
+
+    plugin.kernel(
+        &[Softmax, LogSoftmax, SoftmaxBackward, LogSoftmaxBackward],
+        floats,
+        strided,
+        real_kernel!(softmax),
+    );
+    plugin.kernel(&[NllLoss], floats, strided, real_kernel!(nll_loss));
+    plugin.kernel(&[NllLossBackward], floats, strided, real_kernel!(nll_loss_backward));
+    plugin.kernel(&[CrossEntropy], floats, strided, real_kernel!(cross_entropy));
+    plugin.kernel(&[Mse], floats, strided, real_kernel!(mse));
+    plugin.kernel(&[LayerNorm], floats, strided, real_kernel!(layer_norm));
+    plugin.kernel(&[LayerNormBackward], floats, strided, real_kernel!(layer_norm_backward));
+    plugin.kernel(&[BatchNorm], floats, strided, real_kernel!(batch_norm));
+    plugin.kernel(&[BatchNormBackward], floats, strided, real_kernel!(batch_norm_backward));
+
+    plugin.kernel(&[MaxPool2d], floats, strided, real_kernel!(max_pool2d));
+    plugin.kernel(&[MaxPool2dBackward], floats, strided, real_kernel!(max_pool2d_backward));
+    plugin.kernel(
+        &[AvgPool2d, AvgPool2dBackward, Upsample2d, Upsample2dBackward],
+        floats,
+        strided,
+        real_kernel!(resample),
+    );
+
+    plugin.kernel(&[GatherRows], any, plain, kernel!(tables::gather_rows));
+    plugin.kernel(&[ScatterAddRows], floats, strided, real_kernel!(scatter_add_rows));
+    plugin.kernel(&[SgdUpdate], floats, strided, real_kernel!(sgd_update));
+    plugin.kernel(&[AdamUpdate], floats, strided, real_kernel!(adam_update));
+}

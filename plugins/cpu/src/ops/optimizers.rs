@@ -1,0 +1,58 @@
+//! Parameter updates, in one pass in the order of the parameter's memory.
+
+use crate::simd::{Real, SimdFloat, simd};
+use crate::work::Work;
+use nn_plugin_api::params::{Adam, Sgd};
+use nn_plugin_api::sdk::Result;
+
+pub fn sgd_update<T: Real>(work: &Work) -> Result<()> {
+    let (Sgd { lr, momentum, scale, .. }, isa) = (work.call.params()?, work.isa);
+    let (momentum, rate) = (T::of(momentum), T::of(-lr * scale));
+    let order = work.call.output(0)?.layout().stride_order();
+    let g = work.input::<T>(1, &order)?;
+    work.pool.split(g.len(), 5).run(
+        [work.output::<T>(0, &order)?, work.output(1, &order)?],
+        |range, [p, v]| {
+            let g = &g[range];
+            simd!(isa, T, |l| l.each(
+                g.len(),
+                #[inline(always)]
+                |at| {
+                    let velocity = at.load(g).mul_add(rate, at.load(v) * momentum);
+                    at.store(v, velocity);
+                    at.store(p, at.load(p) + velocity);
+                }
+            ));
+        },
+    );
+    Ok(())
+}
+
+pub fn adam_update<T: Real>(work: &Work) -> Result<()> {
+    let (Adam { rate, beta1, beta2, eps, scale, decay, v_scale, l2, .. }, isa) =
+        (work.call.params()?, work.isa);
+    let [rate, keep1, take1, keep2, take2, eps, scale, decay, v_scale, l2] =
+        [-rate, beta1, 1.0 - beta1, beta2, 1.0 - beta2, eps, scale, decay, v_scale, l2].map(T::of);
+    let order = work.call.output(0)?.layout().stride_order();
+    let g = work.input::<T>(1, &order)?;
+    let state = [work.output::<T>(0, &order)?, work.output(1, &order)?, work.output(2, &order)?];
+    work.pool.split(g.len(), 7).run(state, |range, [p, m, v]| {
+        let g = &g[range];
+        simd!(isa, T, |l| l.each(
+            g.len(),
+            #[inline(always)]
+            |at| {
+                let old = at.load(p);
+                let h = old.mul_add(l2, at.load(g) * scale);
+                let (first, second) = (
+                    h.mul_add(take1, at.load(m) * keep1),
+                    (h * take2).mul_add(h, at.load(v) * keep2),
+                );
+                at.store(m, first);
+                at.store(v, second);
+                at.store(p, (first / ((second * v_scale).sqrt() + eps)).mul_add(rate, old * decay));
+            }
+        ));
+    });
+    Ok(())
+}

@@ -1,0 +1,112 @@
+//! Softmax, a row at a time while the row is in the cache. Other axes are copied into rows.
+
+use crate::simd::math::{at_least, exp_bounded};
+use crate::simd::{At, Lanes, Real, SimdBase, SimdFloat, V, prefetch, simd};
+use crate::work::Work;
+use nn_plugin_api::Op;
+use nn_plugin_api::sdk::Result;
+
+/// The largest element. NaNs are passed over: they show in the sum of the exponentials.
+#[inline(always)]
+pub fn largest<L: Lanes>(l: L, x: &[L::T]) -> L::T {
+    let lowest = l.splat(-L::T::INFINITY);
+    let [[a], [b], [c], [d]] = l.fold(
+        0..x.len(),
+        lowest,
+        #[inline(always)]
+        |[best], at: At<L>| [at_least::<L>(best, at.or(at.load(x), lowest))],
+    );
+    at_least::<L>(at_least::<L>(a, b), at_least::<L>(c, d)).reduce_max()
+}
+
+/// The sum of `exp(x - shift)`. `each` gets every vector of those exponentials.
+#[inline(always)]
+pub fn exponentials<L: Lanes>(
+    l: L,
+    x: &[L::T],
+    shift: L::T,
+    mut each: impl FnMut(At<L>, V<L>),
+) -> f64 {
+    l.sums(
+        x.len(),
+        #[inline(always)]
+        |at| {
+            // The next row arrives while this one keeps the arithmetic busy.
+            prefetch(x.as_ptr().wrapping_add(x.len() + at.start));
+            let exponential = exp_bounded(l, at.load(x) - shift);
+            each(at, exponential);
+            [exponential]
+        },
+    )[0]
+}
+
+#[inline(always)]
+pub fn scale<L: Lanes>(l: L, row: &mut [L::T], factor: L::T) {
+    l.each(
+        row.len(),
+        #[inline(always)]
+        |at| at.store(row, at.load(row) * factor),
+    );
+}
+
+pub fn softmax<T: Real>(work: &Work) -> Result<()> {
+    const ROWS: [usize; 3] = [0, 2, 1];
+    let ([outer, len, inner], op, isa) = (work.call.input(0)?.dims()?, work.call.op(), work.isa);
+    let (x, dy, y) =
+        (work.input::<T>(0, &ROWS)?, work.input::<T>(1, &ROWS)?, work.output::<T>(0, &ROWS)?);
+    work.pool.split(outer * inner, 4 * len + 64).run([y], |rows, [y]| {
+        simd!(isa, T, |l| {
+            for (row, y) in rows.zip(y.chunks_mut(len)) {
+                let x = &x[row * len..][..len];
+                match op {
+                    Op::Softmax => {
+                        let sum = exponentials(
+                            l,
+                            x,
+                            largest(l, x),
+                            #[inline(always)]
+                            |at, value| at.store(y, value),
+                        );
+                        scale(l, y, T::of(1.0 / sum));
+                    }
+                    Op::LogSoftmax => {
+                        let shift = largest(l, x);
+                        let log = T::of(exponentials(l, x, shift, |_, _| {}).ln());
+                        l.each(
+                            len,
+                            #[inline(always)]
+                            |at| at.store(y, (at.load(x) - shift) - log),
+                        );
+                    }
+                    _ => backward(l, op == Op::LogSoftmaxBackward, x, &dy[row * len..][..len], y),
+                }
+            }
+        });
+    });
+    Ok(())
+}
+
+#[inline(always)]
+fn backward<L: Lanes>(l: L, of_log: bool, y: &[L::T], dy: &[L::T], dx: &mut [L::T]) {
+    let [sum] = l.sums(
+        y.len(),
+        #[inline(always)]
+        |at| [if of_log { at.load(dy) } else { at.load(dy) * at.load(y) }],
+    );
+    let sum = L::T::of(sum);
+    l.each(
+        y.len(),
+        #[inline(always)]
+        |at| {
+            let (y, dy) = (at.load(y), at.load(dy));
+            at.store(
+                dx,
+                if of_log {
+                    crate::simd::math::exp(l, y).mul_add(-sum, dy)
+                } else {
+                    y * (dy - sum)
+                },
+            );
+        },
+    );
+}

@@ -1,0 +1,323 @@
+//! The thread pool.
+//!
+//! A job is a range of tasks, dealt out evenly. Each thread takes its own from the front, so it
+//! meets the same data from one operation to the next, and then steals from the back of the
+//! others'. The caller works too, and waits for tasks, never for threads: a worker that is asleep,
+//! descheduled or lost in a fork holds nothing up. Workers spin briefly between jobs, so that a
+//! training step never pays for a wake-up, and then park.
+//!
+//! What a task computes depends only on its number, so results do not vary from run to run.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+/// How long an idle worker stays awake.
+const PATIENCE: Duration = Duration::from_micros(400);
+/// How many tasks a thread gets where the work allows it, so that a slow one can be helped.
+const TASKS_PER_THREAD: usize = 4;
+
+/// It takes the task's number and the thread's.
+type Task<'a> = &'a (dyn Fn(usize, usize) + Sync);
+
+/// A value on cache lines of its own.
+#[repr(align(128))]
+#[derive(Default)]
+struct Alone<T>(T);
+
+#[derive(Default)]
+struct Shared {
+    /// Each thread's unclaimed tasks: the end in the high half, and the first in the low one.
+    queues: Box<[Alone<AtomicU64>]>,
+    /// How many jobs have begun, and the current one's `Task`.
+    job: Alone<(AtomicUsize, AtomicPtr<()>)>,
+    unfinished: Alone<AtomicUsize>,
+    panic: Mutex<Option<Box<dyn Send + std::any::Any>>>,
+    closing: AtomicBool,
+}
+
+impl Shared {
+    fn claim(&self, queue: usize, own: bool) -> Option<usize> {
+        let take = |state: u64| {
+            ((state as u32) < (state >> 32) as u32)
+                .then(|| if own { state + 1 } else { state - (1 << 32) })
+        };
+        let state = self.queues[queue].0.fetch_update(Acquire, Relaxed, take).ok()?;
+        Some(if own { state as u32 } else { (state >> 32) as u32 - 1 } as usize)
+    }
+
+    fn work(&self, thread: usize) {
+        let mut done = 0;
+        for queue in (thread..self.queues.len()).chain(0..thread) {
+            while let Some(number) = self.claim(queue, queue == thread) {
+                // SAFETY: a claimed task is unfinished, so `run` is still waiting and its `Task`
+                // is alive. The claim synchronizes with the store of the queue, which follows
+                // that of the pointer.
+                let task = unsafe { *self.job.0.1.load(Relaxed).cast::<Task>() };
+                if let Err(payload) = catch_unwind(AssertUnwindSafe(|| task(number, thread))) {
+                    *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
+                }
+                done += 1;
+            }
+        }
+        if done > 0 {
+            self.unfinished.0.fetch_sub(done, AcqRel);
+        }
+    }
+
+    fn serve(&self, thread: usize) {
+        let mut seen = 0;
+        while !self.closing.load(Acquire) {
+            let begun = || self.job.0.0.load(Acquire);
+            if !spin_until(|| begun() != seen, PATIENCE) {
+                // `run` unparks after it counts the job, so no job is missed.
+                std::thread::park();
+            }
+            seen = begun();
+            self.work(thread);
+        }
+    }
+}
+
+/// Whether `done` came true in time. It yields now and then, for when threads outnumber cores.
+fn spin_until(done: impl Fn() -> bool, limit: Duration) -> bool {
+    let mut start = None;
+    loop {
+        for _ in 0..256 {
+            if done() {
+                return true;
+            }
+            std::hint::spin_loop();
+        }
+        if start.get_or_insert_with(Instant::now).elapsed() > limit {
+            return false;
+        }
+        std::thread::yield_now();
+    }
+}
+
+/// It is not `Sync`, so a task cannot start a job of its own.
+pub struct Pool {
+    shared: Arc<Shared>,
+    /// The workers, from the first job on, and the process that started them.
+    workers: OnceCell<(Vec<JoinHandle<()>>, u32)>,
+}
+
+impl Pool {
+    /// `threads` counts the caller's.
+    pub fn new(threads: usize) -> Self {
+        let queues = (0..threads).map(|_| Alone::default()).collect();
+        Self { shared: Arc::new(Shared { queues, ..Shared::default() }), workers: OnceCell::new() }
+    }
+
+    #[inline]
+    pub fn threads(&self) -> usize {
+        self.shared.queues.len()
+    }
+
+    /// Calls `task` with each number below `count`, and with the number of the thread that runs it.
+    #[inline]
+    pub fn run(&self, count: usize, task: Task) {
+        if count <= 1 || self.threads() == 1 {
+            return (0..count).for_each(|number| task(number, 0));
+        }
+        self.run_in_parallel(count, task);
+    }
+
+    fn run_in_parallel(&self, count: usize, task: Task) {
+        assert!(count < u32::MAX as usize, "a job of {count} tasks");
+        let (shared, threads) = (&*self.shared, self.threads().min(count));
+        // A worker that cannot be started is simply one that never helps.
+        let start = |thread| {
+            let shared = self.shared.clone();
+            std::thread::Builder::new()
+                .name(format!("nn-cpu-{thread}"))
+                .spawn(move || shared.serve(thread))
+                .ok()
+        };
+        let (workers, _) = self
+            .workers
+            .get_or_init(|| ((1..self.threads()).filter_map(start).collect(), std::process::id()));
+        shared.unfinished.0.store(count, Relaxed);
+        shared.job.0.1.store(std::ptr::from_ref(&task).cast_mut().cast(), Relaxed);
+        for (thread, queue) in shared.queues[..threads].iter().enumerate() {
+            let Range { start, end } = share(count, threads, thread);
+            queue.0.store((end as u64) << 32 | start as u64, Release);
+        }
+        shared.job.0.0.fetch_add(1, Release);
+        workers.iter().take(threads - 1).for_each(|worker| worker.thread().unpark());
+        shared.work(0);
+        spin_until(|| shared.unfinished.0.load(Acquire) == 0, Duration::MAX);
+        let panic = shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+        if let Some(payload) = panic {
+            resume_unwind(payload);
+        }
+    }
+
+    /// Divides `count` items into parts that are worth a task each. `cost` is about how many
+    /// elements one item reads and writes.
+    #[inline]
+    pub fn split(&self, count: usize, cost: usize) -> Split<'_> {
+        const WORTH_A_TASK: usize = 16 << 10;
+        let threads = self.threads();
+        let parts = match count.saturating_mul(cost) / WORTH_A_TASK {
+            _ if threads == 1 => 1,
+            few if few < threads => few.max(1),
+            many => threads * (many / threads).min(TASKS_PER_THREAD),
+        };
+        self.split_into(count, parts)
+    }
+
+    /// Divides `count` items into this many parts, or fewer where there are too few.
+    #[inline]
+    pub fn split_into(&self, count: usize, parts: usize) -> Split<'_> {
+        Split { pool: self, count, parts: parts.min(count) }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        let Some((workers, process)) = self.workers.take() else { return };
+        if process != std::process::id() {
+            // They exist only in the parent of this fork.
+            return std::mem::forget(workers);
+        }
+        self.shared.closing.store(true, Release);
+        self.shared.job.0.0.fetch_add(1, Release);
+        workers.iter().for_each(|worker| worker.thread().unpark());
+        workers.into_iter().for_each(|worker| drop(worker.join()));
+    }
+}
+
+/// One of `parts` nearly equal ranges that make up `0..count`.
+#[inline]
+pub fn share(count: usize, parts: usize, part: usize) -> Range<usize> {
+    let (each, extra) = (count / parts, count % parts);
+    part * each + part.min(extra)..(part + 1) * each + (part + 1).min(extra)
+}
+
+/// Items divided into parts.
+#[derive(Clone, Copy)]
+pub struct Split<'a> {
+    pool: &'a Pool,
+    count: usize,
+    pub parts: usize,
+}
+
+/// A slice that is handed out in equal pieces.
+struct Pieces<T> {
+    start: *mut T,
+    size: usize,
+}
+
+// SAFETY: it only sends pieces of a `&mut [T]` to other threads.
+unsafe impl<T: Send> Sync for Pieces<T> {}
+
+impl<T> Pieces<T> {
+    fn new(slice: &mut [T], pieces: usize) -> Self {
+        Self { start: slice.as_mut_ptr(), size: slice.len() / pieces.max(1) }
+    }
+
+    /// # Safety
+    /// These pieces exist, the slice is borrowed for `'a`, and nothing else uses them meanwhile.
+    unsafe fn get<'a>(&self, pieces: Range<usize>) -> &'a mut [T] {
+        // SAFETY: the caller's promise.
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                self.start.add(pieces.start * self.size),
+                pieces.len() * self.size,
+            )
+        }
+    }
+}
+
+impl Split<'_> {
+    /// Calls `body` for each part, with its items and its share of each output. An output holds
+    /// the same number of elements for every item, and may be empty.
+    pub fn run<T: Send, const N: usize>(
+        self,
+        outputs: [&mut [T]; N],
+        body: impl Fn(Range<usize>, [&mut [T]; N]) + Sync,
+    ) {
+        self.deal(outputs, &mut [(); 0], false, &|items, outputs, _| body(items, outputs));
+    }
+
+    /// Calls `body` for each part, with its items.
+    pub fn ranges(self, body: impl Fn(Range<usize>) + Sync) {
+        self.pool.run(self.parts, &|part, _| body(share(self.count, self.parts, part)));
+    }
+
+    /// Like `run`, and each part also gets an equal piece of `partials`.
+    pub fn with_partials<T: Send, U: Send, const N: usize>(
+        self,
+        outputs: [&mut [T]; N],
+        partials: &mut [U],
+        body: impl Fn(Range<usize>, [&mut [T]; N], &mut [U]) + Sync,
+    ) {
+        self.deal(outputs, partials, false, &body);
+    }
+
+    /// Like `ranges`, and each of the pool's threads also gets an equal piece of `scratch`.
+    pub fn ranges_with_scratch<U: Send>(
+        self,
+        scratch: &mut [U],
+        body: impl Fn(Range<usize>, &mut [U]) + Sync,
+    ) {
+        self.deal::<(), U, 0>([], scratch, true, &|items, [], scratch| body(items, scratch));
+    }
+
+    fn deal<T: Send, U: Send, const N: usize>(
+        self,
+        outputs: [&mut [T]; N],
+        extra: &mut [U],
+        by_thread: bool,
+        body: &(impl Fn(Range<usize>, [&mut [T]; N], &mut [U]) + Sync),
+    ) {
+        let Self { pool, count, parts } = self;
+        let outputs = outputs.map(|output| Pieces::new(output, count));
+        let extra = Pieces::new(extra, if by_thread { pool.threads() } else { parts });
+        pool.run(parts, &|part, thread| {
+            let (items, piece) = (share(count, parts, part), if by_thread { thread } else { part });
+            // SAFETY: the parts' items are disjoint, each part runs once, and a thread runs one
+            // part at a time. The slices stay borrowed until `run` returns.
+            let (outputs, extra) = unsafe {
+                (outputs.each_ref().map(|o| o.get(items.clone())), extra.get(piece..piece + 1))
+            };
+            body(items, outputs, extra);
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_task_runs_once_whatever_the_thread_count() {
+        for threads in [1, 2, 7] {
+            let pool = Pool::new(threads);
+            for count in (0..300).map(|round| round % 23) {
+                let mut marks = vec![0_u8; count * 3];
+                pool.split_into(count, 9)
+                    .run([&mut marks[..]], |_, [marks]| marks.iter_mut().for_each(|m| *m += 1));
+                assert!(marks.iter().all(|&mark| mark == 1));
+            }
+        }
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_the_pool_goes_on() {
+        let pool = Pool::new(3);
+        assert!(
+            catch_unwind(AssertUnwindSafe(|| pool.run(8, &|task, _| assert_ne!(task, 7)))).is_err()
+        );
+        let total = AtomicUsize::new(0);
+        pool.run(8, &|task, _| _ = total.fetch_add(task, Relaxed));
+        assert_eq!(total.into_inner(), 28);
+    }
+}

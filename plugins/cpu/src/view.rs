@@ -1,0 +1,108 @@
+//! Untyped strided memory, for the code that serves every dtype and any aliasing.
+
+use nn_plugin_api::sdk::Operand;
+use nn_plugin_api::{DType, Element, Layout};
+use std::marker::PhantomData;
+
+/// Elements that stay valid for `'a`. The layout counts from `start`, whatever its offset says.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub start: *mut u8,
+    pub dtype: DType,
+    pub layout: Layout,
+    memory: PhantomData<&'a ()>,
+}
+
+// SAFETY: a view is only an address. The `unsafe` functions that use one rule out races.
+unsafe impl Send for View<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for View<'_> {}
+
+impl<'a> From<Operand<'a>> for View<'a> {
+    #[inline]
+    fn from(operand: Operand<'a>) -> Self {
+        Self {
+            start: operand.address(),
+            dtype: operand.dtype(),
+            layout: operand.layout().at_origin(),
+            memory: PhantomData,
+        }
+    }
+}
+
+impl<'a> View<'a> {
+    /// A view of memory that holds at least the layout's span. It is writable if the pointer is.
+    pub fn of<T: Element>(memory: *const [T], layout: Layout) -> Self {
+        Self::of_bytes(
+            std::ptr::slice_from_raw_parts(memory.cast(), memory.len() * size_of::<T>()),
+            T::DTYPE,
+            layout,
+        )
+    }
+
+    pub fn of_bytes(memory: *const [u8], dtype: DType, layout: Layout) -> Self {
+        assert!(layout.span() * dtype.size() <= memory.len(), "{layout:?} does not fit its memory");
+        Self {
+            start: memory.cast::<u8>().cast_mut(),
+            dtype,
+            layout: layout.at_origin(),
+            memory: PhantomData,
+        }
+    }
+
+    /// The same elements, through another layout.
+    pub fn with(&self, layout: Layout) -> Self {
+        assert!(layout.span() <= self.layout.span(), "{layout:?} does not fit {:?}", self.layout);
+        Self { layout, ..*self }
+    }
+
+    /// `len` entries of an axis from `first` on.
+    pub fn narrow(&self, axis: usize, first: usize, len: usize) -> Self {
+        let part = self.layout.slice(axis, first, len, 1).expect("the host checked the range");
+        Self {
+            start: self.start.wrapping_add(part.offset() * self.dtype.size()),
+            layout: part.at_origin(),
+            ..*self
+        }
+    }
+}
+
+/// A layout with its axes in another order.
+pub fn in_order(layout: &Layout, order: &[usize]) -> Layout {
+    layout.permute(order).expect("an order names each axis once")
+}
+
+/// The gapless layout of a shape whose strides fall in this order.
+pub fn dense(shape: &[usize], order: &[usize]) -> Layout {
+    Layout::ordered(shape, order).expect("the host checked the size")
+}
+
+pub fn row_major(shape: &[usize]) -> Layout {
+    dense(shape, &ROW_MAJOR[..shape.len()])
+}
+
+/// A pointer that tasks share. The `unsafe` code that uses one rules out races.
+#[derive(Clone, Copy)]
+pub struct Shared<T>(*mut T);
+
+// SAFETY: it is only an address.
+unsafe impl<T> Sync for Shared<T> {}
+
+impl<T> From<*mut T> for Shared<T> {
+    fn from(start: *mut T) -> Self {
+        Self(start)
+    }
+}
+
+impl<T> Shared<T> {
+    pub fn new(slice: &mut [T]) -> Self {
+        Self(slice.as_mut_ptr())
+    }
+
+    pub fn at(&self, offset: usize) -> *mut T {
+        self.0.wrapping_add(offset)
+    }
+}
+
+pub const ROW_MAJOR: [usize; 8] = [0, 1, 2, 3, 4, 5, 6, 7];
+pub const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
