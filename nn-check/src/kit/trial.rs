@@ -180,7 +180,9 @@ fn magnitudes(plan: &Plan, op: Op) -> Result<Case> {
 fn choose_targets(draw: &mut Draw, case: &mut Case, fresh: &Outputs) -> Result<Vec<f64>> {
     let mut factors = vec![0.0; fresh.len()];
     let direct = draw.flavor == Flavor::Direct;
-    if case.into.is_empty() && !direct && draw.one_in(4) {
+    // Every row meets these two forms, whatever the seed.
+    let (must_share, must_accumulate) = (draw.number % 7 == 3, draw.number % 7 == 6);
+    if case.into.is_empty() && !(direct || must_share || must_accumulate) && draw.one_in(3) {
         return Ok(factors);
     }
     let def = case.op.def();
@@ -188,7 +190,7 @@ fn choose_targets(draw: &mut Draw, case: &mut Case, fresh: &Outputs) -> Result<V
     let count = (0..fresh.len()).take_while(|&output| !updates(output)).count();
     // The first output of a program gives `dtype` its meaning.
     let is_program = def.outputs[0].variadic;
-    let (needed, accumulates) = (draw.below(count), !direct && draw.one_in(3));
+    let (needed, accumulates) = (draw.below(count), !direct && draw.one_in(4));
     case.into.clear();
     for (output, fresh) in fresh[..count].iter().enumerate() {
         let skipped = !direct && !is_program && output != needed && draw.one_in(3);
@@ -196,10 +198,12 @@ fn choose_targets(draw: &mut Draw, case: &mut Case, fresh: &Outputs) -> Result<V
             case.into.push(Target::Skip);
             continue;
         };
-        if accumulates && fresh.dtype.is_float() {
-            factors[output] = draw.pick(&[1.0, 1.0, 0.5, -2.0, 0.0]);
+        if (accumulates || must_accumulate) && fresh.dtype.is_float() {
+            let choices = [1.0, 1.0, 0.5, -2.0, 0.0];
+            factors[output] = draw.pick(&choices[..if must_accumulate { 4 } else { 5 }]);
         }
-        let shared = (output == 0 && !direct && draw.one_in(3)).then(|| like(draw, case, fresh));
+        let shares = output == 0 && !direct && (must_share || draw.one_in(5));
+        let shared = shares.then(|| like(draw, case, fresh));
         case.into.push(match shared.flatten() {
             Some(input) => Target::Input(input),
             None => Target::Tensor(old_contents(draw, fresh, factors[output])?),
