@@ -1,7 +1,9 @@
 //! Discovery and the `nn` program, as a user meets them.
 #![cfg(unix)]
 
+mod check;
 mod choosing;
+mod eval;
 mod folder;
 mod idx;
 mod install;
