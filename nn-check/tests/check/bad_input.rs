@@ -203,13 +203,21 @@ fn a_tensor_of_another_backend(backend: &Backend) -> Result<()> {
 }
 
 on_every_backend!(
-    a_wrong_dtype,
-    a_wrong_shape,
-    a_missing_or_extra_operand,
-    a_wrong_axis_or_an_unknown_parameter,
-    a_parameter_out_of_range,
     the_ends_of_every_parameters_range,
     an_index_out_of_range,
     a_result_that_overflows_or_does_not_fit,
     a_tensor_of_another_backend,
 );
+
+/// No plugin sees these calls, so the GPU's shaders need not be compiled for them.
+mod refused_by_the_host {
+    use super::*;
+
+    on_every_backend!(@on reference, cpu: {
+        a_wrong_dtype,
+        a_wrong_shape,
+        a_missing_or_extra_operand,
+        a_wrong_axis_or_an_unknown_parameter,
+        a_parameter_out_of_range
+    });
+}

@@ -19,7 +19,7 @@ pub fn cpu() -> Option<Backend> {
 pub fn vulkan() -> Option<Backend> {
     static LOADED: std::sync::LazyLock<Registry> = std::sync::LazyLock::new(|| {
         let folder: TempDir = plugins(&["vulkan"]);
-        let registry = Registry::in_folders([folder.path()]);
+        let registry = Registry::in_folders([folder.path()]).with_plugin::<nn_check::Reference>();
         // Once it is loaded, its files may go.
         assert!(registry.available().contains(&"vulkan".into()));
         registry

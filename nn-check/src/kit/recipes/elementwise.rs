@@ -43,7 +43,7 @@ const EXTREMES: &[f64] = &[
 const POWERS: &[f64] = &[NAN, INF, -INF, 0.0, -0.0, 1.0, -1.0, 2.0, -2.0, 3.0, -3.0, 0.5, -0.5];
 
 /// Devices promise little for the sine of a large angle.
-const ANGLES: &[f64] = &[NAN, INF, -INF, 0.0, 1e-6, 3.141, -4.712, 25.0, -100.0];
+const ANGLES: &[f64] = &[NAN, INF, -INF, 0.0, 1e-6, 3.125, -4.712, 25.0, -100.0];
 
 /// An extreme case is long enough to hold most of its list, or most pairs from it.
 fn shape(draw: &mut Draw) -> Vec<usize> {

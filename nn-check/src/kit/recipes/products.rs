@@ -59,7 +59,7 @@ fn batch(draw: &mut Draw) -> Vec<usize> {
 
 pub fn matmul(draw: &mut Draw) -> Result<Plan> {
     let (mut batch, [mut m, mut k, mut n]) = (batch(draw), sizes(draw));
-    if draw.size == Size::Medium && draw.number % 32 == 0 {
+    if draw.size == Size::Medium && draw.number.is_multiple_of(32) {
         // More matrices than one dispatch axis of a GPU has workgroups.
         (batch, [m, k, n]) = (vec![65_537], [1, 2, 2]);
     }

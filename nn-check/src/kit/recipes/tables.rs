@@ -10,7 +10,7 @@ pub fn rows(draw: &mut Draw) -> Result<Plan> {
     let rows = draw.pick(&[1, 3, count / 2 + 1, count + 2]);
     let mut shape = match count {
         1 if draw.one_in(2) => vec![],
-        _ if count % 3 == 0 => vec![3, count / 3],
+        _ if count.is_multiple_of(3) => vec![3, count / 3],
         _ => vec![count],
     };
     let indices = draw.indices(&shape, rows, None)?;
