@@ -30,6 +30,7 @@ impl Launch {
             threads: THREADS as u32,
             subgroups: false,
             immediates: false,
+            veiled: false,
             bindings: Vec::new(),
             items: Vec::with_capacity(32),
         };

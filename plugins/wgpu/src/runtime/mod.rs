@@ -64,6 +64,7 @@ pub struct Runtime {
     staging: Option<wgpu::Buffer>,
     timings: Vec<Timing>,
     immediate_bytes: usize,
+    emulated: bool,
     largest_buffer: u64,
     health: Health,
     device: wgpu::Device,
@@ -146,6 +147,7 @@ impl Runtime {
                 true => granted.max_immediate_size as usize,
                 false => 0,
             },
+            emulated: adapter.get_info().device_type == wgpu::DeviceType::Cpu,
             largest_buffer: granted.max_buffer_size,
             health,
             device,
@@ -204,6 +206,7 @@ impl Runtime {
         }
         let bytes = launch.parameter_bytes();
         launch.shader.immediates = bytes <= self.immediate_bytes;
+        launch.shader.veiled = self.emulated;
         self.pipelines.get(&launch.shader, bytes)
     }
 

@@ -31,6 +31,9 @@ pub struct Shader {
     pub subgroups: bool,
     /// Whether the parameters are immediates, and not in a uniform buffer.
     pub immediates: bool,
+    /// Whether the driver must not see that the parameters are the same for all threads. lavapipe
+    /// would otherwise fold them into the shader, and compile it again for every dispatch.
+    pub veiled: bool,
     pub bindings: Vec<Binding>,
     pub items: Vec<Item>,
 }

@@ -40,20 +40,29 @@ impl Shader {
 
     /// The struct that [`Launch::write_parameters`](crate::plan::Launch::write_parameters) fills.
     fn parameters(&self) -> String {
-        let (mut quads, mut words) = (String::new(), String::new());
+        let (mut quads, mut words, mut copies) = (String::new(), String::new(), String::new());
         for item in &self.items {
-            match item {
-                Item::Quad(name) => quads += &format!("  {name}: vec4<u32>,\n"),
-                Item::Word(name) => words += &format!("  {name}: u32,\n"),
-                Item::Float(name) => words += &format!("  {name}: f32,\n"),
-                _ => {}
-            }
+            let (fields, name, kind, bits) = match item {
+                Item::Quad(name) => (&mut quads, name, "vec4<u32>", "vec4<u32>"),
+                Item::Word(name) => (&mut words, name, "u32", "u32"),
+                Item::Float(name) => (&mut words, name, "f32", "u32"),
+                _ => continue,
+            };
+            *fields += &format!("  {name}: {kind},\n");
+            copies +=
+                &format!("  p.{name} = bitcast<{kind}>(bitcast<{bits}>(passed.{name}) + zero);\n");
         }
         let space = match self.immediates {
             true => "var<immediate>".into(),
             false => format!("@group(0) @binding({}) var<uniform>", self.bindings.len()),
         };
-        format!("struct Parameters {{\n{quads}{words}}}\n{space} p: Parameters;\n")
+        let variables = match self.veiled {
+            true => format!(
+                "passed: Parameters;\nvar<private> p: Parameters;\nfn veil(zero: u32) {{\n{copies}}}"
+            ),
+            false => "p: Parameters;".into(),
+        };
+        format!("struct Parameters {{\n{quads}{words}}}\n{space} {variables}\n")
     }
 
     fn buffers(&self) -> String {
@@ -75,6 +84,7 @@ impl Shader {
     /// Workgroups lie on two axes, since one holds only 65,535. The last row can have spare ones.
     fn main(&self) -> String {
         let Self { entry, threads, .. } = self;
+        let veil = if self.veiled { "veil(id.z); " } else { "" };
         let (builtins, thread) = match self.subgroups {
             true => (
                 "@builtin(subgroup_id) subgroup: u32, @builtin(subgroup_size) size: u32, \
@@ -86,7 +96,7 @@ impl Shader {
         format!(
             "@compute @workgroup_size({threads})\n\
              fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec3<u32>, \
-             {builtins}) {{\n  {thread}\n  {entry}(id.y * grid.x + id.x, thread);\n}}\n"
+             {builtins}) {{\n  {veil}{thread}\n  {entry}(id.y * grid.x + id.x, thread);\n}}\n"
         )
     }
 }
