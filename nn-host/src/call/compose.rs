@@ -245,6 +245,10 @@ impl Queue<'_> {
     #[cold]
     pub(super) fn attention_from_scratch(&self, job: Job) -> Result<()> {
         let request = job.request;
+        // A y that is rounded to 16 bits would cost the gradients most of theirs.
+        if job.plan.dtype.is_half() && self.can_widen(request.op, job.plan.dtype) {
+            return self.widen(job);
+        }
         let [q, k, v, dy, mask] = std::array::from_fn(|index| Input::from(request.tensor(index)));
         let saved = self.run(Request {
             op: Op::Attention,
