@@ -39,7 +39,9 @@ def main() -> None:
         os.environ[variable] = str(args.threads)
 
     pipe = subprocess.PIPE
-    peers = subprocess.Popen([sys.executable, HERE / "peers.py"], stdin=pipe, stdout=pipe, text=True)
+    peers = subprocess.Popen(
+        [sys.executable, HERE / "peers.py"], stdin=pipe, stdout=pipe, text=True
+    )
     assert peers.stdin and peers.stdout
     print("| workload | nn | fastest peer | its time | ratio | |\n|---|--:|---|--:|--:|---|")
     ratios: dict[str, list[float]] = {}

@@ -135,6 +135,7 @@ impl<'a> Work<'a> {
 
     /// An output like [`input`](Self::input), with its old contents if it has a factor or is
     /// updated in place. A copy goes to the real output when the kernel has succeeded.
+    #[allow(clippy::mut_from_ref, reason = "an output is lent once, and a copy is new")]
     pub fn output<T: Element + Pod>(&self, index: usize, order: &[usize]) -> Result<&mut [T]> {
         let Some(output) = self.call.optional_output(index) else { return Ok(&mut []) };
         if output.dtype() == T::DTYPE && in_order(output.layout(), order).is_contiguous() {

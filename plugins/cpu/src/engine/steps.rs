@@ -2,7 +2,7 @@
 
 use super::Step;
 use crate::simd::math::{self, slope};
-use crate::simd::{Isa, Real, SimdBase, SimdFloat, simd};
+use crate::simd::{Isa, Real, SimdBase, SimdFloat, prefetch, simd};
 use nn_plugin_api::program::Code;
 use nn_plugin_api::{Activation, DType, Op};
 use std::slice::{from_raw_parts, from_raw_parts_mut};
@@ -14,6 +14,8 @@ macro_rules! vectors {
             simd!(isa, $T, |$l| {
                 let [$($arg,)* ..] = from;
                 $l.each(len, #[inline(always)] |at| {
+                    // The next block arrives while this one keeps the arithmetic busy.
+                    $(prefetch($arg.cast::<$T>().wrapping_add(at.start + super::BLOCK));)*
                     // SAFETY: the promise of a `Step`. Each slice ends before the next is made.
                     $(let $arg = at.load(unsafe { from_raw_parts($arg.cast::<$T>(), len) });)*
                     let result = $body;

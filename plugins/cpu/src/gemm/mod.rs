@@ -14,6 +14,7 @@ mod thin;
 mod tile;
 
 pub use axes::Axes;
+pub use tile::Finish;
 
 use crate::engine::steps::activate;
 use crate::simd::{Isa, Real, simd};
@@ -22,12 +23,12 @@ use nn_plugin_api::{Activation, DType};
 use smallvec::SmallVec;
 use std::ops::Range;
 use std::ptr::null;
-use tile::{Finish, Panels, ROWS, Strips};
+use tile::{Panels, ROWS, Strips};
 
 /// How many rows of A are set up at a time.
 const BAND: usize = 16 * ROWS;
 /// The bounds on the depth of a block.
-const SHALLOW: usize = 256;
+const SHALLOW: usize = 384;
 const DEEP: usize = 800;
 
 /// A: element (i, p) is at `start + rows[i] + depth[p]`.
@@ -114,7 +115,7 @@ impl<T: Real> Target<T> {
     ///
     /// # Safety
     /// Those rows and columns are valid, and the caller's alone.
-    unsafe fn activate(&self, isa: Isa, rows: usize, columns: usize) {
+    pub unsafe fn activate(&self, isa: Isa, rows: usize, columns: usize) {
         if self.fuses_relu()
             || (self.activation == Activation::Identity && self.activated.is_null())
         {
@@ -144,6 +145,8 @@ pub struct Product<T> {
 }
 
 // SAFETY: it holds only addresses. The `unsafe` functions that take one rule out races.
+unsafe impl<T> Sync for Target<T> {}
+// SAFETY: as above.
 unsafe impl<T> Sync for Product<T> {}
 
 /// The sizes that suit one element type on this processor.
@@ -153,7 +156,7 @@ pub struct Gemm<T> {
     lanes: usize,
     /// The columns of a tile, and of a panel.
     pub width: usize,
-    /// The elements of a block of B: half the second-level cache.
+    /// The elements of a block of B: under half of the second-level cache.
     block: usize,
     element: std::marker::PhantomData<T>,
 }
@@ -166,7 +169,7 @@ impl<T: Real> Gemm<T> {
             isa: work.isa,
             lanes,
             width,
-            block: work.cache / 2 / size_of::<T>(),
+            block: work.cache * 3 / 8 / size_of::<T>(),
             element: Default::default(),
         }
     }
@@ -230,7 +233,9 @@ impl<T: Real> Gemm<T> {
         let fitting = (self.block / (thickness.max(1) * self.width)).max(1);
         let breadth = panels.div_ceil(panels.div_ceil(fitting)) * self.width;
         let step = a.depth.inner_stride();
-        let gathers = step > 1 && (columns.len() > 2 * self.width || step * size_of::<T>() >= 1024);
+        // Rows that are strided along the depth are copied, unless they are close together there.
+        let apart = step * size_of::<T>();
+        let gathers = apart >= 1024 || (apart > 256 && columns.len() > 2 * self.width);
         let mut offsets = [0; BAND];
         let mut runs: SmallVec<[(usize, usize); 32]> = SmallVec::new();
         for left in columns.clone().step_by(breadth) {

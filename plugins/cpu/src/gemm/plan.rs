@@ -1,14 +1,14 @@
 //! Dividing products among threads.
 
 use super::tile::{Finish, ROWS};
-use super::{Gemm, Product, Target, thin};
+use super::{Gemm, Product, Right, Target, thin};
 use crate::simd::{Real, simd};
 use crate::threads::share;
 use crate::work::Work;
 use nn_plugin_api::sdk::Result;
 
 /// How many multiplications are worth a thread.
-const WORTH_A_THREAD: usize = 96 << 10;
+const WORTH_A_THREAD: usize = 160 << 10;
 /// Parts are halved further, so that a slow thread can be helped, while they stay this large.
 const AMPLE: [usize; 3] = [768, 256, 4096];
 
@@ -17,7 +17,10 @@ impl<T: Real> Gemm<T> {
     fn divide(&self, product: &Product<T>, count: usize, threads: usize) -> [usize; 3] {
         let size = [product.a.rows.len(), product.columns, product.a.depth.len()];
         // A thin product takes as long to read B as several rows take to multiply.
-        let rows = if thin::suits(product) { 4 } else { size[0] };
+        let is_thin = thin::suits(product);
+        let rows = if is_thin { 8 } else { size[0] };
+        // It streams fastest where each thread reads whole rows of B.
+        let streams = is_thin && matches!(product.b, Right::Matrix { strides: [_, 1], .. });
         let effort = [rows, size[1].next_multiple_of(self.lanes), size[2].max(8), count];
         let effort = effort.into_iter().fold(1, usize::saturating_mul);
         let threads = threads.min(effort / WORTH_A_THREAD);
@@ -30,8 +33,10 @@ impl<T: Real> Gemm<T> {
         let longest = |parts: [usize; 3]| {
             let [m, n, k] = [0, 1, 2].map(|axis| size[axis] / parts[axis]);
             match () {
-                () if count == 1 && k >= 1024 && k >= 8 * m.max(n) => 2,
-                () if m > n || n < 2 * self.width => 0,
+                () if count == 1 && ((streams && k >= 128) || (k >= 1024 && k >= 8 * m.max(n))) => {
+                    2
+                }
+                () if m >= n || n < 2 * self.width => 0,
                 () => 1,
             }
         };

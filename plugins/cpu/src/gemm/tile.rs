@@ -127,8 +127,36 @@ unsafe fn strip<L: Lanes, const R: usize>(
     for (i, start) in starts.iter_mut().enumerate() {
         *start = a.start.wrapping_add(a.rows[row + i.min(rows - 1)]);
     }
+    // Rows that are a multiple of half a page apart share their cache sets, and would evict each other.
+    let mut near = std::mem::MaybeUninit::<[[L::T; super::DEEP + 16]; R]>::uninit();
+    if let (&[(first, len)], 1) = (a.runs, a.step)
+        && columns > 4 * L::TILE * L::LANES
+        && starts[1].addr().abs_diff(starts[0].addr()).is_multiple_of(2048)
+    {
+        for (i, start) in starts.iter_mut().enumerate() {
+            let copy =
+                near.as_mut_ptr().cast::<[L::T; super::DEEP + 16]>().wrapping_add(i).cast::<L::T>();
+            // SAFETY: a run is a valid part of a row, and no deeper than a block.
+            unsafe { copy.copy_from_nonoverlapping(start.add(first), len) };
+            *start = copy.wrapping_sub(first);
+        }
+    }
+    // The next strip is asked for a share at a time, so that it has arrived when its turn comes.
+    let next = &a.rows[row + rows..a.rows.len().min(row + rows + ROWS)];
+    let (mut asked, length) = match a.runs {
+        &[(start, len)] if a.step == 1 => (start, len),
+        _ => (0, 0),
+    };
+    let (end, line) = (asked + length, 64 / size_of::<L::T>());
+    let share = length.div_ceil(line * columns.div_ceil(L::TILE * L::LANES));
     let (mut column, mut panel) = (0, b.start);
     while column < columns {
+        for _ in 0..share {
+            if asked < end {
+                next.iter().for_each(|&row| prefetch(a.start.wrapping_add(row + asked)));
+            }
+            asked += line;
+        }
         let place =
             Place { row, rows, column, columns: (columns - column).min(L::TILE * L::LANES) };
         // SAFETY: the promise of `multiply`.
@@ -183,7 +211,7 @@ unsafe fn tile<L: Lanes, const R: usize, const W: usize>(
                     line[j] = l.read(b.add(j * L::LANES));
                 }
                 for i in 0..R {
-                    let factor = l.splat(*starts[i].add(at));
+                    let factor = l.splat(*starts[i].wrapping_add(at));
                     for j in 0..W {
                         sums[i][j] = factor.mul_add(line[j], sums[i][j]);
                     }

@@ -1,6 +1,6 @@
 //! Parameter updates, in one pass in the order of the parameter's memory.
 
-use crate::simd::{Real, SimdFloat, simd};
+use crate::simd::{Real, Select, SimdBase, SimdFloat, simd};
 use crate::work::Work;
 use nn_plugin_api::params::{Adam, Sgd};
 use nn_plugin_api::sdk::Result;
@@ -48,8 +48,10 @@ pub fn adam_update<T: Real>(work: &Work) -> Result<()> {
                     h.mul_add(take1, at.load(m) * keep1),
                     (h * take2).mul_add(h, at.load(v) * keep2),
                 );
-                at.store(m, first);
-                at.store(v, second);
+                // The moments of a dead unit decay for ever, and subnormal numbers are slow.
+                let (tiny, zero) = (l.splat(T::MIN_POSITIVE), l.constant(0.0));
+                at.store(m, first.abs().simd_lt(tiny).select(zero, first));
+                at.store(v, second.abs().simd_lt(tiny).select(zero, second));
                 at.store(p, (first / ((second * v_scale).sqrt() + eps)).mul_add(rate, old * decay));
             }
         ));

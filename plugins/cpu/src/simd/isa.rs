@@ -63,6 +63,10 @@ macro_rules! simd {
                 let $l = $lanes;
                 $l.enter(
                     #[inline(always)]
+                    #[allow(
+                        clippy::undocumented_unsafe_blocks,
+                        reason = "it misses comments here"
+                    )]
                     || $body,
                 )
             }};

@@ -22,6 +22,7 @@ pub trait Real:
     const ZERO: Self;
     const ONE: Self;
     const INFINITY: Self;
+    const MIN_POSITIVE: Self;
     type Own<S: Simd>: SimdFloat<S, Element = Self>;
     #[cfg(feature = "portable16")]
     type Wide<S: Simd>: SimdFloat<S, Element = Self>;
@@ -44,6 +45,7 @@ macro_rules! real {
             const ZERO: Self = 0.0;
             const ONE: Self = 1.0;
             const INFINITY: Self = $real::INFINITY;
+            const MIN_POSITIVE: Self = $real::MIN_POSITIVE;
             type Own<S: Simd> = S::$native;
             #[cfg(feature = "portable16")]
             type Wide<S: Simd> = fearless_simd::$wide<S>;

@@ -3,7 +3,7 @@
 
 use super::Geometry;
 use crate::engine::steps::activate;
-use crate::simd::{At, Lanes, Real, SimdFloat, V, simd};
+use crate::simd::{At, Lanes, Real, SimdFloat, V, prefetch, simd};
 use crate::work::Work;
 use nn_plugin_api::sdk::Result;
 
@@ -37,6 +37,9 @@ fn sum_products<L: Lanes>(
     let (mut start, span) = (0, SIDE_BY_SIDE * L::LANES);
     while start + span <= len {
         let mut sums = [l.constant(0.0); SIDE_BY_SIDE];
+        // Only the last tap of a window is new to the cache.
+        let ahead = pairs.last().map_or(0, |&(i, _)| i + start + 1024 / size_of::<L::T>());
+        (0..span).step_by(16).for_each(|line| prefetch(a.as_ptr().wrapping_add(ahead + line)));
         for &(i, j) in pairs {
             let (a, b) = (&a[i + start..][..span], &b[j + start..][..span]);
             for (k, sum) in sums.iter_mut().enumerate() {

@@ -7,6 +7,7 @@
 
 mod depthwise;
 mod spread;
+mod winograd;
 
 use super::reduce::sum_rows;
 use crate::gemm::{Axes, Gemm, Left, Product, Right, Target};
@@ -157,6 +158,10 @@ unsafe fn correlate<'a, T: Real>(
     w: &'a [T],
     target: Target<T>,
 ) -> Result<Job<'a>> {
+    if winograd::suits(work, geometry, [x, w])? {
+        // SAFETY: the caller's promise.
+        return unsafe { winograd::correlate(work, *geometry, x, w, target) };
+    }
     let ((rows, depth), (inputs, columns), groups) =
         (geometry.axes(), geometry.per_group(), geometry.conv.groups);
     let a = Left { start: pad(work, geometry, x)?.as_ptr(), rows, depth };
@@ -257,6 +262,9 @@ fn weight_gradient<'a, T: Real>(
             });
             Ok(())
         }));
+    }
+    if winograd::suits(work, &geometry, [x, dy])? {
+        return winograd::weight_gradient(work, geometry, [x, dy], dw, factor);
     }
     let ((depth, rows), (inputs, columns)) = (geometry.axes(), geometry.per_group());
     let a = Left { start: pad(work, &geometry, x)?.as_ptr(), rows, depth };
