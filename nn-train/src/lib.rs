@@ -31,6 +31,8 @@
 
 #![forbid(unsafe_code)]
 
+mod auto;
+mod checkpoint;
 mod flow;
 mod graph;
 pub mod layers;
@@ -42,13 +44,17 @@ mod optimizer;
 mod random;
 mod saved;
 mod var;
+mod weights;
 
+pub use auto::{Choice, Trial, choose_among, choose_backend};
+pub use checkpoint::Checkpoint;
 pub use mode::{ad_enabled, no_grad};
 pub use module::{Counter, Module, State};
 pub use ops::Operand;
 pub use optimizer::Optimizer;
 pub use random::{Init, Rng};
 pub use var::Var;
+pub use weights::Weights;
 
 /// Makes an error from a kind and a format string.
 macro_rules! error {

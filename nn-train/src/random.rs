@@ -19,14 +19,32 @@ impl Rng {
         Self { seed: Counter::new(seed), offset: Counter::new(0) }
     }
 
-    /// A generator with a stream of its own, whose seed is SplitMix64 of this one's position.
+    /// SplitMix64 at the next position, which needs no device.
+    fn word(&self) -> u64 {
+        let step = self.offset.advance(1).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let mut word = self.seed.get().wrapping_add(step);
+        word = (word ^ word >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        word ^ word >> 31
+    }
+
+    /// A generator with a stream of its own, seeded from this one.
     #[must_use]
     pub fn fork(&self) -> Self {
-        let step = self.offset.advance(1).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let mut seed = self.seed.get().wrapping_add(step);
-        seed = (seed ^ seed >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        seed = (seed ^ seed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        Self::new(seed ^ seed >> 31)
+        Self::new(self.word())
+    }
+
+    /// The next number from 0 up to but not including `bound`, drawn on the host. It is 0 for a
+    /// bound of 0.
+    pub fn below(&self, bound: u64) -> u64 {
+        ((u128::from(self.word()) * u128::from(bound)) >> 64) as u64
+    }
+
+    /// Puts items in a random order.
+    pub fn shuffle<T>(&self, items: &mut [T]) {
+        for last in (1..items.len()).rev() {
+            items.swap(last, self.below(last as u64 + 1) as usize);
+        }
     }
 
     fn next(&self, shape: impl Ints) -> Result<Random> {

@@ -1,0 +1,247 @@
+//! Saving, resuming, the frozen format, and bad files.
+
+use crate::{assert_fails, cpu, fast_backends, noise, reference, values};
+use nn_host::params::{self, CrossEntropy};
+use nn_host::{Backend, DType, Result};
+use nn_test_support::folder;
+use nn_train::layers::{BatchNorm, Conv2d, Dropout, Linear};
+use nn_train::{Checkpoint, Counter, Init, Module, Optimizer, Rng, State, Var, Weights};
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+struct Net {
+    conv: Conv2d,
+    norm: BatchNorm,
+    dropout: Dropout,
+    output: Linear,
+}
+nn_train::module!(Net: conv, norm, dropout, output);
+
+/// A run with every kind of state.
+struct Run {
+    model: Net,
+    optimizer: Optimizer,
+    data: Rng,
+}
+nn_train::module!(Run: model, optimizer, data);
+
+impl Run {
+    fn new(backend: &Backend, seed: u64, classes: usize) -> Result<Self> {
+        let init = Init::new(backend, seed);
+        let model = Net {
+            conv: Conv2d::new(&init, 2, 3, [2, 2], params::Conv2d::new())?,
+            norm: BatchNorm::new(&init, 3)?,
+            dropout: Dropout::new(&init, 0.25)?,
+            output: Linear::new(&init, 12, classes)?,
+        };
+        Ok(Self {
+            optimizer: Optimizer::adamw(&model, 0.01, 0.1)?.clip_norm(1.0),
+            model,
+            data: Rng::new(seed),
+        })
+    }
+
+    fn train(mut self, steps: usize) -> Result<Self> {
+        let Net { conv, norm, dropout, output } = &self.model;
+        let backend = conv.weight.backend();
+        for _ in 0..steps {
+            let x = Var::from(self.data.uniform(backend, [4, 2, 3, 3])?);
+            let x = dropout.forward(&norm.forward(&conv.forward(&x)?, true)?, true)?;
+            let (logits, labels) =
+                (output.forward(&x.reshape([4, 12])?)?, backend.tensor(&[0, 1, 1, 0])?);
+            self.optimizer.minimize(&logits.cross_entropy(
+                &labels,
+                None,
+                CrossEntropy::new(),
+            )?)?;
+        }
+        Ok(self)
+    }
+}
+
+fn whole(module: &impl Module) -> Checkpoint {
+    Checkpoint::new().with("", module)
+}
+
+fn bits(module: &impl Module) -> Vec<(String, Vec<u64>)> {
+    let bits = |state: &State| match state {
+        State::Counter(counter) => vec![counter.get()],
+        other => values(other.tensor().unwrap()).into_iter().map(f64::to_bits).collect(),
+    };
+    module.state().into_iter().map(|(name, state)| (name, bits(&state))).collect()
+}
+
+#[test]
+fn a_resumed_run_ends_with_the_same_bits() -> Result<()> {
+    let folder = folder();
+    let path = folder.path().join("run");
+    whole(&Run::new(&cpu(), 1, 2)?.train(3)?).save(&path)?;
+    let resumed = Run::new(&cpu(), 2, 2)?;
+    whole(&resumed).load(&path)?;
+    assert_eq!(bits(&resumed.train(4)?), bits(&Run::new(&cpu(), 1, 2)?.train(7)?));
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_goes_through_every_backend_unchanged() -> Result<()> {
+    let folder = folder();
+    let (path, run) = (folder.path().join("run"), Run::new(&reference(), 1, 2)?.train(2)?);
+    whole(&run).save(&path)?;
+    let original = fs::read(&path).unwrap();
+    safetensors::SafeTensors::deserialize(&original).unwrap();
+    for backend in fast_backends() {
+        let copy = Run::new(&backend, 2, 2)?;
+        whole(&copy).load(&path)?;
+        assert_eq!(bits(&copy), bits(&run));
+        whole(&copy).save(&path)?;
+        assert!(fs::read(&path).unwrap() == original, "{backend:?}");
+    }
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    Ok(())
+}
+
+/// The file must never be made again: it stands for those that users hold.
+#[test]
+fn a_file_of_version_1_still_loads_and_is_still_what_is_written() -> Result<()> {
+    let frozen = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/version-1.safetensors");
+    let run = Run::new(&cpu(), 0, 2)?;
+    whole(&run).load(&frozen)?;
+    // Each tensor counts up in quarters from the length of its name, and each counter is that length.
+    for (name, state) in run.state() {
+        match (&state, state.tensor()) {
+            (State::Counter(counter), _) => assert_eq!(counter.get(), name.len() as u64, "{name}"),
+            (_, tensor) => {
+                let got = values(tensor.unwrap());
+                assert_eq!(
+                    got,
+                    Vec::from_iter((0..got.len()).map(|at| name.len() as f64 + at as f64 / 4.0)),
+                    "{name}"
+                );
+            }
+        }
+    }
+    let folder = folder();
+    whole(&run).save(folder.path().join("again"))?;
+    assert!(fs::read(folder.path().join("again")).unwrap() == fs::read(frozen).unwrap());
+    Ok(())
+}
+
+fn write_raw(path: &Path, header: &str, data: &[u8]) {
+    fs::write(path, [&(header.len() as u64).to_le_bytes()[..], header.as_bytes(), data].concat())
+        .unwrap();
+}
+
+#[test]
+fn unaligned_data_loads() -> Result<()> {
+    let folder = folder();
+    let path = folder.path().join("odd");
+    let header = r#"{"__metadata__":{"nn_checkpoint":"1"},"a":{"dtype":"U8","shape":[1],"data_offsets":[0,1]},
+        "b":{"dtype":"F64","shape":[1],"data_offsets":[1,9]},"c":{"dtype":"U64","shape":[],"data_offsets":[9,17]}}"#;
+    for padding in 0..8 {
+        write_raw(
+            &path,
+            &(header.to_owned() + &" ".repeat(padding)),
+            &[&[7][..], &1.5_f64.to_le_bytes(), &9_u64.to_le_bytes()].concat(),
+        );
+        let (b, c) = (cpu().zeros(1, DType::F64)?, Counter::default());
+        Checkpoint::new().with("b", &b).with("c", &c).load(&path)?;
+        assert_eq!((values(&b), c.get()), (vec![1.5], 9));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_bad_file_is_named_with_its_tensor_and_changes_nothing() -> Result<()> {
+    let (folder, backend) = (folder(), cpu());
+    let (path, run) = (folder.path().join("bad"), Run::new(&backend, 1, 2)?.train(1)?);
+    let (before, other) = (bits(&run), Run::new(&backend, 2, 2)?);
+    let refused = |parts: &[&str]| {
+        assert_fails(whole(&run).load(&path), &[parts, &[path.to_str().unwrap()]].concat());
+        assert_eq!(bits(&run), before);
+    };
+    refused(&["No such file"]);
+    whole(&Run::new(&backend, 2, 3)?).save(&path)?;
+    refused(&["\"model.output.weight\"", "[3, 12]", "[2, 12]"]);
+    Checkpoint::new()
+        .with("model", &other.model)
+        .with("optimizer", &other.optimizer)
+        .save(&path)?;
+    refused(&["\"data.seed\"", "missing"]);
+    whole(&other).with("model.extra", &noise(&backend, 2, 0)).save(&path)?;
+    refused(&["\"model.extra\"", "no place"]);
+    let mut halved = Run::new(&backend, 2, 2)?;
+    halved.model.norm.running_var = backend.ones(3, DType::F16)?;
+    whole(&halved).save(&path)?;
+    refused(&["\"model.norm.running_var\"", "f16", "f32"]);
+    write_raw(&path, r#"{"__metadata__":{"nn_checkpoint":"2"}}"#, &[]);
+    refused(&["version", "\"2\""]);
+    write_raw(&path, "{}", &[]);
+    refused(&["no checkpoint"]);
+    write_raw(
+        &path,
+        r#"{"a":{"dtype":"F32","shape":[4294967296,4294967296],"data_offsets":[0,0]}}"#,
+        &[],
+    );
+    refused(&["damaged"]);
+    fs::write(&path, "some other kind of file").unwrap();
+    refused(&["not a safetensors file"]);
+
+    whole(&other).save(&path)?;
+    let (bytes, names) = (fs::read(&path).unwrap(), Weights::open(&path)?.names());
+    fs::write(&path, &bytes[..bytes.len() - 1]).unwrap();
+    refused(&["cut short", names.last().unwrap()]);
+    for len in (0..bytes.len()).step_by(53) {
+        fs::write(&path, &bytes[..len]).unwrap();
+        refused(&["cut short"]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_save_that_fails_says_why() -> Result<()> {
+    let (folder, counter) = (folder(), Counter::new(1));
+    assert_fails(whole(&counter).save(folder.path()), &["not a regular file"]);
+    assert_fails(whole(&counter).save(folder.path().join("no/file")), &["no/file", "cannot save"]);
+    assert_fails(
+        Checkpoint::new().with("a", &counter).with("a", &counter).save(folder.path().join("twice")),
+        &["\"a\" is taken"],
+    );
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    Ok(())
+}
+
+#[test]
+fn a_kill_during_a_save_leaves_the_previous_file_whole() -> Result<()> {
+    const CHILD: &str = "CHECKPOINT_TO_SAVE_UNTIL_KILLED";
+    let (tensor, round) = (reference().zeros(1 << 20, DType::F32)?, Counter::default());
+    let checkpoint = Checkpoint::new().with("tensor", &tensor).with("round", &round);
+    if let Some(path) = std::env::var_os(CHILD) {
+        loop {
+            tensor.fill_(round.advance(1) + 1)?;
+            checkpoint.save(&path)?;
+        }
+    }
+    for _ in 0..3 {
+        let folder = folder();
+        let path = folder.path().join("run");
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        child.arg("a_kill_during_a_save").env(CHILD, &path).stdout(Stdio::null());
+        let (mut child, start) = (child.spawn().unwrap(), Instant::now());
+        // A second file in the folder is a save under way.
+        let is_saving = || path.exists() && fs::read_dir(folder.path()).unwrap().count() == 2;
+        let mut seen = false;
+        while !seen && start.elapsed() < Duration::from_secs(60) {
+            std::thread::sleep(Duration::from_micros(200));
+            seen = is_saving();
+        }
+        child.kill().and_then(|()| child.wait()).unwrap();
+        assert!(seen);
+        checkpoint.load(&path)?;
+        assert!(
+            round.get() > 0 && values(&tensor).iter().all(|&value| value == round.get() as f64)
+        );
+    }
+    Ok(())
+}
