@@ -8,12 +8,15 @@ mod report;
 use crate::{Result, output};
 use data::{Dataset, Images};
 use model::Model;
-use nn_host::{Backend, DType, Tensor};
+use nn_host::{Backend, DType, Options, Registry, Tensor};
+use nn_train::{Checkpoint, Counter, Rng};
 use report::{Progress, Summary};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 const BATCH: usize = 128;
+/// How many steps' own losses are reported.
+const FIRST_LOSSES: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,48 +29,129 @@ pub struct Args {
     /// A backend's name, NAME:DEVICE, a manifest's path, `gpu` or `auto`
     #[arg(long, value_name = "B", default_value = "auto")]
     backend: String,
-    /// Passes over the data [default: 30, or 5 with --data]
+    /// Passes over the data, with those before --resume [default: 30, or 5 with --data]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     epochs: Option<u32>,
-    /// Decides the first weights and the order of the images, the same on every backend
-    #[arg(long, value_name = "S", default_value_t = 0)]
-    seed: u64,
+    /// Decides the first weights and the order of the images, the same on every backend [default: 0]
+    #[arg(long, value_name = "S")]
+    seed: Option<u64>,
+    /// Stop once the run has done this many steps, even within an epoch
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    steps: Option<u64>,
+    /// Write a checkpoint after each epoch, and at the end
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// Go on from a checkpoint of the same model and data
+    #[arg(long, value_name = "FILE")]
+    resume: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
 }
 
+/// Where a run is. With the model, that decides all its later steps.
+struct Position {
+    seed: Counter,
+    images: Counter,
+    steps: Counter,
+}
+nn_train::module!(Position: seed, images, steps);
+
+impl Position {
+    fn new(args: &Args, images: u64) -> Result<Self> {
+        let [seed, count, steps] = [args.seed.unwrap_or(0), images, 0].map(Counter::new);
+        let position = Self { seed, images: count, steps };
+        let Some(path) = &args.resume else { return Ok(position) };
+        Checkpoint::new().with("run", &position).load(path)?;
+        let (path, seed, count) = (path.display(), position.seed.get(), position.images.get());
+        if count != images {
+            return Err(format!(
+                "{path}: its run has {count} images, not {images}. Give the same --data."
+            )
+            .into());
+        }
+        if args.seed.is_some_and(|given| given != seed) {
+            return Err(format!("{path}: its run has the seed {seed}. Leave out --seed.").into());
+        }
+        Ok(position)
+    }
+}
+
 pub fn run(args: &Args) -> Result {
-    let backend = nn_host::open(&args.backend)?;
+    let is_auto = ["", "auto"].iter().any(|word| args.backend.trim().eq_ignore_ascii_case(word));
+    let named = (!is_auto).then(|| nn_host::open(&args.backend)).transpose()?;
+    args.save.as_deref().map_or(Ok(()), check_destination)?;
     let (data, default_epochs) = match &args.data {
         Some(folder) => (Dataset::from_folder(folder)?, 5),
         None => (Dataset::digits()?, 30),
     };
     let epochs = args.epochs.unwrap_or(default_epochs);
     let (count, classes) = (data.train.labels.len(), data.classes());
+    let (position, per_epoch) = (Position::new(args, count as u64)?, count.div_ceil(BATCH) as u64);
+    let (seed, resumed_steps) = (position.seed.get(), position.steps.get());
+    let end = (u64::from(epochs) * per_epoch).min(args.steps.unwrap_or(u64::MAX));
+    let steps = end.saturating_sub(resumed_steps);
+
+    let values = data.standardized();
+    let build = |backend: &Backend| {
+        Model::new(args.model, backend, [data.height, data.width], classes, seed)
+    };
+    let (backend, trials) = match named {
+        Some(backend) => (backend, Vec::new()),
+        None => {
+            let (rows, width) = (count.min(BATCH), data.height * data.width);
+            let pixels: Vec<f32> = data.train.pixels[..rows * width]
+                .iter()
+                .map(|&it| values[usize::from(it)])
+                .collect();
+            let labels: Vec<i32> = data.train.labels[..rows].iter().map(|&it| it.into()).collect();
+            let choice = nn_train::choose_backend(
+                &Registry::discover(),
+                &Options::new(),
+                steps,
+                |backend| {
+                    let (x, labels) =
+                        (backend.from_slice(&pixels, [rows, width])?, backend.tensor(&labels)?);
+                    let mut model = build(backend)?;
+                    Ok(move || model.step(&x, &labels).map(drop))
+                },
+            )?;
+            (choice.backend, choice.trials)
+        }
+    };
+    trials.iter().for_each(|trial| output::note(format_args!("tried {trial}")));
+    let mut model = build(&backend)?;
+    let checkpoint = model.checkpoint().with("run", &position);
+    if let Some(path) = &args.resume {
+        checkpoint.load(path)?;
+        output::note(format_args!("resuming after {resumed_steps} steps, with {steps} to go"));
+    }
     output::note(format_args!(
         "training on {count} images of {} by {} pixels in {classes} classes, with {}",
         data.height,
         data.width,
         backend.name()
     ));
-
-    let mut random = SplitMix(args.seed);
-    let mut model =
-        Model::new(args.model, &backend, [data.height, data.width], classes, random.next())?;
-    let values = data.standardized();
     let images = upload(&backend, &data.train, &values)?;
     backend.sync()?;
 
-    let progress = Progress::new(epochs, count.div_ceil(BATCH))?;
-    let mut order: Vec<i32> = (0..i32::try_from(count)?).collect();
-    let (mut epoch_losses, mut train_seconds) = (Vec::new(), 0.0);
-    for epoch in 1..=epochs {
-        let start = Instant::now();
-        random.shuffle(&mut order);
-        let loss = train_epoch(&mut model, &images, &data.train.labels, &order, &progress)?;
+    let save = || args.save.as_ref().map_or(Ok(()), |path| checkpoint.save(path));
+    let progress = Progress::new(epochs, steps)?;
+    let (mut epoch_losses, mut first_losses, mut train_seconds) = (Vec::new(), Vec::new(), 0.0);
+    while position.steps.get() < end {
+        let (start, done) = (Instant::now(), position.steps.get());
+        let (epoch, first) = (done / per_epoch, done % per_epoch);
+        let last = per_epoch.min(first + (end - done));
+        let mut order: Vec<i32> = (0..i32::try_from(count)?).collect();
+        Rng::new(Rng::new(seed).below(u64::MAX).wrapping_add(epoch)).shuffle(&mut order);
+        let order = &order[first as usize * BATCH..count.min(last as usize * BATCH)];
+        let losses = train_on(&mut model, &images, &data.train.labels, order, &progress)?;
         let seconds = start.elapsed().as_secs_f64();
-        progress.epoch(epoch, loss, seconds);
+
+        let by_batch = losses.iter().zip(order.chunks(BATCH));
+        let loss = by_batch.map(|(&loss, batch)| f64::from(loss) * batch.len() as f64).sum::<f64>()
+            / order.len() as f64;
+        progress.epoch(epoch + 1, loss, seconds);
         if !loss.is_finite() {
             let name = backend.name();
             return Err(
@@ -75,9 +159,15 @@ pub fn run(args: &Args) -> Result {
             );
         }
         epoch_losses.push(loss);
+        first_losses.extend(losses.into_iter().take(FIRST_LOSSES - first_losses.len()));
         train_seconds += seconds;
+        position.steps.advance(last - first);
+        save()?;
     }
     drop(progress);
+    if steps == 0 {
+        save()?;
+    }
 
     let test_accuracy =
         accuracy(&model, &upload(&backend, &data.test, &values)?, &data.test.labels)?;
@@ -87,10 +177,24 @@ pub fn run(args: &Args) -> Result {
         device: backend.device().name.clone(),
         test_accuracy,
         epoch_losses,
+        first_losses,
         train_seconds,
         fallbacks: backend.counters().fallbacks,
+        resumed_steps,
+        trials: trials.into_iter().map(Into::into).collect(),
     };
     summary.print(args.json)
+}
+
+/// Finds a mistyped --save before an epoch has been spent.
+fn check_destination(path: &Path) -> Result {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    if path.is_dir() || folder.is_some_and(|folder| !folder.is_dir()) {
+        return Err(
+            format!("{}: --save takes a file in a folder that exists", path.display()).into()
+        );
+    }
+    Ok(())
 }
 
 /// The images as rows of f32. They go up in parts, so that the host holds no second whole copy.
@@ -108,14 +212,14 @@ fn upload(backend: &Backend, images: &Images, values: &[f32; 256]) -> Result<Ten
     Ok(all)
 }
 
-/// Gives the mean loss of the images. The losses stay on the device until the epoch ends.
-fn train_epoch(
+/// Gives each batch's loss. They stay on the device until the last one is done.
+fn train_on(
     model: &mut Model,
     images: &Tensor,
     labels: &[u8],
     order: &[i32],
     progress: &Progress,
-) -> Result<f64> {
+) -> Result<Vec<f32>> {
     let backend = images.backend();
     let labels: Vec<i32> = order.iter().map(|&at| labels[at as usize].into()).collect();
     let labels = backend.from_slice(&labels, [order.len()])?;
@@ -128,9 +232,7 @@ fn train_epoch(
         losses.select(0, step)?.copy_from(&model.step(&x, &labels.slice(0, batch)?)?)?;
         progress.step();
     }
-    let by_batch = losses.to_vec::<f32>()?.into_iter().zip(order.chunks(BATCH));
-    let sum: f64 = by_batch.map(|(loss, batch)| f64::from(loss) * batch.len() as f64).sum();
-    Ok(sum / order.len() as f64)
+    Ok(losses.to_vec()?)
 }
 
 fn accuracy(model: &Model, images: &Tensor, labels: &[u8]) -> Result<f64> {
@@ -146,22 +248,4 @@ fn accuracy(model: &Model, images: &Tensor, labels: &[u8]) -> Result<f64> {
             .count();
     }
     Ok(right as f64 / labels.len() as f64)
-}
-
-/// SplitMix64. It is spelled out so that a seed's run never changes with a dependency.
-struct SplitMix(u64);
-
-impl SplitMix {
-    fn next(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let z = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        z ^ (z >> 31)
-    }
-
-    fn shuffle<T>(&mut self, items: &mut [T]) {
-        for last in (1..items.len()).rev() {
-            items.swap(last, (self.next() % (last as u64 + 1)) as usize);
-        }
-    }
 }

@@ -1,9 +1,12 @@
-//! The network that `nn train` fits, and one step of its training.
+//! The networks that `nn train` fits, and one step of their training.
 
-use nn_host::params::{Adam, CrossEntropy};
-use nn_host::{Activation, Backend, DType, Out, Result, Tensor};
+use nn_host::params::CrossEntropy;
+use nn_host::{Backend, Error, ErrorKind, Result, Tensor};
+use nn_train::models::{Cnn, Mlp};
+use nn_train::{Checkpoint, Init, Module, Optimizer, Var, no_grad};
 
 const HIDDEN: usize = 256;
+const CHANNELS: [usize; 2] = [32, 64];
 const LEARNING_RATE: f64 = 1e-3;
 const WEIGHT_DECAY: f64 = 0.01;
 
@@ -11,13 +14,37 @@ const WEIGHT_DECAY: f64 = 0.01;
 pub enum Kind {
     /// One hidden layer of 256, with relu
     Mlp,
+    /// Two stages of convolution, batch norm, relu and pooling, with 32 and 64 channels
+    Cnn,
+}
+
+enum Network {
+    Mlp(Box<Mlp>),
+    Cnn(Box<Cnn>, [usize; 2]),
+}
+
+impl Network {
+    fn module(&self) -> &dyn Module {
+        match self {
+            Self::Mlp(mlp) => mlp,
+            Self::Cnn(cnn, _) => cnn,
+        }
+    }
+
+    fn forward(&self, x: &Tensor, training: bool) -> Result<Var> {
+        match self {
+            Self::Mlp(mlp) => mlp.forward(&x.into()),
+            Self::Cnn(cnn, [height, width]) => {
+                cnn.forward(&x.view([x.shape()[0], 1, *height, *width])?.into(), training)
+            }
+        }
+    }
 }
 
 /// A network with its optimizer, AdamW. Its input is `[images, height * width]`.
 pub struct Model {
-    hidden: Layer,
-    output: Layer,
-    steps: u32,
+    network: Network,
+    optimizer: Optimizer,
 }
 
 impl Model {
@@ -28,76 +55,36 @@ impl Model {
         classes: usize,
         seed: u64,
     ) -> Result<Self> {
-        let Kind::Mlp = kind;
-        Ok(Self {
-            hidden: Layer::new(backend, size[0] * size[1], HIDDEN, seed)?,
-            output: Layer::new(backend, HIDDEN, classes, seed.wrapping_add(1))?,
-            steps: 0,
-        })
+        let (init, [height, width]) = (Init::new(backend, seed), size);
+        let network = match kind {
+            Kind::Mlp => Network::Mlp(Mlp::new(&init, height * width, HIDDEN, classes)?.into()),
+            Kind::Cnn if height.min(width) < 4 => {
+                let text = format!(
+                    "the cnn needs images of at least 4 by 4 pixels, not {height} by {width}. Use --model mlp."
+                );
+                return Err(Error::new(ErrorKind::Shape, text));
+            }
+            Kind::Cnn => {
+                Network::Cnn(Cnn::new(&init, [1, height, width], CHANNELS, classes)?.into(), size)
+            }
+        };
+        let optimizer = Optimizer::adamw(&network.module(), LEARNING_RATE, WEIGHT_DECAY)?;
+        Ok(Self { network, optimizer })
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint::new().with("model", &self.network.module()).with("optimizer", &self.optimizer)
     }
 
     pub fn logits(&self, x: &Tensor) -> Result<Tensor> {
-        self.output.forward(&self.hidden.forward(x, Activation::Relu)?, Activation::Identity)
+        no_grad(|| self.network.forward(x, false)).map(Var::into_value)
     }
 
     /// Learns from a batch, and gives its mean loss without waiting for the device.
     pub fn step(&mut self, x: &Tensor, labels: &Tensor) -> Result<Tensor> {
-        let hidden = self.hidden.forward(x, Activation::Relu)?;
-        let logits = self.output.forward(&hidden, Activation::Identity)?;
-        let (loss, dlogits) = logits.cross_entropy(labels, None, CrossEntropy::new())?;
-
-        self.steps += 1;
-        let correction = |beta: f64| 1.0 / (1.0 - beta.powf(self.steps.into()));
-        let mut adam = Adam::new(LEARNING_RATE).decay(1.0 - LEARNING_RATE * WEIGHT_DECAY);
-        adam.rate *= correction(adam.beta1);
-        adam.v_scale = correction(adam.beta2);
-        if let Some(dhidden) = self.output.learn(&hidden, &dlogits, Out::New, adam)? {
-            let dy = hidden.activation_backward(&dhidden, Activation::Relu)?;
-            self.hidden.learn(x, &dy, Out::Skip, adam)?;
-        }
-        Ok(loss)
-    }
-}
-
-struct Layer {
-    weight: Parameter,
-    bias: Parameter,
-}
-
-impl Layer {
-    fn new(backend: &Backend, inputs: usize, outputs: usize, seed: u64) -> Result<Self> {
-        let bound = (inputs as f64).sqrt().recip();
-        Ok(Self {
-            weight: Parameter::new(backend.uniform([outputs, inputs], -bound, bound, seed)?)?,
-            bias: Parameter::new(backend.zeros([outputs], DType::F32)?)?,
-        })
-    }
-
-    fn forward(&self, x: &Tensor, activation: Activation) -> Result<Tensor> {
-        x.linear(&self.weight.value, Some(&self.bias.value), activation)
-    }
-
-    /// Updates the layer from the gradient of its output, and gives that of its input if asked.
-    fn learn(&self, x: &Tensor, dy: &Tensor, dx: Out, adam: Adam) -> Result<Option<Tensor>> {
-        let outputs = [dx, (&self.weight.gradient).into(), (&self.bias.gradient).into()];
-        let [dx, ..] = dy.linear_backward(Some(x), Some(&self.weight.value), outputs)?;
-        for Parameter { value, gradient, m, v } in [&self.weight, &self.bias] {
-            value.adam_update(gradient, m, v, adam)?;
-        }
-        Ok(dx)
-    }
-}
-
-struct Parameter {
-    value: Tensor,
-    gradient: Tensor,
-    m: Tensor,
-    v: Tensor,
-}
-
-impl Parameter {
-    fn new(value: Tensor) -> Result<Self> {
-        let zeros = || value.zeros_like();
-        Ok(Self { gradient: zeros()?, m: zeros()?, v: zeros()?, value })
+        let loss =
+            self.network.forward(x, true)?.cross_entropy(labels, None, CrossEntropy::new())?;
+        self.optimizer.minimize(&loss)?;
+        Ok(loss.into_value())
     }
 }

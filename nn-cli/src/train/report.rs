@@ -11,9 +11,9 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(epochs: u32, steps_per_epoch: usize) -> Result<Self> {
+    pub fn new(epochs: u32, steps: u64) -> Result<Self> {
         let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} steps, {eta} left")?;
-        let bar = ProgressBar::new(u64::from(epochs) * steps_per_epoch as u64).with_style(style);
+        let bar = ProgressBar::new(steps).with_style(style);
         Ok(Self { bar, epochs })
     }
 
@@ -21,7 +21,7 @@ impl Progress {
         self.bar.inc(1);
     }
 
-    pub fn epoch(&self, number: u32, loss: f64, seconds: f64) {
+    pub fn epoch(&self, number: u64, loss: f64, seconds: f64) {
         let epochs = self.epochs.to_string();
         let line =
             format!("epoch {number:0$}/{epochs}  loss {loss:.4}  {seconds:.3} s", epochs.len());
@@ -43,8 +43,26 @@ pub struct Summary {
     pub device: String,
     pub test_accuracy: f64,
     pub epoch_losses: Vec<f64>,
+    pub first_losses: Vec<f32>,
     pub train_seconds: f64,
     pub fallbacks: u64,
+    pub resumed_steps: u64,
+    pub trials: Vec<Trial>,
+}
+
+/// A backend that `auto` timed.
+#[derive(Serialize)]
+pub struct Trial {
+    backend: String,
+    step_seconds: Option<f64>,
+    error: Option<String>,
+}
+
+impl From<nn_train::Trial> for Trial {
+    fn from(trial: nn_train::Trial) -> Self {
+        let error = trial.seconds.as_ref().err().map(ToString::to_string);
+        Self { backend: trial.request, step_seconds: trial.seconds.ok(), error }
+    }
 }
 
 impl Summary {

@@ -1,6 +1,7 @@
 //! Discovery and the `nn` program, as a user meets them.
 #![cfg(unix)]
 
+mod bench;
 mod check;
 mod choosing;
 mod eval;

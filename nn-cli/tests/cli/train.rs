@@ -55,6 +55,51 @@ fn cpu_learns_fashion_mnist() {
 }
 
 #[test]
+fn the_cnn_learns_the_digits_with_the_same_first_losses_on_vulkan() {
+    let cpu = train("".as_ref(), &["--model", "cnn", "--epochs", "5"]);
+    assert!(cpu["test_accuracy"].as_f64().unwrap() >= 0.95, "{cpu}");
+    if !have(Need::VULKAN) {
+        return;
+    }
+    let plugins = support::plugins(&["vulkan"]);
+    let gpu = train(plugins.path(), &["--model", "cnn", "--steps", "20", "--backend", "vulkan"]);
+    assert_eq!(gpu["fallbacks"], 0);
+    for step in 0..20 {
+        let [got, want] = [&gpu, &cpu].map(|run| run["first_losses"][step].as_f64().unwrap());
+        assert!((got - want).abs() <= 1e-2 * want, "step {step}: {got} against {want}");
+    }
+}
+
+#[test]
+fn a_run_that_is_stopped_and_resumed_ends_with_the_same_bits() {
+    let folder = support::folder();
+    let [whole, parts] =
+        ["whole", "parts"].map(|name| folder.path().join(name).display().to_string());
+    for model in ["mlp", "cnn"] {
+        let run = |args: &[&str]| {
+            train("".as_ref(), &[&["--model", model, "--epochs", "3"], args].concat())
+        };
+        let through = run(&["--seed", "4", "--save", &whole]);
+        run(&["--seed", "4", "--save", &parts, "--steps", "5"]);
+        run(&["--resume", &parts, "--save", &parts, "--steps", "24"]);
+        let resumed = run(&["--resume", &parts, "--save", &parts]);
+        assert!(std::fs::read(&whole).unwrap() == std::fs::read(&parts).unwrap(), "{model}");
+        assert_eq!(
+            (losses(&resumed), &resumed["resumed_steps"]),
+            (losses(&through)[2..].to_vec(), &24.into())
+        );
+        assert_eq!(run(&["--resume", &parts])["test_accuracy"], through["test_accuracy"]);
+    }
+
+    let refused = |args: &[&str], words: &[&str]| {
+        mentions(&fail(support::nn().arg("train").args(args), 1), words)
+    };
+    refused(&["--resume", &whole], &[&whole, "\"model.hidden.weight\" is missing"]);
+    refused(&["--resume", &whole, "--seed", "5"], &["seed 4"]);
+    refused(&["--save", &format!("{whole}/below")], &["folder that exists"]);
+}
+
+#[test]
 fn a_seed_decides_the_run() {
     let run = |seed| losses(&train("".as_ref(), &["--epochs", "2", "--seed", seed]));
     assert_eq!(run("7"), run("7"));
