@@ -48,7 +48,9 @@ fn plain_f32_loops_pass() {
     let Some(plain) = Plain::with("NONE") else { return };
     let report = plain.check(&[], 0);
     assert_eq!(report["failed"], 0);
-    assert!(report["passed"].as_u64() > Some(440) && report["unsupported"].as_u64() > Some(10_000));
+    // Of the 448 cases of its rows, those with 16-bit weights need a cast that it lacks.
+    assert!(report["passed"].as_u64() > Some(410), "{}", report["passed"]);
+    assert!(report["unsupported"].as_u64() > Some(10_000));
 
     let mut by_name = nn();
     by_name.env("NN_PLUGIN_PATH", plain.folder.path());
