@@ -26,8 +26,8 @@ pub struct Plan {
     pub accuracy: Accuracy,
     /// The length of its longest sum of terms of one sign, whose error grows with the length.
     pub longest_sum: usize,
-    /// Whether it takes results of an earlier call that were rounded to the row's dtype.
-    pub takes_rounded_results: bool,
+    /// How much of the row's rounding error comes in with the results of an earlier call.
+    pub inherited_rounding: f64,
 }
 
 impl Plan {
@@ -39,7 +39,7 @@ impl Plan {
             outputs: Vec::new(),
             accuracy: Accuracy::Exact,
             longest_sum: 1,
-            takes_rounded_results: false,
+            inherited_rounding: 0.0,
         }
     }
 

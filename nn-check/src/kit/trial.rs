@@ -148,7 +148,7 @@ fn allowance(
     let is_single = |dtype: DType| dtype.widened() == DType::F32;
     let share = if dtypes.chain([fresh.dtype]).any(is_single) { SINGLE } else { DOUBLE };
     let share = share * ((plan.longest_sum as f64).sqrt() / 32.0).max(1.0)
-        + if plan.takes_rounded_results { rounding(row).0 / 4.0 } else { 0.0 };
+        + plan.inherited_rounding * rounding(row).0;
     let (rounded, least) = rounding(fresh.dtype);
     let mut terms = terms.into_iter().flat_map(Data::floats);
     let bound = |(i, fresh)| {

@@ -66,6 +66,8 @@ pub fn attention(draw: &mut Draw, oracle: &Backend) -> Result<Plan> {
     // How many queries a key serves, and the size of the terms of one score's gradient.
     let load = 1.0 + 4.0 * (queries * run) as f64 / keys.max(1) as f64;
     let slope = gain * value_width as f64 / (width as f64).sqrt();
-    plan.takes_rounded_results = true;
+    // y was rounded to the row's dtype. At worst that moves a gradient by two units in the last
+    // place of its floor, and in a wide head those errors partly cancel.
+    plan.inherited_rounding = (value_width as f64).sqrt().recip().max(0.25);
     Ok(plan.floors(&[slope, slope * gain * load, gain * load]))
 }
