@@ -5,6 +5,8 @@ mod generate;
 mod random;
 
 use nn_host::{Backend, DType, Options, Registry, Tensor};
+use nn_test_support::{Need, PLUGINS, have, plugins};
+use std::sync::LazyLock;
 
 fn reference() -> Backend {
     let registry = Registry::empty().with_plugin::<nn_backend_reference::Reference>();
@@ -13,7 +15,14 @@ fn reference() -> Backend {
 
 /// In strict mode, so that no backend answers for another.
 fn backends() -> Vec<Backend> {
-    vec![reference()]
+    static ALL: LazyLock<Vec<Backend>> = LazyLock::new(|| {
+        let gpu = have(Need::VULKAN).then_some(PLUGINS[2]);
+        let folder = plugins(gpu.as_slice());
+        let registry = Registry::in_folders([folder.path()]);
+        let open = |name| registry.open_with(name, &Options::new().strict(true)).unwrap();
+        ["cpu"].into_iter().chain(gpu).map(open).chain([reference()]).collect()
+    });
+    ALL.clone()
 }
 
 fn tensor(backend: &Backend, values: &[f64], dtype: DType, shape: &[usize]) -> Tensor {
