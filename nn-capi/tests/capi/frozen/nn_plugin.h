@@ -369,7 +369,9 @@ typedef struct NnPlugin {
                     const void *source,
                     uint64_t bytes,
                     const struct NnError *error);
-  // Does what sync does, and then fetches bytes from the byte offset.
+  // Does what sync does, and then fetches bytes from the byte offset. Here
+  // NN_OUT_OF_MEMORY means only that this call lacked room: report queued work that ran out
+  // of memory as NN_INTERNAL, or the host takes its results for good.
   NnStatus (*read)(void *context,
                    void *buffer,
                    uint64_t offset,
@@ -378,7 +380,7 @@ typedef struct NnPlugin {
                    const struct NnError *error);
   // Waits for all queued work. It reports a failure of that work once, naming the operation.
   NnStatus (*sync)(void *context, const struct NnError *error);
-  // Starts the queued work without waiting for it.
+  // Starts the queued work without waiting for it. A failure counts as one of that work.
   NnStatus (*flush)(void *context, const struct NnError *error);
   // Says whether the row's kernel would serve this call: NN_OK or NN_UNSUPPORTED. The
   // call's buffers are null. Without it, the answer is yes.
@@ -430,7 +432,7 @@ typedef struct NnTimestamps {
 // The kernel does not serve this call and wrote nothing. The host computes it another way.
 #define NN_UNSUPPORTED 1
 
-// Memory ran out and nothing was written.
+// Memory ran out and nothing was written. The host may free memory and repeat the call.
 #define NN_OUT_OF_MEMORY 2
 
 // The caller's fault, such as an index out of range or a bad option.
