@@ -12,6 +12,7 @@ const VARIABLE: &str = "NN_GPU_OPTIONS";
 /// No binding is made smaller, so that one always holds a few elements past its alignment.
 const SMALLEST_BINDING: usize = 4096;
 
+#[cfg_attr(test, derive(Default))]
 pub struct Options {
     /// Whether to time tiles. Unset, only a real GPU does.
     pub tune: Option<bool>,

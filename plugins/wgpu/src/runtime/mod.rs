@@ -4,6 +4,8 @@ mod adapters;
 mod health;
 mod pipelines;
 mod queue;
+#[cfg(test)]
+mod tests;
 mod timing;
 mod transfers;
 mod tuner;

@@ -52,6 +52,11 @@ impl Runtime {
             return self.download(None);
         }
         self.drop_stale_groups();
+        self.wait()
+    }
+
+    /// Waits for all work, and reports any that was dropped. A lost device shows in the wait.
+    fn wait(&mut self) -> Result<()> {
         self.queue.finish()?;
         self.queue.failure.take().map_or(Ok(()), Err)
     }
@@ -74,8 +79,8 @@ impl Runtime {
             encoder.copy_buffer_to_buffer(&buffer.raw, from, &staging, to, copied as u64);
         }
         self.queue.submit()?;
-        if let Some(failure) = self.queue.failure.take() {
-            return Err(failure);
+        if self.queue.failure.is_some() {
+            return self.wait();
         }
         self.queue.fetch(&staging, FAULT_BYTES + copied, |bytes| {
             let (record, bytes) = bytes.split_at(FAULT_BYTES);

@@ -1,0 +1,63 @@
+//! Failures that no call through the host can cause.
+
+use super::{Api, Buffer, Runtime};
+use crate::kernels::Programs;
+use crate::options::Options;
+use crate::plan::{Place, Plan, Tensor, Tiles, Walk};
+use nn_plugin_api::sdk::Result;
+use nn_plugin_api::{DType, Layout, Op, abi};
+use nn_test_support::{Need, have};
+
+/// A runtime, and a buffer whose first word is 7.
+fn open() -> Option<(Runtime, Buffer)> {
+    let api = if cfg!(target_os = "macos") { Some(Api::METAL) } else { None };
+    let api = api.or_else(|| have(Need::VULKAN).then_some(Api::VULKAN))?;
+    let mut runtime = Runtime::open(&api.adapter(0).unwrap(), &Options::default()).unwrap();
+    let buffer = runtime.alloc(4).unwrap();
+    runtime.write(&buffer, 0, &[7, 0, 0, 0]).unwrap();
+    Some((runtime, buffer))
+}
+
+/// Runs one call, with a launch for each statement that sets the first word, `y`.
+fn run(runtime: &mut Runtime, buffer: &Buffer, statements: &[&'static str]) -> Result<()> {
+    let (tiles, programs) = (Tiles::default(), Programs::default());
+    let mut plan = Plan::new(runtime.limits, &tiles, &programs);
+    for &statement in statements {
+        let mut walk = Walk::new("trial", &[])?;
+        walk.write("y", Tensor::new(Place::Output(0), DType::I32, Layout::default()))?;
+        walk.map(&mut plan, statement)?;
+    }
+    runtime.run(Op::Full, &mut plan.launches, &|_| Ok(buffer))
+}
+
+fn first_byte(runtime: &mut Runtime, buffer: &Buffer) -> Result<u8> {
+    let mut byte = [0];
+    runtime.read(buffer, 0, &mut byte).map(|()| byte[0])
+}
+
+#[test]
+fn a_shader_that_does_not_compile_is_an_error_and_writes_nothing() {
+    let Some((mut runtime, buffer)) = open() else { return };
+    let error = run(&mut runtime, &buffer, &["y = 1;", "y = nonsense;"]).unwrap_err();
+    assert_eq!(error.status(), abi::NN_INTERNAL);
+    assert!(error.to_string().contains("nonsense"), "{error}");
+    assert_eq!(first_byte(&mut runtime, &buffer), Ok(7));
+    run(&mut runtime, &buffer, &["y = 1;"]).unwrap();
+    assert_eq!(first_byte(&mut runtime, &buffer), Ok(1));
+}
+
+#[test]
+fn a_lost_device_fails_every_later_call() {
+    let Some((mut runtime, buffer)) = open() else { return };
+    run(&mut runtime, &buffer, &["y = 1;"]).unwrap();
+    runtime.device.destroy();
+    let results = [
+        first_byte(&mut runtime, &buffer).map(drop),
+        runtime.sync(),
+        run(&mut runtime, &buffer, &["y = 1;"]),
+        runtime.write(&buffer, 0, &[0; 4]),
+        runtime.alloc(4).map(drop),
+    ];
+    let statuses = results.map(|result| result.map_err(|error| error.status()));
+    assert_eq!(statuses, [Err(abi::NN_DEVICE_LOST); 5]);
+}

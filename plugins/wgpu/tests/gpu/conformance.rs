@@ -1,0 +1,47 @@
+//! The bundled cases and the conformance kit.
+
+use crate::rig::{NAME, Rig};
+use nn_check::{Kit, Report};
+use nn_host::{DType, Op};
+
+fn passes_the_cases(settings: &[(&str, &str)]) {
+    let Some(rig) = Rig::new(settings) else { return };
+    let report = nn_check::run_cases(&rig.registry, NAME, &rig.options).unwrap();
+    report.assert_passed();
+    assert!(report.passed() >= 375, "{report}");
+}
+
+#[test]
+fn every_bundled_case_is_right() {
+    passes_the_cases(&[]);
+}
+
+#[test]
+fn every_bundled_case_is_right_with_default_limits_and_no_features() {
+    passes_the_cases(&[("baseline", "on")]);
+}
+
+fn kit(dtypes: impl IntoIterator<Item = DType>) -> Option<Report> {
+    let rig = Rig::new(&[])?;
+    let kit = Kit::new().dtypes(dtypes).options(rig.options.clone());
+    let report = kit.run(&rig.registry, NAME).unwrap();
+    report.assert_passed();
+    Some(report)
+}
+
+#[test]
+fn the_kit_passes_in_f32() {
+    let Some(report) = kit([DType::F32]) else { return };
+    assert!(report.passed() > 4000, "{report}");
+    // Only these can ask for arithmetic in f64 beside f32.
+    let mixed = [Op::Cast, Op::Pointwise, Op::PointwiseReduce].map(Op::name);
+    let mut plain = report.rows.iter().filter(|row| !mixed.contains(&row.subject.as_str()));
+    assert!(plain.all(|row| row.unsupported == 0), "{report}");
+}
+
+#[test]
+fn the_kit_passes_in_the_other_dtypes() {
+    let others = DType::ALL.iter().copied().filter(|&dtype| dtype != DType::F32);
+    let Some(report) = kit(others) else { return };
+    assert!(report.passed() > 4000, "{report}");
+}

@@ -1,0 +1,11 @@
+//! The platform's GPU backend, linked in, against `reference`.
+//!
+//! Every shader that a test compiles is also translated to Metal when its [`rig::Rig`] is dropped.
+
+mod conformance;
+mod large;
+mod numbers;
+mod rig;
+mod runtime;
+mod tuner;
+mod variants;

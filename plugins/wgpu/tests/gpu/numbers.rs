@@ -1,0 +1,110 @@
+//! The arithmetic that the shaders do by themselves, over the whole range of each type.
+
+use crate::rig::{Rig, values};
+use nn_host::{Backend, DType, Op, Tensor};
+
+/// Words that cover every exponent, with ties and runs of ones among their digits.
+fn patterns(count: u64) -> impl Iterator<Item = u64> {
+    (0..count).map(|i| {
+        let word = (i + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let word = (word ^ word >> 31).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let (kept, shift) = (u64::MAX << (i / 4 % 64), i / 256 % 64);
+        [word, word & kept, (word & kept) >> shift, !((word & kept) >> shift)][i as usize % 4]
+    })
+}
+
+fn bytes(tensor: &Tensor) -> Vec<u8> {
+    let mut bytes = vec![0; tensor.len() * tensor.dtype().size()];
+    tensor.read_bytes(&mut bytes).unwrap();
+    bytes
+}
+
+fn both(gpu: &Backend, work: impl Fn(&Backend) -> nn_host::Result<Tensor>) -> [Tensor; 2] {
+    [gpu, &nn_check::reference().unwrap()].map(|on| work(on).unwrap())
+}
+
+#[test]
+fn functions_are_accurate_at_every_magnitude() {
+    let Some(rig) = Rig::new(&[]) else { return };
+    let gpu = rig.open();
+    let wide = patterns(8192)
+        .map(|word| f32::from_bits((word >> 32) as u32))
+        .filter(|x| !x.is_subnormal());
+    let near = (-4000..4000).map(|i| i as f32 * 0.00251);
+    let mut x: Vec<f32> =
+        wide.chain(near).chain([f32::INFINITY, f32::NEG_INFINITY, 88.7, -87.0]).collect();
+    x.resize(x.len().next_multiple_of(4), 1.0);
+    // Where a function goes through exp, the rounding of that argument is the limit.
+    let limits = [
+        (1e-6, &[Op::Sqrt, Op::Rsqrt, Op::Log, Op::Log1p, Op::Sin, Op::Cos, Op::Atan, Op::Erf][..]),
+        (2e-6, &[Op::Tanh]),
+        (1e-5, &[Op::Exp, Op::Sigmoid]),
+        (3e-5, &[Op::Gelu]),
+    ];
+    for (limit, op) in
+        limits.into_iter().flat_map(|(limit, ops)| ops.iter().map(move |&op| (limit, op)))
+    {
+        let [got, want] =
+            both(&gpu, |on| on.call(op).input(&on.from_slice(&x, [x.len()])?).tensor());
+        for ((x, got), want) in x.iter().zip(values(&got)).zip(values(&want)) {
+            let same = got == want || (got.is_nan() && want.is_nan());
+            let close = (got - want).abs() <= limit * want.abs() + 1e-36;
+            assert!(same || (close && want.is_finite()), "{op}({x:e}) is {got:e}, not {want:e}");
+        }
+    }
+}
+
+#[test]
+fn casts_are_exact() {
+    use DType::{Bf16, F16, F32, F64, I32, I64, U32, U64};
+    let Some(rig) = Rig::new(&[]) else { return };
+    let gpu = rig.open();
+    let casts: [(DType, &[DType]); 6] = [
+        (F16, &[F32]),
+        (F32, &[F16, Bf16, F64, I32, I64]),
+        (F64, &[F32, Bf16, I64, U64, U32]),
+        (I64, &[F32, F64, F16]),
+        (U64, &[F32, F64]),
+        (I32, &[F32, Bf16]),
+    ];
+    for (from, targets) in casts {
+        let words = patterns(65_536).enumerate().map(|(i, word)| match from {
+            F16 => i as u64,
+            // Most doubles are far outside the range of anything else.
+            F64 if i % 8 > 0 => word & !(0x7ff << 52) | (860 + i as u64 / 8 % 300) << 52,
+            F64 | I64 | U64 => word,
+            _ => word >> 32,
+        });
+        let source: Vec<u8> =
+            words.flat_map(|word| word.to_le_bytes().into_iter().take(from.size())).collect();
+        for &to in targets {
+            let [got, want] = both(&gpu, |on| on.from_bytes(&source, from, [65_536])?.cast(to));
+            let (floats, got, want) = (values(&got), bytes(&got), bytes(&want));
+            let is_nan = |i: usize, bits: &[u8]| {
+                let word = bits.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+                floats[i].is_nan() && nn_host::Scalar::from_bits(to, word).to_f64().is_nan()
+            };
+            for (i, (got, want)) in got.chunks(to.size()).zip(want.chunks(to.size())).enumerate() {
+                let x = &source[i * from.size()..][..from.size()];
+                assert!(
+                    got == want || is_nan(i, want),
+                    "{from} {x:x?} as {to} is {got:x?}, not {want:x?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn long_integers_are_exact() {
+    let Some(rig) = Rig::new(&[]) else { return };
+    let ends = [0, 1, -1, i64::MIN, i64::MAX, 1 << 32, -(1 << 32), u32::MAX.into()];
+    let words: Vec<i64> = patterns(16_384).step_by(67).map(u64::cast_signed).chain(ends).collect();
+    let code = "y0 = x0 * x1; y1 = x0 / x1; y2 = x0 % x1; y3 = (x0 << x1) - (x0 >> x1); y4 = min(x0, x1) + (x0 <= x1);";
+    let [got, want] = both(&rig.open(), |on| {
+        let (a, b) =
+            (on.from_slice(&words, [words.len(), 1])?, on.from_slice(&words, [words.len()])?);
+        Tensor::cat(&on.pointwise(code).inputs([&a, &b]).tensors::<5>()?, 0)
+    });
+    assert!(got.to_vec::<i64>().unwrap() == want.to_vec::<i64>().unwrap());
+}

@@ -1,0 +1,163 @@
+//! Each variant of a kernel, forced, against `reference`.
+
+use crate::rig::{Rig, agree, all, indices, noise, stored};
+use nn_host::params::{Attention, Conv2d, CrossEntropy};
+use nn_host::{Activation, Backend, DType, Op, Out, Tensor};
+
+/// Products that reach every way of loading and storing a tile, past the edge of the largest one.
+pub fn products(gpu: &Backend) -> Vec<Vec<f64>> {
+    let mut results = Vec::new();
+    // Whole vectors in both directions, and then none, with the depth in parts.
+    for (shape @ [m, k, n], orders) in [([132, 40, 136], 0..4), ([131, 530, 67], 1..3)] {
+        for order in orders {
+            results.extend(agree(gpu, &format!("matmul {shape:?} in order {order}"), |on| {
+                let a = stored(noise(on, &[m, k], 1), [order % 2, 1 - order % 2])?;
+                let b = stored(noise(on, &[k, n], 2), [order / 2, 1 - order / 2])?;
+                Ok([a.matmul(&b)?])
+            }));
+        }
+    }
+    results.extend(agree(gpu, "linear with all of its epilogue", |on| {
+        let (x, w) = (noise(on, &[140, 24], 1)?, noise(on, &[132, 24], 2)?.cast(DType::F16)?);
+        let (bias, residual, y) =
+            (noise(on, &[132], 3)?, noise(on, &[140, 132], 4)?, noise(on, &[140, 132], 5)?);
+        let call =
+            on.call(Op::Linear).inputs([&x, &w, &bias, &residual]).param("activation", "gelu");
+        Ok(all::<2>(call.outputs([Out::Accumulate(&y, 0.5), Out::New]).run()?))
+    }));
+    results.extend(agree(gpu, "convolution in three directions", |on| {
+        let conv = Conv2d::new().stride([2, 1]).padding([1, 2]).dilation([1, 2]).groups(2);
+        let x = stored(noise(on, &[3, 32, 11, 9], 1), [0, 2, 3, 1])?;
+        let w = stored(noise(on, &[24, 16, 3, 3], 2), [0, 2, 3, 1])?;
+        let y = x.conv2d(&w, None, conv)?;
+        let [dx, dw] =
+            all(y.conv2d_backward(Some(&x), Some(&w), conv, [Out::New, Out::New, Out::Skip])?);
+        Ok([y, dx, dw])
+    }));
+    results
+}
+
+/// The tuner may pick any tile, so a run's bits must not depend on which.
+#[test]
+fn every_tile_is_right_and_gives_the_same_bits_with_default_limits_and_no_features() {
+    let mut first = None;
+    for (tile, baseline) in
+        [("32x32", "off"), ("32x32", "on"), ("64x64", "on"), ("128x64", "on"), ("128x128", "on")]
+    {
+        let Some(rig) = Rig::new(&[("tile", tile), ("baseline", baseline)]) else { return };
+        let results = products(&rig.open());
+        assert!(*first.get_or_insert_with(|| results.clone()) == results, "{tile} differs");
+    }
+}
+
+fn folds(gpu: &Backend) -> Vec<Vec<f64>> {
+    let mut results = Vec::new();
+    // One dispatch by fours, one element at a time, down columns, and in parts.
+    for (shape, axis) in [([24, 1024], 1), ([37, 301], 1), ([300, 37], 0), ([2, 70_001], 1)] {
+        results.extend(agree(gpu, &format!("folds of {shape:?} along {axis}"), |on| {
+            let x = noise(on, &shape, 1)?;
+            let hash = "reduce_y0 = reduce_y0 * y1 + y0; reduce_y1 *= y1;";
+            let ordered = on.pointwise_reduce(
+                "y0 = x0 * 1000; y1 = 31;",
+                "reduce_y0 = 7; reduce_y1 = 1;",
+                hash,
+            );
+            let [hash, _] = ordered
+                .input(&x)
+                .axes(axis)
+                .output_as(DType::I32)
+                .output_as(DType::I64)
+                .tensors()?;
+            Ok([x.softmax(axis)?, x.var(axis, 0)?, x.argmin(axis)?, hash])
+        }));
+    }
+    results.extend(agree(gpu, "cross_entropy over a vocabulary", |on| {
+        let params = CrossEntropy::new().ignore_index(Some(20));
+        Ok(<[_; 2]>::from(noise(on, &[3, 50_257], 1)?.cross_entropy(
+            &indices(on, 3, 50_257)?,
+            None,
+            params,
+        )?))
+    }));
+    results
+}
+
+#[test]
+fn folds_give_the_same_bits_with_and_without_subgroups() {
+    let (Some(with), Some(without)) = (Rig::new(&[]), Rig::new(&[("baseline", "on")])) else {
+        return;
+    };
+    assert!(folds(&with.open()) == folds(&without.open()));
+}
+
+#[test]
+fn each_kind_of_product_takes_its_own_path() {
+    let Some(rig) = Rig::new(&[]) else { return };
+    let gpu = rig.open();
+    if gpu.set_timing(true).is_err() {
+        return;
+    }
+    let labels =
+        || gpu.take_timings().unwrap().into_iter().map(|timing| timing.label).collect::<Vec<_>>();
+    agree(&gpu, "one row", |on| {
+        Ok([noise(on, &[1, 64], 1)?.linear(&noise(on, &[96, 64], 2)?, None, Activation::Relu)?])
+    });
+    assert_eq!(labels(), ["one-row product"]);
+    agree(&gpu, "a long depth", |on| {
+        Ok([noise(on, &[5, 9001], 1)?.matmul(&noise(on, &[9001, 7], 2)?)?])
+    });
+    assert_eq!(labels(), ["tiles 32x32", "join parts"]);
+    let depthwise = Conv2d::new().groups(8).padding([1, 1]);
+    agree(&gpu, "depthwise", |on| {
+        Ok([noise(on, &[2, 8, 9, 9], 1)?.conv2d(&noise(on, &[8, 1, 3, 3], 2)?, None, depthwise)?])
+    });
+    assert_eq!(labels(), ["depthwise"]);
+    agree(&gpu, "a transposition", |on| {
+        Ok([noise(on, &[3, 70, 45], 1)?.transpose()?.contiguous()?])
+    });
+    assert_eq!(labels(), ["transpose"]);
+}
+
+#[test]
+fn attention_is_right_for_wide_heads_and_past_one_launch() {
+    let Some(rig) = Rig::new(&[("baseline", "on")]) else { return };
+    let gpu = rig.open();
+    for [queries, keys, width, causal] in [[70, 75, 150, 1], [3, 4200, 8, 1], [4200, 3, 8, 0]] {
+        agree(&gpu, &format!("{queries} queries on {keys} keys"), |on| {
+            let (q, dy) =
+                (noise(on, &[1, 2, queries, width], 1)?, noise(on, &[1, 2, queries, width], 2)?);
+            let (k, v) = (noise(on, &[1, 1, keys, width], 3)?, noise(on, &[1, 1, keys, width], 4)?);
+            let (mask, params) =
+                (noise(on, &[queries, keys], 5)?, Attention::new().causal(causal == 1));
+            let (y, lse) = q.attention(&k, &v, Some(&mask), params)?;
+            let backward =
+                on.call(Op::AttentionBackward).inputs([&q, &k, &v, &dy, &mask, &y, &lse]);
+            let [dq, dk, dv] = all(backward.params(params).run()?);
+            Ok([y, lse, dq, dk, dv])
+        });
+    }
+}
+
+#[test]
+fn a_program_with_more_operands_than_bindings_is_right() {
+    let Some(rig) = Rig::new(&[("baseline", "on")]) else { return };
+    let inputs = |on: &Backend| -> nn_host::Result<Vec<Tensor>> {
+        let dtypes = [DType::F32, DType::F16, DType::I64, DType::Bool];
+        let shapes: [&[usize]; 3] = [&[6, 5], &[5], &[6, 1]];
+        (0..16).map(|i| noise(on, shapes[i % 3], i as u32)?.mul(3.0)?.cast(dtypes[i % 4])).collect()
+    };
+    let sum = (0..16).map(|i| format!("x{i}")).collect::<Vec<_>>().join(" + ");
+    let each = |statement: fn(usize) -> String| (0..9).map(statement).collect::<String>();
+    let body = format!("float s = {sum}; {}", each(|i| format!("y{i} = s * {i} + index;")));
+    let gpu = rig.open();
+    agree::<9>(&gpu, "pointwise", |on| {
+        let (x, total) = (inputs(on)?, noise(on, &[6, 5], 20)?);
+        let call = on.pointwise(&body).inputs(&x).outputs([Out::New; 6]).output_as(DType::U8);
+        call.output(Out::Accumulate(&total, 2.0)).output(&x[12]).tensors()
+    });
+    let (init, combine) =
+        (each(|i| format!("reduce_y{i} = {i};")), each(|i| format!("reduce_y{i} += y{i};")));
+    agree::<9>(&gpu, "pointwise_reduce", |on| {
+        on.pointwise_reduce(&body, &init, &combine).inputs(&inputs(on)?).axes(0).tensors()
+    });
+}
