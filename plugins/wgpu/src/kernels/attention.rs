@@ -1,7 +1,7 @@
 //! Attention and its gradients, on the kernel of `attention.wgsl`.
 
 use super::copies::copy;
-use crate::plan::{Fold, Launch, Operands, Plan, Tensor, Walk, narrow};
+use crate::plan::{Fold, Launch, MOST_TURNS, Operands, Plan, Tensor, Walk, narrow};
 use crate::shader::{Access, Name};
 use nn_plugin_api::sdk::{Call, Error, Result};
 use nn_plugin_api::{DType, params};
@@ -11,8 +11,6 @@ use std::ops::Range;
 const TILE: usize = 32;
 /// The most positions of the other side in one launch, which bounds its time.
 const LONGEST_RANGE: usize = 4096;
-/// The most turns of its loops that a thread may make. One driver stops at 65,535.
-const MOST_TURNS: usize = 50_000;
 
 /// One use of the kernel. See `attention.wgsl` for the parts that the tensors play.
 #[derive(Clone, Copy)]

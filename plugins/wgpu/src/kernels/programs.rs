@@ -74,6 +74,19 @@ impl Translation {
         Ok(Self { program, body, combine, finish })
     }
 
+    /// The most turns of loops for one item: a power or a long division takes one for each bit.
+    fn turns(&self) -> usize {
+        let steps = self.program.body.instructions.iter().chain(&self.program.combine.instructions);
+        let turns = steps.map(|step| match (step.dtype, step.code, step.op()) {
+            (DType::F32, _, Some(Op::Pow)) => 7,
+            (_, _, Some(Op::Pow)) | (DType::I64, Code::Rem, _) | (DType::I64, _, Some(Op::Div)) => {
+                65
+            }
+            _ => 0,
+        });
+        turns.sum()
+    }
+
     /// Whether each result is one commutative operation of its own accumulator and item.
     fn commutes(&self) -> bool {
         let Block { instructions, results, .. } = &self.program.combine;
@@ -269,6 +282,6 @@ pub fn pointwise_reduce(plan: &mut Plan, call: &Call) -> Result<()> {
         walk.launch.float(Name::new("alpha", index), alpha.map_or(1.0, |alpha| alpha.to_f64()));
     }
     let fold = Fold::new(&fields, body.clone(), combine.clone()).finish(finish.clone());
-    fold.ordered(!translation.commutes()).plan(plan, walk, &axes)?;
+    fold.ordered(!translation.commutes()).turns(translation.turns()).plan(plan, walk, &axes)?;
     staged.into_iter().try_for_each(|[from, to]| copy(plan, from, to))
 }

@@ -7,7 +7,7 @@
 
 use super::tensor::valid;
 use super::walk::Operand;
-use super::{Place, Plan, THREADS, Tensor, Walk, halves};
+use super::{MOST_TURNS, Place, Plan, THREADS, Tensor, Walk, halves};
 use crate::shader::{Code, Item, Name, Section};
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{DType, Dims, Layout};
@@ -37,6 +37,8 @@ pub struct Fold {
     spread: Code,
     /// Whether `combine` must see the elements in row-major order.
     ordered: bool,
+    /// The most turns of loops within the code of one item.
+    turns: usize,
 }
 
 /// How the threads of a launch share the outputs and their items.
@@ -54,7 +56,7 @@ impl Fold {
     pub fn new(fields: &[DType], item: impl Into<Code>, combine: impl Into<Code>) -> Self {
         let (item, combine, none) = (item.into(), combine.into(), Code::default());
         let fields = fields.to_vec();
-        Self { fields, item, combine, finish: none.clone(), spread: none, ordered: false }
+        Self { fields, item, combine, finish: none.clone(), spread: none, ordered: false, turns: 0 }
     }
 
     /// The sums of one or two floats.
@@ -73,6 +75,10 @@ impl Fold {
 
     pub fn ordered(self, ordered: bool) -> Self {
         Self { ordered, ..self }
+    }
+
+    pub fn turns(self, turns: usize) -> Self {
+        Self { turns, ..self }
     }
 
     /// Folds a walk along `axes`, which are in rising order.
@@ -145,6 +151,8 @@ impl Fold {
         let lanes = lanes.min(THREADS / across).min(needed);
         let (run, groups) = (items.div_ceil(lanes), outputs.div_ceil(THREADS / lanes));
         let longest = (run * groups).div_ceil(ENOUGH_GROUPS).clamp(SHORT_RUN, LONGEST_RUN);
+        // A step of a run can be four items. A run of one would make no progress.
+        let longest = longest.min(MOST_TURNS / (1 + 4 * self.turns)).max(2);
         let part_length = run.div_ceil(run.div_ceil(longest).max(1)).max(1) * lanes;
         Shares { lanes, along, parts: items.div_ceil(part_length).max(1), part_length }
     }

@@ -27,6 +27,9 @@ use nn_plugin_api::{DType, Layout};
 /// The threads of a workgroup, in all but the tiled kernels. Every device allows this many.
 pub const THREADS: usize = 256;
 
+/// The most turns of its loops that a thread may make. lavapipe silently stops at 65,535.
+pub const MOST_TURNS: usize = 50_000;
+
 /// What a binding's start is a multiple of. No device asks for more.
 pub const BINDING_ALIGNMENT: usize = 256;
 

@@ -21,17 +21,16 @@ fn every_bundled_case_is_right_with_default_limits_and_no_features() {
     passes_the_cases(&[("baseline", "on")]);
 }
 
-fn kit(dtypes: impl IntoIterator<Item = DType>) -> Option<Report> {
+fn run(kit: Kit) -> Option<Report> {
     let rig = Rig::new(&[])?;
-    let kit = Kit::new().dtypes(dtypes).options(rig.options.clone());
-    let report = kit.run(&rig.registry, NAME).unwrap();
+    let report = kit.options(rig.options.clone()).run(&rig.registry, NAME).unwrap();
     report.assert_passed();
     Some(report)
 }
 
 #[test]
 fn the_kit_passes_in_f32() {
-    let Some(report) = kit([DType::F32]) else { return };
+    let Some(report) = run(Kit::new().dtypes([DType::F32])) else { return };
     assert!(report.passed() > 4000, "{report}");
     // Only these can ask for arithmetic in f64 beside f32.
     let mixed = [Op::Cast, Op::Pointwise, Op::PointwiseReduce].map(Op::name);
@@ -39,9 +38,11 @@ fn the_kit_passes_in_f32() {
     assert!(plain.all(|row| row.unsupported == 0), "{report}");
 }
 
+/// These differ from f32 only in their loads and stores, and the large cases would take minutes
+/// to compile on lavapipe. `nn check` runs them all.
 #[test]
-fn the_kit_passes_in_the_other_dtypes() {
+fn the_kits_small_cases_pass_in_the_other_dtypes() {
     let others = DType::ALL.iter().copied().filter(|&dtype| dtype != DType::F32);
-    let Some(report) = kit(others) else { return };
+    let Some(report) = run(Kit::new().dtypes(others).small(true)) else { return };
     assert!(report.passed() > 4000, "{report}");
 }

@@ -121,3 +121,16 @@ fn no_thread_loops_for_long() {
         Ok([image.avg_pool2d(whole)?, image.max_pool2d(whole)?, a.matmul(&b)?, table])
     });
 }
+
+#[test]
+fn a_program_with_loops_of_its_own_gets_shorter_runs() {
+    let Some(rig) = Rig::new(&[]) else { return };
+    // Each division of a 62-bit number by a small one is a loop of about 60 turns.
+    let terms: Vec<String> = (3..43).map(|divisor| format!("x0 / {divisor}")).collect();
+    let body = format!("y0 = ({}) % 1000;", terms.join(" ^ "));
+    agree(&rig.open(), "long divisions", |on| {
+        let x =
+            on.from_slice(&(0..8191).map(|i| i64::MAX - i * 977).collect::<Vec<_>>(), [8191])?;
+        on.pointwise_reduce(&body, "reduce_y0 = 0;", "reduce_y0 += y0;").input(&x).tensors::<1>()
+    });
+}
