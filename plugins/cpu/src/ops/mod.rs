@@ -100,7 +100,7 @@ pub fn define(plugin: &mut Definition<Cpu>) {
     plugin.kernel(&[CrossEntropy], floats, strided, real_kernel!(cross_entropy));
     plugin.kernel(&[Mse], floats, strided, real_kernel!(mse));
     plugin.kernel(&[LayerNorm], floats, strided, real_kernel!(layer_norm));
-    plugin.kernel(&[LayerNormBackward], floats, strided, real_kernel!(layer_norm_backward));
+    plugin.kernel(&[LayerNormBackward], floats, accumulating, real_kernel!(layer_norm_backward));
     plugin.kernel(&[BatchNorm], floats, strided, real_kernel!(batch_norm));
     plugin.kernel(&[BatchNormBackward], floats, strided, real_kernel!(batch_norm_backward));
 

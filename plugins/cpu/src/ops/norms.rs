@@ -73,6 +73,7 @@ pub fn layer_norm_backward<T: Real>(work: &Work) -> Result<()> {
     let (partials, both) =
         (work.buffer::<T>(split.parts * 2 * width)?, work.buffer::<T>(2 * width)?);
     let outputs = [work.packed_output::<T>(1)?, work.packed_output::<T>(2)?];
+    let factor = work.factor::<T>(0);
     split.with_partials([work.packed_output::<T>(0)?], partials, |rows, [dx], partial| {
         partial.fill(T::ZERO);
         let (dgamma, dbeta) = partial.split_at_mut(width);
@@ -98,10 +99,8 @@ pub fn layer_norm_backward<T: Real>(work: &Work) -> Result<()> {
                     #[inline(always)]
                     |at| {
                         let (normal, dy) = ((at.load(x) - mean) * rstd, at.load(dy));
-                        at.store(
-                            dx,
-                            normal.mul_add(-tilt, dy.mul_add(at.load(gamma), -level)) * rstd,
-                        );
+                        let slope = normal.mul_add(-tilt, dy.mul_add(at.load(gamma), -level));
+                        at.accumulate(dx, factor, slope * rstd);
                         at.store(dgamma, dy.mul_add(normal, at.load(dgamma)));
                         at.store(dbeta, dy + at.load(dbeta));
                     },
@@ -110,10 +109,10 @@ pub fn layer_norm_backward<T: Real>(work: &Work) -> Result<()> {
         });
     });
     sum_rows(work, partials, both, T::ZERO)?;
-    outputs
-        .into_iter()
-        .zip(both.chunks(width))
-        .for_each(|(output, sums)| output.copy_from_slice(&sums[..output.len()]));
+    for ((output, sums), index) in outputs.into_iter().zip(both.chunks(width)).zip(1..) {
+        let factor = work.factor(index);
+        output.iter_mut().zip(sums).for_each(|(old, &sum)| old.accumulate(factor, sum));
+    }
     Ok(())
 }
 

@@ -63,8 +63,7 @@ pub fn sum_rows<T: Real>(work: &Work, x: &[T], y: &mut [T], factor: T) -> Result
     if !y.is_empty() {
         let totals = Totals::<Sum>::new(work, [1, x.len() / y.len(), y.len()], x, &[], &[])?;
         for (column, y) in y.iter_mut().enumerate() {
-            *y = T::of(totals.get(0, column)[0])
-                + if factor == T::ZERO { T::ZERO } else { factor * *y };
+            y.accumulate(factor, T::of(totals.get(0, column)[0]));
         }
     }
     Ok(())

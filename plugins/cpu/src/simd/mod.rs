@@ -36,6 +36,12 @@ pub trait Real:
     fn get(self) -> f64 {
         self.into()
     }
+
+    /// `self = factor * self + value`, where a factor of 0 ignores the old value.
+    #[inline(always)]
+    fn accumulate(&mut self, factor: Self, value: Self) {
+        *self = if factor == Self::ZERO { value } else { factor * *self + value };
+    }
 }
 
 macro_rules! real {
@@ -224,6 +230,15 @@ impl<L: Lanes> At<L> {
         } else {
             copy_few(&value.as_slice()[..self.count], part);
         }
+    }
+
+    /// Stores `factor * old + value`, where a factor of 0 ignores the old value.
+    #[inline(always)]
+    pub fn accumulate(self, row: &mut [L::T], factor: L::T, value: L::V) {
+        self.store(
+            row,
+            if factor == L::T::ZERO { value } else { self.load(row).mul_add(factor, value) },
+        );
     }
 
     /// `value` in the lanes that exist, and `fill` in the others.

@@ -112,14 +112,7 @@ fn gather<T: Real>(
                                 if !residual.is_empty() {
                                     sum += at.load(residual);
                                 }
-                                at.store(
-                                    result,
-                                    if factor == T::ZERO {
-                                        sum
-                                    } else {
-                                        at.load(result).mul_add(factor, sum)
-                                    },
-                                );
+                                at.accumulate(result, factor, sum);
                             },
                         );
                     }

@@ -257,9 +257,7 @@ fn weight_gradient<'a, T: Real>(
         let sums = work.buffer::<T>(dw.len())?;
         sum_rows(work, partials, sums, T::ZERO)?;
         return Ok(Box::new(move || {
-            dw.iter_mut().zip(sums).for_each(|(dw, sum)| {
-                *dw = if factor == T::ZERO { *sum } else { factor * *dw + *sum }
-            });
+            dw.iter_mut().zip(sums).for_each(|(dw, sum)| dw.accumulate(factor, *sum));
             Ok(())
         }));
     }

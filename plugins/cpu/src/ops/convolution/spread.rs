@@ -46,8 +46,7 @@ pub fn image_gradient<'a, T: Real>(
                 band.len() * line,
             )
         };
-        dx.iter_mut()
-            .for_each(|old| *old = if factor == T::ZERO { T::ZERO } else { factor * *old });
+        dx.iter_mut().for_each(|old| old.accumulate(factor, T::ZERO));
         let first = (band.start + conv.padding[0]).saturating_sub(reach).div_ceil(conv.stride[0]);
         let end = rows.min((band.end + conv.padding[0]).div_ceil(conv.stride[0]));
         for start in (first * columns..end * columns).step_by(PIXELS) {

@@ -404,11 +404,7 @@ pub fn weight_gradient<'a, T: Real>(
                         |[a, b, c, d]| [a + (b + c) * half, (b - c) * half, (b + c) * half + d],
                     );
                     for (tap, dw) in taps.iter_mut().enumerate() {
-                        let sum = square[tap / 3][tap % 3];
-                        at.store(
-                            dw,
-                            if factor == T::ZERO { sum } else { at.load(dw) * factor + sum },
-                        );
+                        at.accumulate(dw, factor, square[tap / 3][tap % 3]);
                     }
                 }
             ));
