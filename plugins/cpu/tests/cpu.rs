@@ -26,7 +26,8 @@ fn the_kit_and_the_case_files_pass_on_every_instruction_set() -> Result<()> {
     for (index, isa) in all.iter().enumerate() {
         let options = Options::new().set("isa", isa).threads(2 + index);
         nn_check::run_cases(&registry(), "cpu", &options)?.assert_passed();
-        let kit = Kit::new().options(options);
+        // An emulator is too slow for the large sizes.
+        let kit = Kit::new().options(options).small(std::env::var_os("NN_TEST_SMALL").is_some());
         // Only f32 differs between instruction sets.
         let kit = if index == 0 { kit } else { kit.dtypes([DType::F32]) };
         kit.run(&registry(), "cpu")?.assert_passed();
