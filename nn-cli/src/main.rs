@@ -10,9 +10,11 @@ mod eval;
 mod list;
 mod manifest;
 mod output;
+mod profile;
 mod train;
 
 use clap::{Parser, Subcommand};
+use profile::Profile;
 use std::process::ExitCode;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
@@ -35,6 +37,8 @@ Variables:
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    profile: profile::Args,
 }
 
 #[derive(Subcommand)]
@@ -58,17 +62,7 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     child::follow_parent();
-    start_log();
-    let result = match cli.command {
-        Command::List(args) => list::run(&args),
-        Command::Train(args) => train::run(&args),
-        Command::Check(args) => check::run(&args),
-        Command::Bench(args) => bench::run(&args),
-        Command::Eval(args) => eval::run(&args),
-        Command::Manifest(args) => manifest::run(&args),
-        Command::Probe(args) => list::probe::run(&args),
-    };
-    match result {
+    match run(cli) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::Closed>() => ExitCode::FAILURE,
         Err(error) => {
@@ -78,7 +72,22 @@ fn main() -> ExitCode {
     }
 }
 
-fn start_log() {
+fn run(cli: Cli) -> Result {
+    let profile = Profile::start(&cli.profile)?;
+    start_log(profile.clone());
+    let result = match cli.command {
+        Command::List(args) => list::run(&args),
+        Command::Train(args) => train::run(&args),
+        Command::Check(args) => check::run(&args),
+        Command::Bench(args) => bench::run(&args),
+        Command::Eval(args) => eval::run(&args),
+        Command::Manifest(args) => manifest::run(&args),
+        Command::Probe(args) => list::probe::run(&args),
+    };
+    result.and(profile.map_or(Ok(()), |profile| profile.finish()))
+}
+
+fn start_log(profile: Option<Profile>) {
     let default = || Targets::new().with_default(LevelFilter::WARN);
     let filter = match std::env::var("NN_LOG").unwrap_or_default().trim() {
         "" => default(),
@@ -88,5 +97,6 @@ fn start_log() {
         }),
     };
     let lines = tracing_subscriber::fmt::layer().without_time().with_writer(std::io::stderr);
-    tracing_subscriber::registry().with(lines).with(filter).init();
+    let profile = profile.map(|profile| profile.with_filter(Profile::filter()));
+    tracing_subscriber::registry().with(lines.with_filter(filter)).with(profile).init();
 }

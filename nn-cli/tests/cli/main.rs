@@ -10,5 +10,6 @@ mod idx;
 mod install;
 mod libraries;
 mod manifests;
+mod profile;
 mod search;
 mod train;
