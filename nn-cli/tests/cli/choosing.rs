@@ -51,14 +51,16 @@ fn devices_rank_by_kind_and_then_by_priority() {
         ("npu:0", add("npu", "NN_DEVICE_ACCELERATOR", 50, &[])),
         ("integrated:0", add("integrated", "NN_DEVICE_INTEGRATED", 60, &[])),
     ];
-    assert_eq!(trained_on(&mut folder.nn(), &[]), "mixed");
+    // With the variable set, `nn train` goes by the ranking and times nothing.
+    let ranked_first = || trained_on(folder.nn().env("NN_BACKEND", "auto"), &[]);
+    assert_eq!(ranked_first(), "mixed");
     assert_eq!(opened(folder.registry().open("Mixed")), "mixed:1");
     assert_eq!(opened(folder.registry().open("mixed:0")), "mixed:0");
     for (best, manifest) in best_first {
         assert_eq!(opened(folder.registry().open("gpu")), best);
         fs::remove_file(manifest).unwrap();
     }
-    assert_eq!(trained_on(&mut folder.nn(), &[]), "cpu");
+    assert_eq!(ranked_first(), "cpu");
     let reasons = ["no GPU", "software_gpu", "in use"];
     refused(&folder.registry(), "gpu", ErrorKind::Unavailable, &reasons);
 }
