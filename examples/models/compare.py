@@ -45,7 +45,7 @@ class Examples:
         env = {**os.environ, "NN_PLUGIN_PATH": str(self.folder), "NN_STRICT": "1"}
         command = [str(self.built / program), "--backend", backend, "--dump", str(dump), *args]
         subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
-        return load_file(dump)
+        return dict(load_file(dump))
 
 
 def report(name: str, ours: torch.Tensor, theirs: torch.Tensor, same: dict[str, bool]) -> bool:

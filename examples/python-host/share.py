@@ -3,8 +3,9 @@
 LIBNN="$(pkg-config --variable=libdir nn)/libnn.so" python3 share.py
 """
 
-import nn
 import numpy as np
+
+import nn
 
 
 def main() -> None:
