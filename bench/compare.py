@@ -31,7 +31,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prefixes", nargs="*", help="the workloads, as for nn bench")
     parser.add_argument("--nn", default=str(HERE.parent / "target/dist/bin/nn"))
-    parser.add_argument("--rounds", type=int, default=3, help="how often each side has a turn")
+    parser.add_argument("--rounds", type=int, default=5, help="how often each side has a turn")
     parser.add_argument("--seconds", type=float, default=0.5, help="the length of a turn")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     args = parser.parse_args()
@@ -54,9 +54,10 @@ def main() -> None:
                 theirs.setdefault(peer, []).append(seconds)
             own.append(ours(args.nn, [name], args.seconds)[name])
         best, peer = min((statistics.median(times), peer) for peer, times in theirs.items())
-        time = statistics.median(own)
-        ratio, bar = best / time, "█" * min(40, round(8 * best / time))
-        row = [name, duration(time), peer, duration(best), f"{ratio:.2f}", bar]
+        # A machine's speed drifts, so only neighbouring turns are compared.
+        ratio = statistics.median(a / b for a, b in zip(theirs[peer], own, strict=True))
+        bar = "█" * min(40, round(8 * ratio))
+        row = [name, duration(statistics.median(own)), peer, duration(best), f"{ratio:.2f}", bar]
         print("|", " | ".join(row), "|", flush=True)
         if family := FAMILIES.get(name.split("/")[0]):
             ratios.setdefault(family, []).append(ratio)

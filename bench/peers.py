@@ -21,6 +21,9 @@ CONVOLUTIONS = {
     "7x7": (3, 64, 224, 7, 2, 1),
     "depthwise": (128, 128, 56, 3, 1, 128),
 }
+# The seconds before every turn, ours too. A library's threads spin for a while and would slow the
+# next, and cores that have just been idle are slower than busy ones.
+PAUSE = 0.15
 LAYOUTS = {"torch": torch.contiguous_format, "torch channels-last": torch.channels_last}
 
 
@@ -182,9 +185,9 @@ def main() -> None:
             prepared = {name: list(variants(name))}
         times = {}
         for peer, work in prepared[name]:
+            time.sleep(PAUSE)
             times[peer] = median_seconds(work, float(seconds))
-            # The threads of one library spin for a while, and would slow the next.
-            time.sleep(0.15)
+        time.sleep(PAUSE)
         print(json.dumps(times), flush=True)
 
 
