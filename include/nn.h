@@ -26,7 +26,8 @@
 //            take turns, and separate backends run side by side. Only freeing a handle must not
 //            overlap another use of that handle.
 // Versions   A program built with this header runs with every later libnn.so.1. Nothing here will
-//            be removed or change its meaning.
+//            be removed or change its meaning. Later versions may take any name that begins with
+//            nn_, Nn or NN_.
 
 #ifndef NN_H
 #define NN_H
@@ -83,7 +84,7 @@ typedef int32_t NnResult;
 #define NN_ERROR_UNSUPPORTED (-5)
 // Memory ran out or reached its cap. The backend goes on working.
 #define NN_ERROR_OUT_OF_MEMORY (-6)
-// The device is gone. Free the backend's tensors and close it.
+// The device is gone. Free the backend and its tensors.
 #define NN_ERROR_DEVICE_LOST (-7)
 // No plugin has that name.
 #define NN_ERROR_NOT_FOUND (-8)
@@ -152,7 +153,7 @@ typedef struct NnPluginInfo {
   // Why it cannot be used, and what to do about that. Both are "" where it can.
   const char *reason;
   const char *remedy;
-  // An NN_STATE_ value.
+  // An NN_STATE_ value. Later versions may add states.
   int64_t state;
   // How many devices it has, where it is NN_STATE_AVAILABLE.
   int64_t device_count;
@@ -163,7 +164,7 @@ typedef struct NnPluginInfo {
 NN_API NnResult nn_registry_plugin(const NnRegistry *registry, size_t index, int32_t probe,
                                    NnPluginInfo *info, size_t info_size);
 
-// What a device is.
+// What a device is. Later versions may add kinds.
 
 // The host's processor.
 #define NN_DEVICE_CPU 1
@@ -206,7 +207,7 @@ NN_API NnResult nn_registry_device(const NnRegistry *registry, size_t index, siz
 
 // ---- Backends -----------------------------------------------------------------------------------
 
-// Opens a new queue on a device. Close it with nn_close. The name is one of:
+// Opens a new queue on a device. Free it with nn_backend_free. The name is one of:
 //
 //   "vulkan"     the best device of that plugin, and never another plugin
 //   "vulkan:1"   its device number 1, counted from 0
@@ -223,7 +224,7 @@ NN_API NnResult nn_open_with(const NnRegistry *registry, const char *name,
                              NnBackend **backend);
 
 // Frees the handle. The device closes once its last tensor is freed too. NULL is allowed.
-NN_API void nn_close(NnBackend *backend);
+NN_API void nn_backend_free(NnBackend *backend);
 
 // Describes the backend's device.
 NN_API NnResult nn_backend_device(const NnBackend *backend, NnDeviceInfo *info, size_t info_size);
@@ -953,9 +954,9 @@ NN_API NnResult nn_avg_pool2d_backward_into(const NnTensor *x, const NnTensor *d
 NN_API NnResult nn_pool_output_size(int64_t length, int64_t kernel, int64_t stride, int64_t padding,
                                     int32_t ceil_mode, int64_t *size);
 
-// Output i takes input floor(i * in / out).
+// Output i takes input floor(i * in / out), in exact arithmetic.
 #define NN_INTERPOLATION_NEAREST 0
-// Output i takes input floor((i + 0.5) * in / out).
+// Output i takes input floor((i + 0.5) * in / out), in exact arithmetic.
 #define NN_INTERPOLATION_NEAREST_EXACT 1
 // Linear along each axis.
 #define NN_INTERPOLATION_BILINEAR 2

@@ -127,6 +127,6 @@ int main(int argc, char **argv) {
   for (int i = 0; i < PARAMETERS; i++)
     free_all((NnTensor *[]){p[i].value, p[i].gradient, p[i].m, p[i].v}, 4);
   free_all((NnTensor *[]){x, labels, test_x, test_labels}, 4);
-  nn_close(backend);
+  nn_backend_free(backend);
   return 0;
 }

@@ -103,8 +103,8 @@ class Backend:
         self.handle = c_void_p()
         _check(_lib.nn_open(name.encode(), byref(self.handle)))
 
-    def __del__(self, close: Callable[..., Any] = _lib.nn_close) -> None:
-        close(self.handle)
+    def __del__(self, free: Callable[..., Any] = _lib.nn_backend_free) -> None:
+        free(self.handle)
 
     def share(self, array: Any) -> Tensor:
         """A tensor of the memory of a NumPy array, or of any DLPack producer."""

@@ -49,8 +49,8 @@ extern "C" fn nn_open_with(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nn_close(backend: Option<Box<NnBackend>>) {
-    release("nn_close", backend);
+extern "C" fn nn_backend_free(backend: Option<Box<NnBackend>>) {
+    release("nn_backend_free", backend);
 }
 
 #[unsafe(no_mangle)]

@@ -11,7 +11,7 @@ use constant { F32 => 1, I32 => 7, FOUND => 1, AVAILABLE => 2 };
 
 my $ffi = FFI::Platypus->new(api => 2, lib => $ENV{LIBNN} // 'libnn.so.1');
 $ffi->attach(nn_last_error => [] => 'string');
-$ffi->attach($_ => ['opaque'] => 'void') for qw(nn_registry_free nn_close nn_tensor_free);
+$ffi->attach($_ => ['opaque'] => 'void') for qw(nn_registry_free nn_backend_free nn_tensor_free);
 my %checked = (
     nn_discover        => [qw(opaque size_t opaque*)],
     nn_registry_count  => [qw(opaque size_t*)],
@@ -95,7 +95,7 @@ sub new ($class, $name = undef) {
     return bless { handle => $handle }, $class;
 }
 
-sub DESTROY ($self) { nn_close($self->{handle}) }
+sub DESTROY ($self) { nn_backend_free($self->{handle}) }
 
 # NnDeviceInfo starts with the backend's name.
 sub name ($self) {

@@ -56,7 +56,7 @@ static void discovery(void) {
   OK(nn_tensor_to(x, backend, moved));
   HOLDS(*moved, 1, 2);
   FAILS(INVALID, "two backends", nn_add(x, *moved, &big));
-  nn_close(opened);
+  nn_backend_free(opened);
 
   // With no variable set, libnn finds the plugins beside itself.
   OK(nn_discover(NULL, 0, &registry));
@@ -121,7 +121,7 @@ static void logs(void) {
     NnBackend *opened;
     OK(nn_set_log(note_opening, &heard, levels[i]));
     OK(nn_open("cpu", &opened));
-    nn_close(opened);
+    nn_backend_free(opened);
     CHECK(heard == (i > 0));
   }
   OK(nn_set_log(NULL, NULL, NN_LOG_WARN));

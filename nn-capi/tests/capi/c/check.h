@@ -34,7 +34,7 @@ static inline NnTensor **keep(void) {
 }
 
 static inline int finish(NnBackend *backend) {
-  nn_close(backend);
+  nn_backend_free(backend);
   while (kept_count) {
     nn_tensor_free(kept[--kept_count]);
     kept[kept_count] = NULL;

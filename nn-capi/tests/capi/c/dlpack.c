@@ -105,7 +105,7 @@ static void exports(void) {
   nn_tensor_free(turned);
   OK(nn_zeros(brief, INTS(2, 3), NN_DTYPE_I32, &x));
   nn_tensor_free(x);
-  nn_close(brief);
+  nn_backend_free(brief);
   CHECK(managed->major == 1 && managed->flags == 0 && managed->device_type == 1);
   CHECK(managed->rank == 2 && managed->shape[0] == 3 && managed->strides[1] == 3);
   CHECK(((int32_t *)managed->data)[5] == 6 && managed->byte_offset == 0);
