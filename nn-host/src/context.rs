@@ -61,18 +61,9 @@ impl Context {
             let strings =
                 options.settings.iter().map(|(key, value)| Ok((c_string(key)?, c_string(value)?)));
             let strings = strings.collect::<Result<Vec<_>>>()?;
-            let settings: Vec<_> = strings
-                .iter()
-                .map(|(key, value)| NnOption { key: key.as_ptr(), value: value.as_ptr() })
-                .collect();
-            let request = NnOpen {
-                size: size_of::<NnOpen>(),
-                device: device_index,
-                options: settings.as_ptr(),
-                option_count: settings.len(),
-                option_size: size_of::<NnOption>(),
-                scratch: memory.scratch(),
-            };
+            let settings: Vec<_> =
+                strings.iter().map(|(key, value)| NnOption::new(key, value)).collect();
+            let request = NnOpen::new(device_index, &settings, memory.scratch());
             let mut handle = std::ptr::null_mut();
             // SAFETY: the request lasts for the call, and its allocator until after `close`.
             checked(|error| unsafe { open(&request, &mut handle, error) })?;

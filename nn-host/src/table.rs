@@ -2,9 +2,7 @@
 
 use crate::error::{ensure, error, printable};
 use crate::{Accelerates, DType, Device, DeviceKind, Error, ErrorKind, Op, Result};
-use nn_plugin_api::abi::{
-    self, NnCall, NnDevice, NnError, NnHost, NnPlugin, NnRow, NnStatus, Void,
-};
+use nn_plugin_api::abi::{self, NnDevice, NnError, NnHost, NnPlugin, NnRow, NnStatus, Void};
 use nn_plugin_api::{Key, Layout};
 use std::ffi::{CStr, c_char};
 use std::mem::{MaybeUninit, offset_of};
@@ -22,7 +20,7 @@ pub(crate) fn op_slots() -> usize {
 #[derive(Clone, Copy)]
 pub(crate) struct Row {
     pub flags: u32,
-    pub kernel: unsafe extern "C" fn(*mut Void, *const NnCall, *const NnError) -> NnStatus,
+    pub kernel: abi::KernelEntry,
 }
 
 impl Row {
@@ -54,12 +52,7 @@ unsafe impl Send for Table {}
 // SAFETY: as above.
 unsafe impl Sync for Table {}
 
-static HOST: NnHost = NnHost {
-    size: size_of::<NnHost>(),
-    abi_major: abi::NN_ABI_MAJOR,
-    abi_minor: abi::NN_ABI_MINOR,
-    log,
-};
+static HOST: NnHost = NnHost::new(log);
 
 unsafe extern "C" fn log(level: u32, message: *const c_char) {
     // SAFETY: the ABI asks for a C string.
@@ -257,7 +250,7 @@ unsafe fn flatten(table: &NnPlugin) -> Result<Vec<Option<Row>>> {
     let mut rows = vec![None; op_slots() * DTYPE_SLOTS];
     for i in 0..count {
         // SAFETY: there are `count` rows, `size` bytes apart.
-        let NnRow { op, dtype, flags, kernel } =
+        let NnRow { op, dtype, flags, kernel, .. } =
             unsafe { read_sized(table.rows.byte_add(i * size), size) };
         if let (Some(op), Some(dtype), Some(kernel)) =
             (Op::from_code(op), DType::from_code(dtype), kernel)

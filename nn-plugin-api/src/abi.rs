@@ -1,4 +1,8 @@
 //! The types that cross the boundary. Their comments are the text of `nn_plugin.h`.
+//!
+//! A plugin that uses [`sdk`](crate::sdk) needs none of them. The structs that a later minor can
+//! extend are `#[non_exhaustive]`, and have constructors. Their `StableAbi` impls serve the host's
+//! layout check, and are not part of the compatibility promise.
 
 use abi_stable::StableAbi;
 use std::ffi::c_char;
@@ -114,6 +118,7 @@ pub struct NnView {
 /// One input or output of a call.
 #[repr(C)]
 #[derive(Clone, Copy, StableAbi)]
+#[non_exhaustive]
 pub struct NnOperand {
     /// `NN_ABSENT`, `NN_VIEW` or `NN_SCALAR`.
     pub kind: u32,
@@ -131,6 +136,7 @@ pub struct NnOperand {
 /// One step of a program. It defines the value whose number is its position in the list.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, StableAbi)]
+#[non_exhaustive]
 pub struct NnInstruction {
     /// An `NN_CODE_` value.
     pub code: u32,
@@ -159,6 +165,7 @@ pub struct NnCode {
 /// A checked program for `pointwise` or `pointwise_reduce`. A user's text never gets this far.
 #[repr(C)]
 #[derive(StableAbi)]
+#[non_exhaustive]
 pub struct NnProgram {
     /// The size of this struct in bytes.
     pub size: usize,
@@ -184,6 +191,7 @@ pub struct NnProgram {
 /// One validated call. It and all that it points to, buffers aside, last until the kernel returns.
 #[repr(C)]
 #[derive(StableAbi)]
+#[non_exhaustive]
 pub struct NnCall {
     /// The size of this struct in bytes.
     pub size: usize,
@@ -212,6 +220,7 @@ pub struct NnCall {
 /// A kernel for one operation and dtype. The host ignores rows and flags that it does not know.
 #[repr(C)]
 #[derive(Clone, Copy, StableAbi)]
+#[non_exhaustive]
 pub struct NnRow {
     /// An `NN_OP_` value.
     pub op: u32,
@@ -233,6 +242,7 @@ pub struct NnRow {
 /// A device that a plugin can open. Zero means unknown, or no preference.
 #[repr(C)]
 #[derive(Clone, Copy, StableAbi)]
+#[non_exhaustive]
 pub struct NnDevice {
     /// The size of this struct in bytes.
     pub size: usize,
@@ -272,6 +282,7 @@ pub struct NnDeviceList {
 /// One setting for `open`. Log the keys that you do not know, and go on.
 #[repr(C)]
 #[derive(Clone, Copy, StableAbi)]
+#[non_exhaustive]
 pub struct NnOption {
     /// Such as "threads". NUL-terminated UTF-8.
     pub key: *const c_char,
@@ -298,6 +309,7 @@ pub struct NnScratch {
 /// What `open` is asked for. It lasts until `open` returns; a copy of `scratch`, until `close`.
 #[repr(C)]
 #[derive(StableAbi)]
+#[non_exhaustive]
 pub struct NnOpen {
     /// The size of this struct in bytes.
     pub size: usize,
@@ -316,6 +328,7 @@ pub struct NnOpen {
 /// What the host offers. It lasts as long as the process.
 #[repr(C)]
 #[derive(StableAbi)]
+#[non_exhaustive]
 pub struct NnHost {
     /// The size of this struct in bytes.
     pub size: usize,
@@ -333,12 +346,14 @@ pub struct NnHost {
 /// one call at a time, and separate contexts run side by side.
 #[repr(C)]
 #[derive(Clone, Copy, StableAbi)]
+#[non_exhaustive]
 pub struct NnPlugin {
     /// The size of this struct in bytes. Fields past it count as zero.
     pub size: usize,
     /// `NN_ABI_MAJOR`.
     pub abi_major: u32,
-    /// `NN_ABI_MINOR`.
+    /// The minor that the kernels were written for, at most `NN_ABI_MINOR`. A newer header alone is
+    /// no reason to raise it.
     pub abi_minor: u32,
     /// The backend's name: ASCII letters, digits, '_' and '-'. Required.
     pub name: *const c_char,
@@ -499,3 +514,6 @@ pub type Entry = unsafe extern "C" fn(host: *const NnHost) -> *const NnPlugin;
 
 /// The type of `nn_plugin_layout`.
 pub type LayoutEntry = unsafe extern "C" fn() -> *const Void;
+
+/// The type of [`NnRow::kernel`].
+pub type KernelEntry = unsafe extern "C" fn(*mut Void, *const NnCall, *const NnError) -> NnStatus;

@@ -152,9 +152,9 @@ choices! {
 choices! {
     /// How `upsample2d` finds a value between pixels.
     Interpolation {
-        /// Output i takes input floor(i * in / out).
+        /// Output i takes input floor(i * in / out), in exact arithmetic.
         Nearest = 0 "nearest",
-        /// Output i takes input floor((i + 0.5) * in / out).
+        /// Output i takes input floor((i + 0.5) * in / out), in exact arithmetic.
         NearestExact = 1 "nearest_exact",
         /// Linear along each axis.
         Bilinear = 2 "bilinear",

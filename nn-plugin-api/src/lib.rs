@@ -18,6 +18,7 @@ mod layout;
 mod operations;
 pub mod params;
 pub mod program;
+mod records;
 mod scalar;
 pub mod sdk;
 

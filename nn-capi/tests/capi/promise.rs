@@ -47,8 +47,10 @@ fn promises(text: &str) -> Vec<String> {
     let joined = text.replace("\\\n", " ");
     let (directives, code): (Vec<_>, Vec<_>) =
         joined.lines().partition(|line| line.starts_with('#'));
-    let macros =
-        directives.iter().filter(|line| line.starts_with("#define") && !line.contains("_MINOR "));
+    let is_version = |line: &str| {
+        ["ABI", "API"].iter().any(|it| line.starts_with(&format!("#define NN_{it}_MINOR ")))
+    };
+    let macros = directives.iter().filter(|line| line.starts_with("#define") && !is_version(line));
     let macros = macros.map(|line| match tokens(line) {
         defaults if line.contains("_DEFAULTS") => defaults.trim_end_matches("} ").into(),
         other => other,

@@ -47,15 +47,12 @@ impl Compiled {
             count: self.code[index].len(),
             results: block.results.as_ptr(),
         };
-        NnProgram {
-            size: size_of::<NnProgram>(),
-            id: self.id,
-            instruction_size: size_of::<NnInstruction>(),
-            tensor_count: self.program.tensor_count,
-            weight_count: self.program.weight_count,
-            body: code(0, &self.program.body),
-            init: code(1, &self.program.init),
-            combine: code(2, &self.program.combine),
-        }
+        let mut raw = NnProgram::new(self.id);
+        raw.tensor_count = self.program.tensor_count;
+        raw.weight_count = self.program.weight_count;
+        raw.body = code(0, &self.program.body);
+        raw.init = code(1, &self.program.init);
+        raw.combine = code(2, &self.program.combine);
+        raw
     }
 }

@@ -7,30 +7,16 @@ use crate::context::Queue;
 use crate::error::error;
 use crate::table::Row;
 use crate::{DType, Error, ErrorKind, Result, Scalar, Tensor};
-use nn_plugin_api::abi::{self, NnCall, NnOperand, NnView, Void};
-use nn_plugin_api::{Layout, MAX_RANK};
+use nn_plugin_api::Layout;
+use nn_plugin_api::abi::{self, NnCall, NnOperand, Void};
 use smallvec::SmallVec;
 use std::ptr::{from_ref, null, null_mut};
 
-pub(super) const ABSENT: NnOperand = NnOperand {
-    kind: abi::NN_ABSENT,
-    reserved: 0,
-    view: NnView {
-        buffer: null_mut(),
-        dtype: 0,
-        reserved: 0,
-        offset: 0,
-        rank: 0,
-        shape: [0; MAX_RANK],
-        strides: [0; MAX_RANK],
-    },
-    scalar: 0,
-    factor: 0.0,
-};
+pub(super) const ABSENT: NnOperand = NnOperand::ABSENT;
 
 #[inline]
 pub(super) fn view(buffer: *mut Void, dtype: DType, layout: &Layout, factor: f64) -> NnOperand {
-    NnOperand { kind: abi::NN_VIEW, view: layout.to_abi(buffer, dtype), factor, ..ABSENT }
+    NnOperand::of_view(layout.to_abi(buffer, dtype), factor)
 }
 
 #[inline(always)]
@@ -40,12 +26,7 @@ fn whole(tensor: &Tensor) -> NnOperand {
 
 #[inline]
 pub(super) fn scalar(dtype: DType, bits: u64, layout: &Layout) -> NnOperand {
-    NnOperand {
-        kind: abi::NN_SCALAR,
-        view: layout.to_abi(null_mut(), dtype),
-        scalar: bits,
-        ..ABSENT
-    }
+    NnOperand::of_scalar(layout.to_abi(null_mut(), dtype), bits)
 }
 
 /// Lends a call's descriptor to `body`.
@@ -59,18 +40,10 @@ pub(super) fn describe<R>(
 ) -> R {
     let program = request.program.map(|program| program.abi());
     let params = plan.params.as_ref().or(request.params);
-    body(&NnCall {
-        size: size_of::<NnCall>(),
-        op: request.op.code(),
-        dtype: plan.dtype.code(),
-        inputs: inputs.as_ptr(),
-        input_count: inputs.len(),
-        outputs: outputs.as_ptr(),
-        output_count: outputs.len(),
-        operand_size: size_of::<NnOperand>(),
-        params: params.map_or(null(), |params| params.words().as_ptr().cast()),
-        program: program.as_ref().map_or(null(), from_ref),
-    })
+    let mut call = NnCall::new(request.op, plan.dtype, inputs, outputs);
+    call.params = params.map_or(null(), |params| params.words().as_ptr().cast());
+    call.program = program.as_ref().map_or(null(), from_ref);
+    body(&call)
 }
 
 /// A layout after an input's steps, unless strides cannot express that. Where there are steps,

@@ -24,7 +24,7 @@ pub struct Manifest {
     pub name: String,
     /// The plugin's own version.
     pub version: Option<String>,
-    /// The major and minor version of the ABI that it was built for.
+    /// The major and minor version of the ABI that it was written for.
     pub abi: (u32, u32),
     /// The library, relative to the manifest. Empty for a plugin that is linked in.
     pub library: PathBuf,

@@ -1,7 +1,6 @@
 //! The three ways to serve a call, strict mode, and how they are counted and foretold.
 
 use crate::mocks::*;
-use nn_backend_reference::Reference;
 use nn_host::params::{Adam, Sgd};
 use nn_host::{Activation, Backend, DType, ErrorKind, Op, Out, Registry, Support, Tensor};
 
@@ -120,9 +119,7 @@ fn a_refusal_in_strict_mode_changes_nothing() {
 
 #[test]
 fn an_older_plugin_never_gets_a_newer_parameter() {
-    // SAFETY: the entry gives a lasting table that obeys the ABI.
-    let registry = unsafe { Registry::empty().with_entry(older_entry) }.with_plugin::<Reference>();
-    let older = registry.open_with("plain", &options(false)).unwrap();
+    let older = open::<Older>();
     let results = [(older, [1, 0, 1]), (open::<Plain>(), [2, 0, 0])].map(|(backend, expected)| {
         let [p, g, m, v] = [[2]; 4].map(|shape| counting(&backend, shape));
         p.adam_update(&g, &m, &v, Adam::new(0.1)).unwrap();

@@ -62,7 +62,8 @@ fn leak(text: &str) -> *const c_char {
 
 impl<P: Plugin> Definition<P> {
     /// Serves these operations with one kernel, in those of the dtypes that each one allows.
-    /// A later kernel for the same operation and dtype replaces an earlier one.
+    /// A later kernel for the same operation and dtype replaces an earlier one. The host ignores
+    /// an operation or a dtype that is newer than [`Plugin::ABI_MINOR`].
     pub fn kernel(
         &mut self,
         ops: &[Op],
@@ -73,14 +74,10 @@ impl<P: Plugin> Definition<P> {
         let dtypes = dtypes.into();
         for &op in ops {
             for dtype in op.def().dtypes.iter().filter(|&dtype| dtypes.contains(dtype)) {
-                let (op, dtype) = (op.code(), dtype.code());
+                let row = NnRow::new(op, dtype, flags.0, slots::kernel::<P>);
+                let (op, dtype) = (row.op, row.dtype);
                 self.rows.retain(|row| (row.op, row.dtype) != (op, dtype));
-                self.rows.push(NnRow {
-                    op,
-                    dtype,
-                    flags: flags.0,
-                    kernel: Some(slots::kernel::<P>),
-                });
+                self.rows.push(row);
                 if self.kernels.len() <= op as usize {
                     self.kernels.resize(op as usize + 1, Default::default());
                 }
@@ -140,29 +137,15 @@ impl<P: Plugin> Definition<P> {
     }
 
     fn build() -> Self {
+        const { assert!(P::ABI_MINOR <= abi::NN_ABI_MINOR, "ABI_MINOR needs a newer nn-plugin-api") };
         let table = NnPlugin {
-            size: size_of::<NnPlugin>(),
-            abi_major: abi::NN_ABI_MAJOR,
-            abi_minor: abi::NN_ABI_MINOR,
             name: leak(P::NAME),
-            rows: null(),
-            row_count: 0,
-            row_size: size_of::<NnRow>(),
-            version: null(),
-            platforms: null(),
-            priority: 0,
-            device_kind: 0,
             list_devices: Some(slots::list_devices::<P>),
             open: Some(slots::open::<P>),
             close: Some(slots::close::<P>),
-            alloc: None,
-            free: None,
-            write: None,
-            read: None,
-            sync: None,
-            flush: None,
             supports: Some(slots::supports::<P>),
             extension: Some(slots::extension::<P>),
+            ..NnPlugin::new(c"", P::ABI_MINOR, &[])
         };
         let mut plugin =
             Self { table, memory: Memory::Host, rows: Vec::new(), kernels: Vec::new() };

@@ -54,6 +54,14 @@ pub trait Plugin: Send + Sized + 'static {
     /// The backend's name: ASCII letters, digits, `_` and `-`.
     const NAME: &'static str;
 
+    /// The ABI minor that the kernels were written for. The host sends them no operation, dtype,
+    /// parameter or instruction from a later one, and falls back.
+    ///
+    /// The default is 1 in every version of this crate, so that updating the crate cannot make a
+    /// plugin accept a parameter that it ignores. Raise it once the kernels handle, or decline, all
+    /// that a later minor adds.
+    const ABI_MINOR: u32 = 1;
+
     /// States the kernels, and whatever else goes in the manifest. It must touch no device.
     fn define(plugin: &mut Definition<Self>);
 
@@ -177,7 +185,11 @@ macro_rules! export_plugin {
 
             #[unsafe(no_mangle)]
             extern "C" fn nn_plugin_layout() -> *const $crate::abi::Void {
-                $crate::sdk::layout()
+                // A host takes the layout for that of the minor which the plugin states.
+                match <$plugin as $crate::sdk::Plugin>::ABI_MINOR {
+                    $crate::abi::NN_ABI_MINOR => $crate::sdk::layout(),
+                    _ => ::core::ptr::null(),
+                }
             }
         };
     };

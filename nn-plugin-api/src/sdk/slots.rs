@@ -37,17 +37,16 @@ pub(super) unsafe extern "C" fn list_devices<P: Plugin>(
         for device in P::devices()? {
             let (name, driver) = (c_string(&device.name), c_string(&device.driver));
             let record = NnDevice {
-                size: size_of::<NnDevice>(),
                 name: name.as_ptr(),
                 driver: driver.as_ptr(),
                 kind: device.kind.code(),
-                reserved: 0,
                 memory: device.memory.unwrap_or(0),
                 largest_buffer: device.largest_buffer.unwrap_or(0),
                 alignment: device.alignment,
                 accelerates: device.accelerates.bits(),
                 image_order: device.image_order.map(|axis| axis as u32),
                 weight_order: device.weight_order.map(|axis| axis as u32),
+                ..NnDevice::default()
             };
             // SAFETY: the list lasts for this call, and copies the record and its strings.
             unsafe { ((*list).add)((*list).sink, &record) };

@@ -12,6 +12,7 @@
 // - Structs that begin with their size can grow at the end in a later minor, where zero keeps the
 //   old meaning. Arrays carry the size of their elements. Numbers are never reused.
 // - The host never unloads a library.
+// - Later versions may take any name that begins with nn_, Nn or NN_.
 //
 // This file is generated from the crate nn-plugin-api; make changes there.
 
@@ -329,7 +330,8 @@ typedef struct NnPlugin {
   size_t size;
   // NN_ABI_MAJOR.
   uint32_t abi_major;
-  // NN_ABI_MINOR.
+  // The minor that the kernels were written for, at most NN_ABI_MINOR. A newer header alone is
+  // no reason to raise it.
   uint32_t abi_minor;
   // The backend's name: ASCII letters, digits, '_' and '-'. Required.
   const char *name;
@@ -455,9 +457,19 @@ NN_PLUGIN_EXPORT const NnPlugin *nn_plugin_entry(const NnHost *host);
 
 // ---- Helpers ------------------------------------------------------------------------------------
 
+// The minor that your kernels were written for. It is 1 in every version of this header, so that a
+// rebuild cannot make a plugin accept a parameter that it ignores. Define it before the #include
+// once the kernels handle, or decline, all that a later minor adds.
+#ifndef NN_PLUGIN_MINOR
+#define NN_PLUGIN_MINOR 1
+#endif
+#if NN_PLUGIN_MINOR > NN_ABI_MINOR
+#error "NN_PLUGIN_MINOR needs a newer nn_plugin.h"
+#endif
+
 // The start of an NnPlugin's initializer in C, for an array of rows.
 #define NN_PLUGIN(backend_name, row_array)                                                         \
-  .size = sizeof(NnPlugin), .abi_major = NN_ABI_MAJOR, .abi_minor = NN_ABI_MINOR,                  \
+  .size = sizeof(NnPlugin), .abi_major = NN_ABI_MAJOR, .abi_minor = NN_PLUGIN_MINOR,               \
   .name = (backend_name), .rows = (row_array),                                                     \
   .row_count = sizeof(row_array) / sizeof(NnRow), .row_size = sizeof(NnRow)
 
@@ -556,9 +568,9 @@ static inline NnStatus nn_fail(const NnError *error, NnStatus status, const char
 // Keeps them apart.
 #define NN_REDUCTION_NONE 2
 
-// Output i takes input floor(i * in / out).
+// Output i takes input floor(i * in / out), in exact arithmetic.
 #define NN_INTERPOLATION_NEAREST 0
-// Output i takes input floor((i + 0.5) * in / out).
+// Output i takes input floor((i + 0.5) * in / out), in exact arithmetic.
 #define NN_INTERPOLATION_NEAREST_EXACT 1
 // Linear along each axis.
 #define NN_INTERPOLATION_BILINEAR 2

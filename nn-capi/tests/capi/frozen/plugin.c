@@ -3,10 +3,13 @@
 //   AS_RELEASED  as the header has it
 //   SHORTER      with a table that ends after row_size, right before an unreadable page
 //   LONGER       from a later minor, with longer rows and table, and unknown rows and flags
-//   OLDER        from ABI 1.0, when adam_update had no l2
+//   OLDER        written for ABI 1.0, in which adam_update has no l2
 
 #define _DEFAULT_SOURCE
 #define _DARWIN_C_SOURCE
+#ifdef OLDER
+#define NN_PLUGIN_MINOR 0
+#endif
 #include <nn_plugin.h>
 #include <stdlib.h>
 #include <string.h>
@@ -81,8 +84,6 @@ const NnPlugin *nn_plugin_entry(const NnHost *host) {
   table.plugin.rows = &longer_rows[0].row;
   table.plugin.row_count = sizeof longer_rows / sizeof *longer_rows;
   table.plugin.row_size = sizeof *longer_rows;
-#elif defined(OLDER)
-  table.plugin.abi_minor = 0;
 #endif
   return &table.plugin;
 }

@@ -5,7 +5,7 @@ mod plain;
 mod queued;
 
 pub use heap::heap_balance;
-pub use plain::{Plain, older_entry};
+pub use plain::{Older, Plain};
 pub use queued::{Bare, Controls, Fault, LARGEST_BUFFER, Queued};
 
 use nn_backend_reference::Reference;

@@ -1,7 +1,7 @@
 //! A backend in host memory with few rows and no flags.
 
 use nn_backend_reference::Reference;
-use nn_plugin_api::abi::{NnHost, NnPlugin};
+use nn_plugin_api::params::Adam;
 use nn_plugin_api::sdk::{self, Call, Definition, Error, Flags, Open, Plugin, Result};
 use nn_plugin_api::{DType, DTypes, Op};
 
@@ -74,9 +74,21 @@ impl Plugin for Plain {
     }
 }
 
-/// [`Plain`] as if it had been built for ABI 1.0.
-pub unsafe extern "C" fn older_entry(host: *const NnHost) -> *const NnPlugin {
-    // SAFETY: the caller is a host, and the SDK's table lasts as long as the process.
-    let table = unsafe { *sdk::entry::<Plain>(host) };
-    Box::leak(Box::new(NnPlugin { abi_minor: 0, ..table }))
+/// A plugin that was written for ABI 1.0, and is built with today's SDK.
+pub struct Older;
+
+impl Plugin for Older {
+    const NAME: &'static str = "older";
+    const ABI_MINOR: u32 = 0;
+
+    fn define(plugin: &mut Definition<Self>) {
+        plugin.kernel(&[Op::AdamUpdate], DType::F32, Flags::NONE, |_, call| {
+            assert_eq!(call.params::<Adam>()?.l2, 0.0);
+            Reference::run(call)
+        });
+    }
+
+    fn open(_: &Open) -> Result<Self> {
+        Ok(Self)
+    }
 }
