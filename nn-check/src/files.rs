@@ -66,7 +66,7 @@ fn is_f32(json: &Json) -> bool {
 /// The backend does not open.
 pub fn run_cases(registry: &Registry, request: &str, options: &Options) -> Result<Report> {
     let registry = registry.clone().with_plugin::<crate::Reference>();
-    let open = |strict: bool| registry.open_with(request, &options.clone().set("strict", strict));
+    let open = |strict: bool| registry.open_with(request, &options.clone().strict(strict));
     let (strict, lenient) = (open(true)?, open(false)?);
     let mut report = Report::default();
     for (file, text) in CASE_FILES {

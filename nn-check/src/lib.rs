@@ -4,6 +4,8 @@
 //! - [`run_cases`] runs the bundled case files, whose answers come from elsewhere.
 //! - [`eval_line`] and [`check_line`] run one line of any case file.
 //!
+//! Later versions may add cases, and so find faults that this one misses.
+//!
 //! A plugin's own tests need a line for each of the first two:
 //!
 //! ```

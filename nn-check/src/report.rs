@@ -26,7 +26,8 @@ pub struct Row {
     /// The operation, or whatever else was checked.
     pub subject: String,
     /// The operation's dtype.
-    pub dtype: Option<String>,
+    #[serde(with = "dtype_name")]
+    pub dtype: Option<DType>,
     /// How many cases were right.
     pub passed: usize,
     /// How many the backend has no kernel for.
@@ -35,10 +36,25 @@ pub struct Row {
     pub failures: Vec<Failure>,
 }
 
+mod dtype_name {
+    use nn_host::DType;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(dtype: &Option<DType>, to: S) -> Result<S::Ok, S::Error> {
+        dtype.map(DType::name).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<DType>, D::Error> {
+        let known = |name: String| {
+            DType::from_name(&name).ok_or_else(|| Error::custom(format!("{name:?} is no dtype")))
+        };
+        Option::deserialize(from)?.map(known).transpose()
+    }
+}
+
 impl Row {
     /// A row with no cases yet.
     pub fn new(subject: impl ToString, dtype: Option<DType>) -> Self {
-        let dtype = dtype.map(|dtype| dtype.to_string());
         Self { subject: subject.to_string(), dtype, ..Self::default() }
     }
 
@@ -98,7 +114,7 @@ impl Report {
     }
 
     fn table(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let in_dtype = |row: &Row, dtype: DType| row.dtype.as_deref() == Some(dtype.name());
+        let in_dtype = |row: &Row, dtype: DType| row.dtype == Some(dtype);
         let is_used = |&dtype: &DType| self.rows.iter().any(|row| in_dtype(row, dtype));
         let dtypes: Vec<_> = DType::ALL.iter().copied().filter(is_used).collect();
         if !dtypes.is_empty() {

@@ -128,7 +128,7 @@ pub fn run(args: &Args) -> Result {
     if args.json {
         let row = |row: &Row| {
             json!({
-                "subject": row.subject, "dtype": row.dtype,
+                "subject": row.subject, "dtype": row.dtype.map(DType::name),
                 "passed": row.passed, "failed": row.failures.len(), "unsupported": row.unsupported,
             })
         };

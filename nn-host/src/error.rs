@@ -109,7 +109,12 @@ macro_rules! ensure {
 }
 pub(crate) use {ensure, error};
 
-/// Text from a plugin or a file, with its control codes spelled out. Line breaks stay.
+/// Text that is safe to show on a terminal: control codes and the marks that turn the direction
+/// of writing are spelled out. Line breaks stay.
+///
+/// ```
+/// assert_eq!(nn_host::printable("a\x1b[2J\n"), "a\\u{1b}[2J\n");
+/// ```
 pub fn printable(text: &str) -> String {
     let is_bidi = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut safe = String::with_capacity(text.len());

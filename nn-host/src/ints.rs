@@ -5,76 +5,81 @@ use crate::{Dims, MAX_RANK, Result};
 use std::ops::RangeFull;
 
 mod sealed {
-    pub trait Int: Copy {
-        fn saturated(self) -> i64;
-    }
-
-    pub trait Ints {
-        fn list(self) -> crate::Result<crate::Dims<i64>>;
-    }
+    pub trait Sealed {}
 }
 
 /// An axis or a position: `i32`, `i64`, `isize` or `usize`. Negative ones count from the end.
-pub trait Int: sealed::Int {}
+///
+/// It is sealed, as is [`Ints`].
+pub trait Int: sealed::Sealed + Copy {
+    /// Its value, or `i64::MAX` where it is larger.
+    fn as_i64(self) -> i64;
+}
 
-/// A shape or a list of axes: an array, slice or `Vec` of [`Int`], or one alone.
+/// A shape or a list of axes: an array, slice, `Vec` or [`Dims`] of [`Int`], or one alone.
 ///
 /// `()` is the shape of rank 0, and `..` stands for all axes.
-pub trait Ints: sealed::Ints {}
-
-impl<T: sealed::Int> Int for T {}
-impl<T: sealed::Ints> Ints for T {}
+pub trait Ints: sealed::Sealed {
+    /// The list as the structs of [`params`](crate::params) hold it. It is empty for `()` and `..`.
+    ///
+    /// # Errors
+    /// It has more than [`MAX_RANK`] entries.
+    fn into_dims(self) -> Result<Dims<i64>>;
+}
 
 macro_rules! ints {
     ($($rust:ty),*) => {$(
-        impl sealed::Int for $rust {
+        impl sealed::Sealed for $rust {}
+
+        impl Int for $rust {
             #[inline]
-            fn saturated(self) -> i64 {
+            fn as_i64(self) -> i64 {
                 i64::try_from(self).unwrap_or(i64::MAX)
             }
         }
 
-        impl sealed::Ints for $rust {
-            fn list(self) -> Result<Dims<i64>> {
-                [self].list()
+        impl Ints for $rust {
+            fn into_dims(self) -> Result<Dims<i64>> {
+                [self].into_dims()
             }
         }
     )*};
 }
 ints!(i32, i64, isize, usize);
 
-impl<T: Int> sealed::Ints for &[T] {
-    #[inline]
-    fn list(self) -> Result<Dims<i64>> {
-        Dims::collect(self.iter().map(|value| value.saturated())).ok_or_else(|| {
-            error!(Shape, "{} axes are more than the limit of {MAX_RANK}", self.len())
-        })
-    }
+#[inline]
+fn collect<T: Int>(list: &[T]) -> Result<Dims<i64>> {
+    Dims::collect(list.iter().map(|value| value.as_i64()))
+        .ok_or_else(|| error!(Shape, "{} axes are more than the limit of {MAX_RANK}", list.len()))
 }
 
 macro_rules! lists {
     ($([$($generics:tt)*] $rust:ty),*) => {$(
-        impl<T: Int, $($generics)*> sealed::Ints for $rust {
+        impl<T: Int, $($generics)*> sealed::Sealed for $rust {}
+
+        impl<T: Int, $($generics)*> Ints for $rust {
             #[inline]
-            fn list(self) -> Result<Dims<i64>> {
-                self[..].list()
+            fn into_dims(self) -> Result<Dims<i64>> {
+                collect(&self[..])
             }
         }
     )*};
 }
-lists!([const N: usize] [T; N], [const N: usize] &[T; N], [] Vec<T>, [] &Vec<T>);
+lists!([const N: usize] [T; N], [const N: usize] &[T; N], [] &[T], [] Vec<T>, [] &Vec<T>);
+lists!([] Dims<T>, [] &Dims<T>);
 
-impl sealed::Ints for () {
-    fn list(self) -> Result<Dims<i64>> {
-        Ok(Dims::default())
-    }
-}
+macro_rules! empty_lists {
+    ($($rust:ty),*) => {$(
+        impl sealed::Sealed for $rust {}
 
-impl sealed::Ints for RangeFull {
-    fn list(self) -> Result<Dims<i64>> {
-        Ok(Dims::default())
-    }
+        impl Ints for $rust {
+            fn into_dims(self) -> Result<Dims<i64>> {
+                Ok(Dims::default())
+            }
+        }
+    )*};
 }
+empty_lists!((), RangeFull);
 
 /// An axis of a tensor of this rank, counted from the front. Rank 0 takes 0 and -1.
 pub(crate) fn axis(axis: i64, rank: usize) -> Result<usize> {

@@ -29,6 +29,13 @@
 //! - **Memory is pooled.** A repeated step asks the device for none once it is warm. Running out is
 //!   an error that the backend survives.
 //! - **A plugin is trusted code**, like any shared library that a program loads.
+//!
+//! # Features
+//!
+//! Both are on by default.
+//!
+//! - `builtin-cpu` links the `cpu` backend in.
+//! - `ndarray` converts tensors to and from the arrays of ndarray 0.17.
 
 mod backend;
 mod call;
@@ -48,11 +55,13 @@ pub use backend::Backend;
 pub use call::{Call, Input, Out, Support};
 pub use counters::{Counters, OpCounters};
 pub use discovery::{Registry, available, names, open};
-#[doc(hidden)]
-pub use error::printable;
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Result, printable};
 pub use ints::{Int, Ints};
 pub use memory::MemoryUse;
+/// The version of ndarray that [`Backend::from_ndarray`] and [`Tensor::to_ndarray`] use.
+#[cfg(feature = "ndarray")]
+#[doc(no_inline)]
+pub use ndarray;
 pub use nn_plugin_api::sdk::{Accelerates, Device, Timing};
 pub use nn_plugin_api::{
     Activation, DType, DeviceKind, Dims, Distribution, Element, Interpolation, MAX_RANK, Op,

@@ -4,6 +4,7 @@ use crate::Result;
 use crate::error::error;
 
 /// How to open a backend. What is not set here comes from the environment, or has its default.
+/// Where a setting is given twice, the later value counts.
 ///
 /// ```
 /// let options = nn_host::Options::new().threads(4).strict(true).set("isa", "avx2");
@@ -11,8 +12,6 @@ use crate::error::error;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Options {
-    strict: Option<bool>,
-    memory_cap: Option<u64>,
     settings: Vec<(String, String)>,
 }
 
@@ -32,15 +31,13 @@ impl Options {
     }
 
     /// Makes a fallback to another backend an error. The default is whether `NN_STRICT` is 1.
-    pub fn strict(mut self, strict: bool) -> Self {
-        self.strict = Some(strict);
-        self
+    pub fn strict(self, strict: bool) -> Self {
+        self.set("strict", strict)
     }
 
     /// The most bytes that the backend's tensors, scratch and pool may hold together.
-    pub fn memory_cap(mut self, bytes: u64) -> Self {
-        self.memory_cap = Some(bytes);
-        self
+    pub fn memory_cap(self, bytes: u64) -> Self {
+        self.set("memory_cap", bytes)
     }
 
     /// How many threads a CPU backend uses. The default is `NN_THREADS`, or else one for each core.
@@ -58,9 +55,8 @@ impl Options {
 
     pub(crate) fn resolve(&self) -> Result<Resolved> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
-        let mut resolved =
-            Resolved { strict: false, memory_cap: self.memory_cap, settings: vec![] };
-        let mut strict = self.strict;
+        let mut resolved = Resolved { strict: false, memory_cap: None, settings: vec![] };
+        let mut strict = None;
         for (key, value) in &self.settings {
             match key.as_str() {
                 "strict" => strict = Some(truth("the option strict", value)?),

@@ -33,7 +33,7 @@ pub(crate) fn sum(old: Option<Tensor>, new: Tensor) -> Result<Tensor> {
 }
 
 /// Sums a gradient over the axes along which an input of this shape was broadcast.
-fn unbroadcast(gradient: Tensor, shape: &[usize]) -> Result<Tensor> {
+pub(crate) fn unbroadcast(gradient: Tensor, shape: &[usize]) -> Result<Tensor> {
     if gradient.shape() == shape {
         return Ok(gradient);
     }

@@ -48,7 +48,7 @@ impl Rng {
     }
 
     fn next(&self, shape: impl Ints) -> Result<Random> {
-        let shape = shape.list()?;
+        let shape = shape.into_dims()?;
         let count = shape.iter().fold(1_u64, |count, len| count.saturating_mul(len.unsigned_abs()));
         Ok(Random::new(shape, self.seed.get()).offset(self.offset.advance(count.div_ceil(4))))
     }
@@ -109,17 +109,17 @@ impl Init {
     }
 
     /// A tensor whose every element is `value`.
-    pub fn full(&self, shape: &[usize], value: f64) -> Result<Tensor> {
+    pub fn full(&self, shape: impl Ints, value: f64) -> Result<Tensor> {
         self.backend.full(shape, value, self.dtype)
     }
 
     /// A tensor of draws between `-bound` and `bound`.
-    pub fn uniform(&self, shape: &[usize], bound: f64) -> Result<Tensor> {
+    pub fn uniform(&self, shape: impl Ints, bound: f64) -> Result<Tensor> {
         self.draw(shape, bound, |[u, v]| [2.0 * u - 1.0, 2.0 * v - 1.0])
     }
 
     /// A tensor of normal draws round 0.
-    pub fn normal(&self, shape: &[usize], deviation: f64) -> Result<Tensor> {
+    pub fn normal(&self, shape: impl Ints, deviation: f64) -> Result<Tensor> {
         self.draw(shape, deviation, |[u, v]| {
             let (radius, (sin, cos)) = ((-2.0 * libm::log(1.0 - u)).sqrt(), libm::sincos(TAU * v));
             [radius * cos, radius * sin]
@@ -129,7 +129,7 @@ impl Init {
     /// The draws are exact everywhere, but a device's logarithm is not, so the host shapes them.
     fn draw(
         &self,
-        shape: &[usize],
+        shape: impl Ints,
         scale: f64,
         shaped: fn([f64; 2]) -> [f64; 2],
     ) -> Result<Tensor> {
@@ -138,6 +138,7 @@ impl Init {
             Invalid,
             "the scale of initial weights must be finite, not {scale}"
         );
+        let shape = shape.into_dims()?;
         if self.blank {
             return self.full(shape, 0.0);
         }

@@ -23,6 +23,7 @@ use std::sync::Arc;
 /// # Ok::<(), nn_host::Error>(())
 /// ```
 #[derive(Clone)]
+#[must_use = "no operation of a Var works in place"]
 pub struct Var {
     pub(crate) value: Tensor,
     pub(crate) node: Option<Arc<Node>>,
@@ -88,7 +89,6 @@ impl Var {
     }
 
     /// The same value as a constant, through which no gradient flows.
-    #[must_use]
     pub fn detach(&self) -> Self {
         self.value().into()
     }

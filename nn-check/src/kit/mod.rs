@@ -88,7 +88,7 @@ impl Kit {
         request: &str,
         mut progress: impl FnMut(Progress),
     ) -> Result<Report> {
-        let open = || registry.open_with(request, &self.options.clone().set("strict", true));
+        let open = || registry.open_with(request, &self.options.clone().strict(true));
         let (backend, oracle) = (open()?, crate::reference()?);
         let (mut report, mut queue) = (Report::default(), Row::new("queue", None));
         let mut finish = |row: Row, progress: &mut dyn FnMut(Progress)| {

@@ -4,13 +4,12 @@ use nn_host::params::{
     Attention, BatchNorm, Conv2d, CrossEntropy, Mse, NllLoss, NllLossBackward, Pool2d, Random,
     Upsample2d,
 };
-use nn_host::{Activation, Backend, DType, Dims, Interpolation, Out, Reduction, Result, Tensor};
+use nn_host::{Activation, Backend, DType, Interpolation, Ints, Out, Reduction, Result, Tensor};
 
 const ALL: [Out; 3] = [Out::New; 3];
 
 fn random(backend: &Backend, shape: &[usize], seed: u64) -> Result<Tensor> {
-    let shape = Dims::collect(shape.iter().map(|&length| length as i64)).unwrap();
-    backend.random(Random::new(shape, seed).p1(-2.0).p2(2.0).dtype(DType::F64))
+    backend.random(Random::new(shape.into_dims()?, seed).p1(-2.0).p2(2.0).dtype(DType::F64))
 }
 
 fn all(gradients: Result<[Option<Tensor>; 3]>) -> Result<[Tensor; 3]> {
@@ -120,9 +119,9 @@ fn norms(backend: &Backend) -> Result<()> {
         backend,
         "layer_norm",
         shapes,
-        |inputs| Ok(norm(inputs)?[0].clone()),
+        |inputs| Ok(norm(inputs)?.0),
         |inputs, dy| {
-            let [_, mean, rstd] = norm(inputs)?;
+            let (_, mean, rstd) = norm(inputs)?;
             all(inputs[0].layer_norm_backward(dy, [&mean, &rstd], Some(&inputs[1]), ALL))
         },
     )?;
@@ -137,9 +136,9 @@ fn norms(backend: &Backend) -> Result<()> {
             backend,
             params,
             shapes,
-            |inputs| Ok(norm(inputs)?[0].clone()),
+            |inputs| Ok(norm(inputs)?.0),
             |inputs, dy| {
-                let [_, mean, rstd] = norm(inputs)?;
+                let (_, mean, rstd) = norm(inputs)?;
                 all(inputs[0].batch_norm_backward(
                     dy,
                     [&mean, &rstd],

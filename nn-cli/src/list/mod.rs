@@ -78,9 +78,9 @@ fn describe_place(place: &Place) -> String {
         None if place.files.is_empty() => text += ": empty",
         None => {}
     }
-    for (file, note) in &place.files {
-        let name = file.file_name().unwrap_or_default().to_string_lossy();
-        text += &format!("\n    {}: {note}", name.replace('\n', "\\n"));
+    for file in &place.files {
+        let name = file.path.file_name().unwrap_or_default().to_string_lossy();
+        text += &format!("\n    {}: {}", name.replace('\n', "\\n"), file.note);
     }
     text
 }

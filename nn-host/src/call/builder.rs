@@ -1,11 +1,10 @@
 //! Any operation, with everything that it allows.
 
-use super::{Compiled, Input, Out, Outputs, Request, Support};
+use super::{Compiled, Input, List, Out, Outputs, Request, Support};
 use crate::error::{ensure, error};
 use crate::params::{Packed, Value};
 use crate::{Backend, Error, Op, Result, Tensor};
 use nn_plugin_api::Key;
-use smallvec::SmallVec;
 
 /// A call of any operation, put together piece by piece. It does what the methods of [`Tensor`]
 /// do, and can also write into given tensors, accumulate, skip outputs and set parameters by name.
@@ -28,8 +27,8 @@ use smallvec::SmallVec;
 pub struct Call<'a> {
     backend: &'a Backend,
     op: Op,
-    inputs: SmallVec<[Input<'a>; 7]>,
-    outputs: SmallVec<[Out<'a>; 5]>,
+    inputs: List<Input<'a>, 7>,
+    outputs: List<Out<'a>, 5>,
     params: Option<Packed>,
     /// A bit for each parameter that has been given.
     given: u64,
@@ -40,7 +39,7 @@ pub struct Call<'a> {
 impl Backend {
     /// Starts a call. [`Op::from_name`] finds an operation by its name.
     pub fn call(&self, op: Op) -> Call<'_> {
-        let (inputs, outputs) = (SmallVec::new(), SmallVec::new());
+        let (inputs, outputs) = (List::Empty, List::Empty);
         let params = op.def().params.map(|def| def.defaults());
         Call { backend: self, op, inputs, outputs, params, given: 0, program: None, mistake: None }
     }

@@ -67,6 +67,8 @@ impl fmt::Display for Rejection {
     }
 }
 
+impl std::error::Error for Rejection {}
+
 /// A plugin that a search came across, usable or not. Only [`devices`](Self::devices) loads it.
 #[derive(Clone)]
 pub struct Candidate {

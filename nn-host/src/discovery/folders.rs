@@ -46,8 +46,18 @@ pub struct Place {
     pub origin: Origin,
     /// Why it could not be read, such as that it does not exist.
     pub problem: Option<String>,
-    /// Each file in it, in order, and why it was taken or passed over.
-    pub files: Vec<(PathBuf, &'static str)>,
+    /// Each file in it, in order.
+    pub files: Vec<Listed>,
+}
+
+/// A file in a [`Place`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Listed {
+    /// Its absolute path.
+    pub path: PathBuf,
+    /// Why it was taken or passed over, for people.
+    pub note: String,
 }
 
 impl Place {

@@ -16,7 +16,7 @@ mod registry;
 mod scan;
 
 pub use candidate::{Candidate, Rejection, Source};
-pub use folders::{Origin, Place};
+pub use folders::{Listed, Origin, Place};
 pub use manifest::Manifest;
 pub use registry::Registry;
 

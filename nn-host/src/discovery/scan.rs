@@ -1,6 +1,6 @@
 //! Reading the places to search into candidates. It runs no plugin's code.
 
-use super::{Candidate, Place, cause};
+use super::{Candidate, Listed, Place, cause};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -32,7 +32,7 @@ pub(super) fn scan(places: &mut [Place]) -> Vec<Candidate> {
             } else {
                 "passed over: its name does not end in .toml"
             };
-            place.files.push((file, note));
+            place.files.push(Listed { path: file, note: note.into() });
         }
     }
 
@@ -40,7 +40,7 @@ pub(super) fn scan(places: &mut [Place]) -> Vec<Candidate> {
     let named: HashSet<_> = candidates.iter().filter_map(Candidate::library).map(real).collect();
     let mut strays = Vec::new();
     for (place, file) in libraries {
-        let (path, note) = &mut places[place].files[file];
+        let Listed { path, note } = &mut places[place].files[file];
         if named.contains(&real(path)) {
             continue;
         }
@@ -51,9 +51,9 @@ pub(super) fn scan(places: &mut [Place]) -> Vec<Candidate> {
                 && other.source().path().and_then(Path::parent) == path.parent()
         };
         if candidates.iter().any(is_its_manifest) {
-            *note = "passed over: its manifest cannot be read";
+            *note = "passed over: its manifest cannot be read".into();
         } else {
-            *note = "a library that no manifest names";
+            *note = "a library that no manifest names".into();
             strays.push(stray);
         }
     }

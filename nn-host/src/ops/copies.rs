@@ -92,7 +92,7 @@ impl Tensor {
     /// A copy whose strides fall in the order of these axes, such as a device's
     /// [`image_order`](crate::Device::image_order). The shape stays as it is.
     pub fn copy_in_order(&self, axes: impl Ints) -> Result<Tensor> {
-        let axes = axes.list()?;
+        let axes = axes.into_dims()?;
         let order = axes.map(|axis| ints::axis(axis, self.rank()).unwrap_or(usize::MAX));
         let wrong = || {
             error!(Shape, "{axes:?} does not name each axis of {:?} once", self.shape())
@@ -132,7 +132,7 @@ impl Tensor {
         let first = inputs.first().and_then(Input::tensor);
         let first =
             first.ok_or_else(|| error!(Invalid, "it needs at least one tensor").during(Op::Cat))?;
-        first.apply_with(Op::Cat, &inputs, Axis::new(axis.saturated()))
+        first.apply_with(Op::Cat, &inputs, Axis::new(axis.as_i64()))
     }
 
     /// In place, the part from `start` along an axis becomes `scale * part + source`.
@@ -143,7 +143,7 @@ impl Tensor {
         start: impl Int,
         scale: f64,
     ) -> Result<()> {
-        let params = SliceAssign::new(axis.saturated(), start.saturated()).scale(scale);
+        let params = SliceAssign::new(axis.as_i64(), start.as_i64()).scale(scale);
         self.assign(Op::SliceAssign, &[self.into(), source.into()], Some(&params.into()))
     }
 }

@@ -78,7 +78,7 @@ impl Backend {
 
     /// A tensor whose every element is `value`.
     pub fn full(&self, shape: impl Ints, value: impl Into<Scalar>, dtype: DType) -> Result<Tensor> {
-        self.create(Op::Full, Full::new(shape.list()?, value.into()).dtype(dtype))
+        self.create(Op::Full, Full::new(shape.into_dims()?, value.into()).dtype(dtype))
     }
 
     /// A tensor of zeros.
@@ -107,19 +107,29 @@ impl Backend {
 
     /// Random numbers from Philox4x32-10: a seed gives the same ones on every backend. A tensor of
     /// n elements uses the blocks from `offset` up to `offset + ceil(n / 4)`.
+    ///
+    /// ```
+    /// use nn_host::{DType, Ints, params::Random};
+    ///
+    /// let backend = nn_host::open("cpu")?;
+    /// let x = backend.random(Random::new([2, 3].into(), 7).dtype(DType::F64))?;
+    /// let next = backend.random(Random::new(x.shape().into_dims()?, 7).offset(2))?;
+    /// assert_eq!(next.shape(), [2, 3]);
+    /// # Ok::<(), nn_host::Error>(())
+    /// ```
     pub fn random(&self, params: Random) -> Result<Tensor> {
         self.create(Op::Random, params)
     }
 
     /// Random f32 numbers from `low` up to but not including `high`.
     pub fn uniform(&self, shape: impl Ints, low: f64, high: f64, seed: u64) -> Result<Tensor> {
-        self.random(Random::new(shape.list()?, seed).p1(low).p2(high))
+        self.random(Random::new(shape.into_dims()?, seed).p1(low).p2(high))
     }
 
     /// Random f32 numbers from a normal distribution.
     pub fn normal(&self, shape: impl Ints, mean: f64, deviation: f64, seed: u64) -> Result<Tensor> {
         self.random(
-            Random::new(shape.list()?, seed)
+            Random::new(shape.into_dims()?, seed)
                 .distribution(Distribution::Normal)
                 .p1(mean)
                 .p2(deviation),
@@ -129,7 +139,9 @@ impl Backend {
     /// Random f32 numbers that are 1 with this probability, and otherwise 0.
     pub fn bernoulli(&self, shape: impl Ints, probability: f64, seed: u64) -> Result<Tensor> {
         self.random(
-            Random::new(shape.list()?, seed).distribution(Distribution::Bernoulli).p1(probability),
+            Random::new(shape.into_dims()?, seed)
+                .distribution(Distribution::Bernoulli)
+                .p1(probability),
         )
     }
 }

@@ -101,16 +101,18 @@ pub(super) fn batch_norm_backward(rule: &mut Rule) -> Result<()> {
 
 /// Normalization. The statistics of f16 and bf16 are f32.
 impl Tensor {
-    /// Normalizes over the last axis, and gives `[y, mean, rstd]`. The last two keep that axis as 1.
+    /// Normalizes over the last axis, and gives `(y, mean, rstd)`. The last two keep that axis as 1.
     pub fn layer_norm(
         &self,
         gamma: Option<&Tensor>,
         beta: Option<&Tensor>,
         eps: f64,
-    ) -> Result<[Tensor; 3]> {
+    ) -> Result<(Tensor, Tensor, Tensor)> {
         let (inputs, params) =
             ([self.into(), gamma.into(), beta.into()], LayerNorm::new().eps(eps).into());
-        self.backend().run_all(Request::new(Op::LayerNorm, &inputs).with(&params))
+        self.backend()
+            .run_all::<3>(Request::new(Op::LayerNorm, &inputs).with(&params))
+            .map(Into::into)
     }
 
     /// The gradients `[dx, dgamma, dbeta]` of layer_norm, where this tensor is x.
@@ -125,7 +127,7 @@ impl Tensor {
         self.backend().run(Request::new(Op::LayerNormBackward, &inputs).to(&outputs))
     }
 
-    /// Normalizes each channel of axis 1, and gives `[y, mean, rstd]`. `running` is the running
+    /// Normalizes each channel of axis 1, and gives `(y, mean, rstd)`. `running` is the running
     /// mean and variance: training updates them in place, and otherwise they are what is used.
     pub fn batch_norm(
         &self,
@@ -133,10 +135,12 @@ impl Tensor {
         beta: Option<&Tensor>,
         running: Option<[&Tensor; 2]>,
         params: BatchNorm,
-    ) -> Result<[Tensor; 3]> {
+    ) -> Result<(Tensor, Tensor, Tensor)> {
         let [mean, var] = [0, 1].map(|index| running.map(|both| both[index]).into());
         let inputs = [self.into(), gamma.into(), beta.into(), mean, var];
-        self.backend().run_all(Request::new(Op::BatchNorm, &inputs).with(&params.into()))
+        self.backend()
+            .run_all::<3>(Request::new(Op::BatchNorm, &inputs).with(&params.into()))
+            .map(Into::into)
     }
 
     /// The gradients `[dx, dgamma, dbeta]` of batch_norm without its activation, where this tensor

@@ -89,12 +89,12 @@ macro_rules! reductions {
         impl Tensor {$(
             $(#[doc = $doc])*
             pub fn $name(&self, axes: impl Ints) -> Result<Tensor> {
-                self.apply_with(Op::$op, &[self.into()], Reduce::new().axes(axes.list()?))
+                self.apply_with(Op::$op, &[self.into()], Reduce::new().axes(axes.into_dims()?))
             }
 
             #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), "), keeping the axes with length 1.")]
             pub fn $keepdim(&self, axes: impl Ints) -> Result<Tensor> {
-                self.apply_with(Op::$op, &[self.into()], Reduce::new().axes(axes.list()?).keepdim(true))
+                self.apply_with(Op::$op, &[self.into()], Reduce::new().axes(axes.into_dims()?).keepdim(true))
             }
         )*}
     };
@@ -120,33 +120,33 @@ impl Tensor {
         self.apply_with(
             Op::Var,
             &[self.into()],
-            Var::new().axes(axes.list()?).correction(correction as f64),
+            Var::new().axes(axes.into_dims()?).correction(correction as f64),
         )
     }
 
     /// [`var`](Self::var), keeping the axes with length 1.
     pub fn var_keepdim(&self, axes: impl Ints, correction: usize) -> Result<Tensor> {
-        let var = Var::new().axes(axes.list()?).correction(correction as f64);
+        let var = Var::new().axes(axes.into_dims()?).correction(correction as f64);
         self.apply_with(Op::Var, &[self.into()], var.keepdim(true))
     }
 
     /// The position of the first NaN along an axis, or else of the first largest element, as i64.
     pub fn argmax(&self, axis: impl Int) -> Result<Tensor> {
-        self.apply_with(Op::Argmax, &[self.into()], ArgReduce::new(axis.saturated()))
+        self.apply_with(Op::Argmax, &[self.into()], ArgReduce::new(axis.as_i64()))
     }
 
     /// [`argmax`](Self::argmax), keeping the axis with length 1.
     pub fn argmax_keepdim(&self, axis: impl Int) -> Result<Tensor> {
-        self.apply_with(Op::Argmax, &[self.into()], ArgReduce::new(axis.saturated()).keepdim(true))
+        self.apply_with(Op::Argmax, &[self.into()], ArgReduce::new(axis.as_i64()).keepdim(true))
     }
 
     /// The position of the first NaN along an axis, or else of the first smallest element, as i64.
     pub fn argmin(&self, axis: impl Int) -> Result<Tensor> {
-        self.apply_with(Op::Argmin, &[self.into()], ArgReduce::new(axis.saturated()))
+        self.apply_with(Op::Argmin, &[self.into()], ArgReduce::new(axis.as_i64()))
     }
 
     /// [`argmin`](Self::argmin), keeping the axis with length 1.
     pub fn argmin_keepdim(&self, axis: impl Int) -> Result<Tensor> {
-        self.apply_with(Op::Argmin, &[self.into()], ArgReduce::new(axis.saturated()).keepdim(true))
+        self.apply_with(Op::Argmin, &[self.into()], ArgReduce::new(axis.as_i64()).keepdim(true))
     }
 }

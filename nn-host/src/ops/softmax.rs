@@ -18,25 +18,21 @@ pub(super) fn softmax(rule: &mut Rule) -> Result<()> {
 impl Tensor {
     /// `exp(x) / sum(exp(x))` along an axis.
     pub fn softmax(&self, axis: impl Int) -> Result<Tensor> {
-        self.apply_with(Op::Softmax, &[self.into()], Axis::new(axis.saturated()))
+        self.apply_with(Op::Softmax, &[self.into()], Axis::new(axis.as_i64()))
     }
 
     /// The logarithm of softmax, computed without overflow.
     pub fn log_softmax(&self, axis: impl Int) -> Result<Tensor> {
-        self.apply_with(Op::LogSoftmax, &[self.into()], Axis::new(axis.saturated()))
+        self.apply_with(Op::LogSoftmax, &[self.into()], Axis::new(axis.as_i64()))
     }
 
     /// The gradient of softmax's input, where this tensor is its output.
     pub fn softmax_backward(&self, dy: &Tensor, axis: impl Int) -> Result<Tensor> {
-        self.apply_with(Op::SoftmaxBackward, &[self.into(), dy.into()], Axis::new(axis.saturated()))
+        self.apply_with(Op::SoftmaxBackward, &[self.into(), dy.into()], Axis::new(axis.as_i64()))
     }
 
     /// The gradient of log_softmax's input, where this tensor is its output.
     pub fn log_softmax_backward(&self, dy: &Tensor, axis: impl Int) -> Result<Tensor> {
-        self.apply_with(
-            Op::LogSoftmaxBackward,
-            &[self.into(), dy.into()],
-            Axis::new(axis.saturated()),
-        )
+        self.apply_with(Op::LogSoftmaxBackward, &[self.into(), dy.into()], Axis::new(axis.as_i64()))
     }
 }

@@ -35,7 +35,7 @@ impl Tensor {
 
     /// A shape of as many elements as this one, with any -1 worked out.
     fn resolve(&self, shape: impl Ints) -> Result<Dims> {
-        let mut shape = shape.list()?;
+        let mut shape = shape.into_dims()?;
         let asked = shape;
         let mismatch = || error!(Shape, "{:?} cannot become {asked:?}", self.shape());
         let rest = shape.iter().position(|&len| len == -1);
@@ -71,7 +71,7 @@ impl Tensor {
     /// The view whose axis `i` is this one's `axes[i]`.
     pub fn permute(&self, axes: impl Ints) -> Result<Tensor> {
         self.derive(Op::Permute, || {
-            let axes = axes.list()?;
+            let axes = axes.into_dims()?;
             let order = axes.map(|axis| ints::axis(axis, self.rank()).unwrap_or(usize::MAX));
             let wrong =
                 || error!(Shape, "{axes:?} does not name each axis of {:?} once", self.shape());
@@ -82,7 +82,7 @@ impl Tensor {
     /// The view with two axes exchanged.
     pub fn swap_axes(&self, a: impl Int, b: impl Int) -> Result<Tensor> {
         let find = |axis| ints::axis(axis, self.rank()).map_err(|error| error.during(Op::Permute));
-        let (a, b) = (find(a.saturated())?, find(b.saturated())?);
+        let (a, b) = (find(a.as_i64())?, find(b.as_i64())?);
         let swapped = (0..self.rank()).map(|axis| {
             if axis == a {
                 b
@@ -105,7 +105,7 @@ impl Tensor {
     /// stays as it is.
     pub fn expand(&self, shape: impl Ints) -> Result<Tensor> {
         self.derive(Op::Expand, || {
-            let mut shape = shape.list()?;
+            let mut shape = shape.into_dims()?;
             for (len, &own) in shape.iter_mut().rev().zip(self.shape().iter().rev()) {
                 *len = if *len == -1 { own as i64 } else { *len };
             }
@@ -129,10 +129,10 @@ impl Tensor {
         step: usize,
     ) -> Result<Tensor> {
         self.derive(Op::Slice, || {
-            let (axis, full) = self.axis_and_length(axis.saturated())?;
+            let (axis, full) = self.axis_and_length(axis.as_i64())?;
             ensure!(step > 0, Invalid, "the step must be at least 1, not 0");
             let place = |at: &I, after: i64| {
-                let at = at.saturated();
+                let at = at.as_i64();
                 (if at < 0 { at + full } else { at }).saturating_add(after).clamp(0, full) as usize
             };
             let start = match range.start_bound() {
@@ -165,7 +165,7 @@ impl Tensor {
     /// One position along an axis, without that axis.
     pub fn select(&self, axis: impl Int, index: impl Int) -> Result<Tensor> {
         self.derive(Op::Slice, || {
-            let ((axis, len), index) = (self.axis_and_length(axis.saturated())?, index.saturated());
+            let ((axis, len), index) = (self.axis_and_length(axis.as_i64())?, index.as_i64());
             let at = usize::try_from(if index < 0 { index + len } else { index }).ok();
             let one = at.and_then(|at| self.layout().slice(axis, at, 1, 1));
             let one = one.ok_or_else(|| {
@@ -177,7 +177,7 @@ impl Tensor {
 
     /// The view with a new axis of length 1 at this position of the result.
     pub fn unsqueeze(&self, axis: impl Int) -> Result<Tensor> {
-        let axis = ints::axis(axis.saturated(), self.rank() + 1)
+        let axis = ints::axis(axis.as_i64(), self.rank() + 1)
             .map_err(|error| error.during(Op::Reshape))?;
         self.view([&self.shape()[..axis], &[1], &self.shape()[axis..]].concat())
     }
@@ -185,7 +185,7 @@ impl Tensor {
     /// The view without an axis of length 1.
     pub fn squeeze(&self, axis: impl Int) -> Result<Tensor> {
         self.derive(Op::Reshape, || {
-            let (axis, len) = self.axis_and_length(axis.saturated())?;
+            let (axis, len) = self.axis_and_length(axis.as_i64())?;
             ensure!(len == 1, Shape, "axis {axis} of {:?} does not have length 1", self.shape());
             Ok(self.layout().keep_axes(|&other| other != axis))
         })

@@ -3,7 +3,7 @@
 mod cache;
 mod compiler;
 
-use crate::call::{Arg, Compiled};
+use crate::call::{Arg, Compiled, List};
 use crate::error::{ensure, error};
 use crate::params::Reduce;
 use crate::{Backend, DType, Dims, Input, Ints, Op, Out, Result, Scalar, Tensor};
@@ -35,10 +35,10 @@ type Few<T> = SmallVec<[T; 4]>;
 pub struct Pointwise<'a> {
     backend: &'a Backend,
     source: Source<'a>,
-    inputs: Few<&'a Tensor>,
+    inputs: List<&'a Tensor, 4>,
     weights: Few<(Scalar, Option<DType>)>,
     /// Each with its dtype, where the caller has settled that.
-    outputs: Few<(Out<'a>, Option<DType>)>,
+    outputs: List<(Out<'a>, Option<DType>), 4>,
     alphas: Few<f64>,
     axes: Option<Result<Dims<i64>>>,
 }
@@ -49,9 +49,9 @@ impl Backend {
         Pointwise {
             backend: self,
             source: Source { body: code, fold: None },
-            inputs: Few::new(),
+            inputs: List::Empty,
             weights: Few::new(),
-            outputs: Few::new(),
+            outputs: List::Empty,
             alphas: Few::new(),
             axes: None,
         }
@@ -135,7 +135,7 @@ impl<'a> Pointwise<'a> {
 
     /// The axes that a reduction folds. The default, and an empty list, is all of them.
     pub fn axes(mut self, axes: impl Ints) -> Self {
-        self.axes = Some(axes.list());
+        self.axes = Some(axes.into_dims());
         self
     }
 

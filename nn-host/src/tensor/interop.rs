@@ -3,15 +3,20 @@
 use super::Seal;
 use crate::error::{ensure, error};
 use crate::memory::Storage;
-use crate::{Backend, DType, Element, Result, Tensor};
-use ndarray::{ArrayBase, ArrayD, Data, Dimension};
+use crate::{Backend, DType, Result, Tensor};
 use nn_plugin_api::Layout;
+#[cfg(feature = "ndarray")]
+use {
+    crate::Element,
+    ndarray::{ArrayBase, ArrayD, Data, Dimension},
+};
 
 impl Backend {
     /// A tensor with the shape and elements of an array.
     ///
     /// # Errors
     /// It has more than eight axes, or memory is out.
+    #[cfg(feature = "ndarray")]
     pub fn from_ndarray<T: Element, S: Data<Elem = T>, D: Dimension>(
         &self,
         array: &ArrayBase<S, D>,
@@ -73,6 +78,7 @@ impl Backend {
 
 impl Tensor {
     /// An array with its shape and elements. It waits for the device.
+    #[cfg(feature = "ndarray")]
     pub fn to_ndarray<T: Element>(&self) -> Result<ArrayD<T>> {
         ArrayD::from_shape_vec(self.shape(), self.to_vec()?)
             .map_err(|why| error!(Shape, "to_ndarray: {why}"))

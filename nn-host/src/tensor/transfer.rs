@@ -14,7 +14,7 @@ mod sealed {
     }
 }
 
-/// A number, or arrays, slices and `Vec`s of numbers nested to any depth.
+/// A number, or arrays, slices and `Vec`s of numbers nested to any depth. It is sealed.
 pub trait Nested: sealed::Nested {}
 
 impl<T: sealed::Nested + ?Sized> Nested for T {}
@@ -82,7 +82,7 @@ impl Backend {
     /// # Errors
     /// The shape needs another number of bytes, or memory is out.
     pub fn from_bytes(&self, bytes: &[u8], dtype: DType, shape: impl Ints) -> Result<Tensor> {
-        let layout = packed(&ints::lengths(&shape.list()?)?)?;
+        let layout = packed(&ints::lengths(&shape.into_dims()?)?)?;
         check_length(bytes.len(), dtype, layout.shape())?;
         let queue = self.queue()?;
         let tensor = queue.allocate(dtype, &layout)?;

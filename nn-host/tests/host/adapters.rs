@@ -159,10 +159,10 @@ fn a_frozen_batch_norm_only_reads_its_statistics() {
         let counts = || [&mean, &var].map(Tensor::write_count);
         let before = counts();
         let frozen = BatchNorm::new(false).eps(0.0);
-        let [y, ..] = x.batch_norm(None, None, Some([&mean, &var]), frozen).unwrap();
+        let (y, ..) = x.batch_norm(None, None, Some([&mean, &var]), frozen).unwrap();
         assert_eq!((values(&y), counts()), (vec![1.0, 3.0], before), "{dtype} on {backend:?}");
         let none = x.slice(0, ..0).unwrap();
-        let [_, used, rstd] = none.batch_norm(None, None, Some([&mean, &var]), frozen).unwrap();
+        let (_, used, rstd) = none.batch_norm(None, None, Some([&mean, &var]), frozen).unwrap();
         assert_eq!((values(&used), values(&rstd)), (vec![1.0, 2.0], vec![0.5, 0.5]));
         let batch = x.expand([2, 2]).unwrap();
         let training = batch.batch_norm(None, None, Some([&mean, &var]), BatchNorm::new(true));

@@ -1,6 +1,7 @@
 //! nn-host through its public API.
 
 mod adapters;
+mod builders;
 mod detours;
 mod failures;
 mod memory;

@@ -19,9 +19,8 @@ fn weights(
     );
     let shape = [first, second / groups, kernel[0], kernel[1]];
     let bound = bound(shape[1..].iter().map(|&len| len as f64).product());
-    let weight =
-        init.uniform(&shape, bound)?.copy_in_order(init.backend().device().weight_order)?;
-    Ok((Var::parameter(weight)?, Some(Var::parameter(init.uniform(&[outputs], bound)?)?)))
+    let weight = init.uniform(shape, bound)?.copy_in_order(init.backend().device().weight_order)?;
+    Ok((Var::parameter(weight)?, Some(Var::parameter(init.uniform(outputs, bound)?)?)))
 }
 
 /// An image in the device's order. Results keep that order, so only a model's input is copied.

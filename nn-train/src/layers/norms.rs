@@ -4,7 +4,7 @@ use crate::{Init, Var, module};
 use nn_host::{Activation, Result, Tensor, params};
 
 fn constant(init: &Init, width: usize, value: f64) -> Result<Var> {
-    Var::parameter(init.full(&[width], value)?)
+    Var::parameter(init.full(width, value)?)
 }
 
 /// Normalizes each channel of `[batch, channels, ...]`, with an activation in the same kernel.
@@ -66,17 +66,17 @@ pub struct LayerNorm {
     /// The scale, `[width]`.
     pub weight: Var,
     /// The shift, `[width]`.
-    pub bias: Var,
+    pub bias: Option<Var>,
     eps: f64,
 }
 module!(LayerNorm: weight, bias);
 
 impl LayerNorm {
-    /// A layer with eps 1e-5.
+    /// A layer with a bias, and eps 1e-5.
     pub fn new(init: &Init, width: usize) -> Result<Self> {
         Ok(Self {
             weight: constant(init, width, 1.0)?,
-            bias: constant(init, width, 0.0)?,
+            bias: Some(constant(init, width, 0.0)?),
             eps: 1e-5,
         })
     }
@@ -87,9 +87,15 @@ impl LayerNorm {
         Self { eps, ..self }
     }
 
+    /// Removes the bias.
+    #[must_use]
+    pub fn without_bias(self) -> Self {
+        Self { bias: None, ..self }
+    }
+
     /// Normalizes `[..., width]`.
     pub fn forward(&self, x: &Var) -> Result<Var> {
-        x.layer_norm(Some(&self.weight), Some(&self.bias), self.eps)
+        x.layer_norm(Some(&self.weight), self.bias.as_ref(), self.eps)
     }
 }
 

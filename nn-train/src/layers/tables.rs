@@ -15,7 +15,7 @@ module!(Embedding: weight);
 impl Embedding {
     /// A table of normal draws with this deviation. PyTorch's default is 1, and GPT-2's 0.02.
     pub fn new(init: &Init, rows: usize, width: usize, deviation: f64) -> Result<Self> {
-        Ok(Self { weight: Var::parameter(init.normal(&[rows, width], deviation)?)? })
+        Ok(Self { weight: Var::parameter(init.normal([rows, width], deviation)?)? })
     }
 
     /// Takes i32 or i64 indices of any shape to `[..., width]`.

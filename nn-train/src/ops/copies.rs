@@ -46,7 +46,7 @@ impl Var {
     pub fn cat<'a>(parts: impl IntoIterator<Item = &'a Var>, axis: impl Int) -> Result<Var> {
         let parts: Vec<Option<&Var>> = parts.into_iter().map(Some).collect();
         let y = Tensor::cat(parts.iter().flatten().map(|part| part.value()), axis)?;
-        let axis = from_front(axis.saturated(), y.rank());
+        let axis = from_front(axis.as_i64(), y.rank());
         let lengths: Vec<usize> = parts.iter().flatten().map(|part| part.shape()[axis]).collect();
         Var::record("cat", y, &parts, (), move |(), flow| {
             let (dy, mut start) = (flow.dy()?, 0);
@@ -68,8 +68,8 @@ impl Var {
     ) -> Result<Var> {
         let y = self.value.copy()?;
         y.slice_assign(&source.value, axis, start, scale)?;
-        let axis = from_front(axis.saturated(), y.rank());
-        let start = start.saturated();
+        let axis = from_front(axis.as_i64(), y.rank());
+        let start = start.as_i64();
         let start = if start < 0 { start + y.shape()[axis] as i64 } else { start } as usize;
         let range = start..start + source.shape()[axis];
         Var::record("slice_assign", y, &[Some(self), Some(source)], (), move |(), flow| {

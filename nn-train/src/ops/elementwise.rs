@@ -5,7 +5,7 @@ use super::operand::Side;
 use crate::Var;
 use crate::flow::is_owned;
 use nn_host::params::ActivationBackward;
-use nn_host::{Activation, Op, Out, Result, Tensor};
+use nn_host::{Activation, Op, Out, Result, Scalar, Tensor};
 use std::f64::consts::FRAC_2_SQRT_PI;
 
 /// Each entry names what is saved, the input `x` or the result `y`, and gives the slope from that.
@@ -148,7 +148,7 @@ impl Var {
     }
 
     /// Each element kept within two bounds. The gradient passes at the bounds themselves.
-    pub fn clamp(&self, min: f64, max: f64) -> Result<Var> {
+    pub fn clamp(&self, min: impl Into<Scalar>, max: impl Into<Scalar>) -> Result<Var> {
         let y = self.value.clamp(min, max)?;
         self.chain("clamp", y.clone(), [self.value.clone(), y], |[x, y], dy| {
             x.eq(&y)?.where_cond(&dy, 0)
@@ -255,7 +255,7 @@ impl Var {
     }
 
     /// This with `value` wherever the bool mask is true.
-    pub fn masked_fill(&self, mask: &Tensor, value: f64) -> Result<Var> {
+    pub fn masked_fill(&self, mask: &Tensor, value: impl Into<Scalar>) -> Result<Var> {
         let y = self.value.masked_fill(mask, value)?;
         self.chain("masked_fill", y, mask.clone(), |mask, dy| dy.masked_fill(&mask, 0))
     }
@@ -286,8 +286,8 @@ fn power(y: Tensor, a: &Operand, b: &Operand) -> Result<Var> {
         let dy = flow.dy()?;
         let a = a.to_tensor(&dy)?;
         flow.add(0, || match &b {
-            Side::Number(0.0) => dy.zeros_like(),
-            Side::Number(b) => times(a.pow(b - 1.0)?.mul(*b)?, &dy),
+            Side::Number(b) if b.to_f64() == 0.0 => dy.zeros_like(),
+            Side::Number(b) => times(a.pow(b.to_f64() - 1.0)?.mul(*b)?, &dy),
             Side::Tensor(b) => times(a.pow(&b.sub(1)?)?.mul(b)?.masked_fill(&b.eq(0)?, 0)?, &dy),
         })?;
         flow.add(1, || {

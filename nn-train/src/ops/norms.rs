@@ -10,7 +10,7 @@ use nn_host::{Result, Tensor};
 impl Var {
     /// Normalizes over the last axis.
     pub fn layer_norm(&self, gamma: Option<&Var>, beta: Option<&Var>, eps: f64) -> Result<Var> {
-        let [y, mean, rstd] = self.value.layer_norm(value(gamma), value(beta), eps)?;
+        let (y, mean, rstd) = self.value.layer_norm(value(gamma), value(beta), eps)?;
         let saved = ([self.value.clone(), mean, rstd], value(gamma).cloned());
         Var::record(
             "layer_norm",
@@ -49,7 +49,7 @@ impl Var {
     ) -> Result<Var> {
         let inputs = [Some(self), gamma, beta];
         let fused = fusable(params.activation, &inputs);
-        let [y, mean, rstd] =
+        let (y, mean, rstd) =
             self.value.batch_norm(value(gamma), value(beta), running, params.activation(fused))?;
         let saved = ([self.value.clone(), mean, rstd], value(gamma).cloned());
         let y =

@@ -2,7 +2,7 @@
 
 use crate::Var;
 use crate::saved::Saved;
-use nn_host::{Input, Result, Tensor};
+use nn_host::{Input, Result, Scalar, Tensor, bf16, f16};
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 /// An operand of an elementwise operation: a [`Var`], a constant [`Tensor`] or a number.
@@ -13,7 +13,7 @@ pub struct Operand(Side<Var>);
 #[derive(Clone, Debug)]
 pub(super) enum Side<T = Tensor> {
     Tensor(T),
-    Number(f64),
+    Number(Scalar),
 }
 
 impl Operand {
@@ -76,6 +76,12 @@ impl From<&Var> for Operand {
     }
 }
 
+impl From<Tensor> for Operand {
+    fn from(tensor: Tensor) -> Self {
+        Var::from(tensor).into()
+    }
+}
+
 impl From<&Tensor> for Operand {
     fn from(tensor: &Tensor) -> Self {
         Var::from(tensor).into()
@@ -91,7 +97,7 @@ macro_rules! numbers {
         }
     )*};
 }
-numbers!(f64, f32, i32);
+numbers!(Scalar, usize, f16, bf16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64, bool);
 
 macro_rules! operators {
     ($($name:ident $method:ident $reversed:ident),*) => {$(

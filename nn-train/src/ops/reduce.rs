@@ -35,13 +35,13 @@ macro_rules! reductions {
         impl Var {$(
             $(#[doc = $doc])*
             pub fn $name(&self, axes: impl Ints) -> Result<Var> {
-                let axes = axes.list()?;
+                let axes = axes.into_dims()?;
                 self.$record(stringify!($name), self.value.$name(&axes[..])?, axes)
             }
 
             #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), "), keeping the axes with length 1.")]
             pub fn $keepdim(&self, axes: impl Ints) -> Result<Var> {
-                let axes = axes.list()?;
+                let axes = axes.into_dims()?;
                 self.$record(stringify!($name), self.value.$keepdim(&axes[..])?, axes)
             }
         )*}
@@ -65,13 +65,13 @@ reductions! {
 impl Var {
     /// The variance: biased with correction 0, and unbiased with 1.
     pub fn var(&self, axes: impl Ints, correction: usize) -> Result<Var> {
-        let axes = axes.list()?;
+        let axes = axes.into_dims()?;
         self.record_var(self.value.var(&axes[..], correction)?, axes, correction)
     }
 
     /// [`var`](Self::var), keeping the axes with length 1.
     pub fn var_keepdim(&self, axes: impl Ints, correction: usize) -> Result<Var> {
-        let axes = axes.list()?;
+        let axes = axes.into_dims()?;
         self.record_var(self.value.var_keepdim(&axes[..], correction)?, axes, correction)
     }
 

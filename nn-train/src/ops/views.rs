@@ -48,7 +48,7 @@ impl Var {
 
     /// The view whose axis `i` is this one's `axes[i]`.
     pub fn permute(&self, axes: impl Ints) -> Result<Var> {
-        let axes = axes.list()?;
+        let axes = axes.into_dims()?;
         let (y, mut inverse) = (self.value.permute(&axes[..])?, axes);
         for (place, &axis) in axes.iter().enumerate() {
             inverse[from_front(axis, axes.len())] = place as i64;
@@ -58,7 +58,7 @@ impl Var {
 
     /// The view with two axes exchanged.
     pub fn swap_axes(&self, a: impl Int, b: impl Int) -> Result<Var> {
-        let (a, b) = (a.saturated(), b.saturated());
+        let (a, b) = (a.as_i64(), b.as_i64());
         self.chain("permute", self.value.swap_axes(a, b)?, (), move |(), dy| dy.swap_axes(a, b))
     }
 
@@ -84,17 +84,15 @@ impl Var {
         range: impl RangeBounds<I>,
         step: usize,
     ) -> Result<Var> {
-        let axis = axis.saturated();
-        let range = (
-            range.start_bound().map(|at| at.saturated()),
-            range.end_bound().map(|at| at.saturated()),
-        );
+        let axis = axis.as_i64();
+        let range =
+            (range.start_bound().map(|at| at.as_i64()), range.end_bound().map(|at| at.as_i64()));
         self.part(move |whole| whole.slice_step::<i64>(axis, range, step))
     }
 
     /// One position along an axis, without that axis.
     pub fn select(&self, axis: impl Int, index: impl Int) -> Result<Var> {
-        let (axis, index) = (axis.saturated(), index.saturated());
+        let (axis, index) = (axis.as_i64(), index.as_i64());
         self.part(move |whole| whole.select(axis, index))
     }
 

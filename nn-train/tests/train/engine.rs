@@ -168,3 +168,14 @@ fn half_precision_gradients_have_their_parameters_dtype() -> Result<()> {
     assert_close("bf16 beside f32", &run(DType::F32, DType::Bf16)?, &exact, 2e-2);
     Ok(())
 }
+
+#[test]
+fn an_operand_is_any_number_and_stays_exact() -> Result<()> {
+    let backend = cpu();
+    let x = parameter(&backend, &[3.0, 5.0]);
+    x.sum(..)?.div(x.value().len())?.backward()?;
+    assert_eq!(grad(&x), [0.5, 0.5]);
+    let count = Var::from(backend.tensor(&[0_i64])?).add(i64::MAX - 1)?;
+    assert_eq!(count.value().item::<i64>()?, i64::MAX - 1);
+    Ok(())
+}

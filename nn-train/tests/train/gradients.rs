@@ -1,10 +1,10 @@
 //! Every gradient against central differences in f64, on `reference` and on `cpu`.
 
-use crate::{assert_close, cpu, noise, reference, values};
+use crate::{assert_close, cpu, fast_backends, grad, noise, reference, values};
 use nn_host::params::{
     Attention, BatchNorm, Conv2d, CrossEntropy, Mse, NllLoss, Pool2d, Upsample2d,
 };
-use nn_host::{Activation, DType, Element, Interpolation, Reduction, Result, Tensor};
+use nn_host::{Activation, Backend, DType, Element, Interpolation, Reduction, Result, Tensor};
 use nn_train::{Var, no_grad};
 
 const STEP: f64 = 1e-6;
@@ -337,12 +337,54 @@ fn attention() {
     each!(
         &[&[2, 4, 2, 3], &[2, 2, 4, 3], &[2, 2, 4, 2]],
         |x| x[0].attention(&x[1], &x[2], None, causal),
-        x[0].attention(&x[1], &x[2], Some(&allowed(&x[0])), Attention::new()),
-        x[0].attention(&x[1], &x[2], Some(&added(&x[0])), causal.scale(Some(0.7))),
+        x[0].attention(&x[1], &x[2], Some(&allowed(&x[0]).into()), Attention::new()),
+        x[0].attention(&x[1], &x[2], Some(&added(&x[0]).into()), causal.scale(Some(0.7))),
     );
     each!(&[&[1, 3, 2, 2]], |x| x[0]
         .swap_axes(1, 2)
         .and_then(|y| y.attention(&y, &y, None, causal)));
+}
+
+#[test]
+fn a_learned_attention_mask() {
+    let causal = Attention::new().causal(true);
+    // The second query sees no key.
+    let hidden = |x: &Var| beside(x, &[false, true, false], &[3, 1]);
+    for (keys, mask) in [(4, &[2, 4, 3, 4][..]), (4, &[4, 1, 4]), (2, &[3, 2])] {
+        each!(
+            &[&[2, 4, 3, 3], &[2, 2, keys, 3], &[2, 2, keys, 2], mask],
+            |x| x[0].attention(&x[1], &x[2], Some(&x[3]), Attention::new()),
+            x[0].attention(&x[1], &x[2], Some(&x[3]), causal.scale(Some(0.7))),
+            x[0].attention(
+                &x[1],
+                &x[2],
+                Some(&x[3].masked_fill(&hidden(&x[0]), f64::NEG_INFINITY)?),
+                causal
+            ),
+        );
+    }
+}
+
+#[test]
+fn a_learned_attention_mask_on_each_fast_backend_and_in_f16() -> Result<()> {
+    let gradient = |backend: &Backend, dtype| -> Result<Vec<f64>> {
+        let draw =
+            |shape: &[usize], seed| noise(backend, shape, seed).cast(DType::F16)?.cast(dtype);
+        let (q, k) = (Var::from(draw(&[3, 4, 7, 8], 1)?), Var::from(draw(&[3, 2, 5, 8], 2)?));
+        let bias = Var::parameter(draw(&[4, 7, 5], 3)?)?;
+        let y = q.attention(&k, &k, Some(&bias), Attention::new().causal(true))?;
+        y.backward_with(&draw(y.shape(), 4)?)?;
+        assert_eq!(bias.grad().unwrap().dtype(), dtype);
+        Ok(grad(&bias))
+    };
+    let want = gradient(&reference(), DType::F64)?;
+    assert!(want.iter().any(|slope| slope.abs() > 0.1));
+    for backend in fast_backends() {
+        for (dtype, tolerance) in [(DType::F32, 1e-5), (DType::F16, 1e-3)] {
+            assert_close(backend.name(), &gradient(&backend, dtype)?, &want, tolerance);
+        }
+    }
+    Ok(())
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use crate::{assert_close, assert_fails, cpu, fast_backends, noise, reference, values};
 use nn_host::{Backend, DType, Interpolation, Result, params};
 use nn_train::layers::{
-    AvgPool2d, BatchNorm, Conv2d, ConvTranspose2d, Dropout, KvCache, MaxPool2d, RmsNorm,
+    AvgPool2d, BatchNorm, Conv2d, ConvTranspose2d, Dropout, KvCache, LayerNorm, MaxPool2d, RmsNorm,
     SelfAttention, Upsample2d,
 };
 use nn_train::models::{Cnn, Gpt, GptCache, GptConfig};
@@ -45,8 +45,8 @@ fn initial_weights_and_dropout_have_their_distributions() -> Result<()> {
     let ones = Var::from(backend.ones(40_001, DType::F32)?);
     let dropped = Dropout::new(&init, 0.2)?.forward(&ones, true)?.into_value();
     let draws = [
-        (init.uniform(&[40_001], 3.0)?, [0.0, 3.0]),
-        (init.normal(&[40_001], 0.5)?, [0.0, 0.25]),
+        (init.uniform(40_001, 3.0)?, [0.0, 3.0]),
+        (init.normal(40_001, 0.5)?, [0.0, 0.25]),
         (dropped, [1.0, 0.25]),
     ];
     for (tensor, moments) in draws {
@@ -109,7 +109,7 @@ fn small_layers_give_known_values() -> Result<()> {
 
     let norm = BatchNorm::new(&init, 1)?.momentum(0.5).eps(0.0);
     assert_close("frozen", &values(norm.forward(&x, false)?.value()), &[1.0, 2.0, 3.0, 6.0], 1e-6);
-    norm.forward(&x, true)?;
+    let _ = norm.forward(&x, true)?;
     assert_close(
         "running",
         &[values(&norm.running_mean)[0], values(&norm.running_var)[0]],
@@ -174,5 +174,15 @@ fn bad_sizes_are_errors() -> Result<()> {
     assert_fails(up.forward(&x.select(0, 0)?), &["conv_transpose2d", "[2, 3, 3]"]);
     assert_fails(up.output_padding([1, 0]).forward(&x), &["less than the stride"]);
     assert_fails(RmsNorm::new(&init, 1)?.forward(&x), &["gamma must be [3]"]);
+    Ok(())
+}
+
+#[test]
+fn a_layer_norm_can_do_without_its_bias() -> Result<()> {
+    let backend = cpu();
+    let norm = LayerNorm::new(&Init::new(&backend, 0), 2)?.eps(0.0).without_bias();
+    assert_eq!(Vec::from_iter(norm.state().into_iter().map(|(name, _)| name)), ["weight"]);
+    let y = norm.forward(&backend.tensor(&[1.0_f32, 5.0])?.into())?;
+    assert_close("y", &values(y.value()), &[-1.0, 1.0], 1e-6);
     Ok(())
 }

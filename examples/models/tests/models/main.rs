@@ -43,14 +43,14 @@ impl Published {
         let mean = self.draw(format!("{norm}.running_mean"), &[outputs], -0.5)?;
         let var = self.draw(format!("{norm}.running_var"), &[outputs], 0.1)?;
         let y = x.conv2d(&w, None, Conv2d::new().stride([stride; 2]).padding([window / 2; 2]))?;
-        let [y, ..] =
+        let (y, ..) =
             y.batch_norm(Some(&gamma), Some(&beta), Some([&mean, &var]), BatchNorm::new(false))?;
         Ok(y)
     }
 
     fn layer_norm(&mut self, x: &Tensor, name: &str) -> Result<Tensor> {
         let [gamma, beta] = self.layer(name, &[x.shape()[1]], x.shape()[1])?;
-        let [y, ..] = x.layer_norm(Some(&gamma), Some(&beta), 1e-5)?;
+        let (y, ..) = x.layer_norm(Some(&gamma), Some(&beta), 1e-5)?;
         Ok(y)
     }
 

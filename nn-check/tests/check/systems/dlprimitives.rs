@@ -52,14 +52,14 @@ fn batch_norm(backend: &Backend) -> Result<()> {
     let (gamma, beta) = (backend.tensor(&[3.0_f32])?, backend.tensor(&[1.0_f32])?);
     let running = [&gamma.zeros_like()?, &gamma.zeros_like()?];
     let params = BatchNorm::new(true).momentum(0.75).eps(0.0);
-    let [y, mean, rstd] = x.batch_norm(Some(&gamma), Some(&beta), Some(running), params)?;
+    let (y, mean, rstd) = x.batch_norm(Some(&gamma), Some(&beta), Some(running), params)?;
     assert_is(&y, &[4, 1], [-2, 4, -2, 4]);
     assert_is(
         &Tensor::cat([&mean, &rstd, running[0], running[1]], 0)?,
         &[4],
         [3.0, 0.5, 2.25, 4.0],
     );
-    let [frozen, ..] = x.batch_norm(None, None, Some(running), BatchNorm::new(false).eps(0.0))?;
+    let (frozen, ..) = x.batch_norm(None, None, Some(running), BatchNorm::new(false).eps(0.0))?;
     assert_is(&frozen, &[4, 1], [-0.625, 1.375, -0.625, 1.375]);
     let dy = backend.tensor(&[[4.0_f32], [0.0], [0.0], [0.0]])?;
     let gradients =

@@ -30,7 +30,7 @@ fn reductions_work_across_bindings() {
             let (loss, slope) = x.cross_entropy(&labels, None, CrossEntropy::new())?;
             let last = on.pointwise_reduce("y0 = x0;", "reduce_y0 = 0;", "reduce_y0 = y0;");
             let last = last.input(&x.transpose()?).tensor()?;
-            let [normal, ..] = x.layer_norm(None, None, 1e-5)?;
+            let (normal, ..) = x.layer_norm(None, None, 1e-5)?;
             Ok([
                 x.sum(0)?,
                 x.abs()?.mean([0, 1])?,
