@@ -35,7 +35,10 @@ impl Launch {
             items: Vec::with_capacity(32),
         };
         let (quads, words) = (Vec::with_capacity(8), Vec::with_capacity(16));
-        Self { shader, windows: Vec::new(), groups: 0, work: 0, class: None, quads, words }
+        let mut launch =
+            Self { shader, windows: Vec::new(), groups: 0, work: 0, class: None, quads, words };
+        launch.word("first_group", 0);
+        launch
     }
 
     /// Names the library function that each thread runs, with its group's and its own number.
@@ -167,11 +170,13 @@ impl Launch {
         (16 * self.quads.len() + 4 * self.words.len()).next_multiple_of(16)
     }
 
-    /// Appends the parameter struct: the vectors, then the words, then padding.
-    pub fn write_parameters(&self, bytes: &mut Vec<u8>) {
+    /// Appends the parameter struct of a dispatch that starts at this workgroup: the vectors, then
+    /// the words, then padding.
+    pub fn write_parameters(&self, first_group: u32, bytes: &mut Vec<u8>) {
         let end = bytes.len() + self.parameter_bytes();
         bytes.extend_from_slice(bytemuck::cast_slice(&self.quads));
-        bytes.extend_from_slice(bytemuck::cast_slice(&self.words));
+        bytes.extend_from_slice(&first_group.to_le_bytes());
+        bytes.extend_from_slice(bytemuck::cast_slice(&self.words[1..]));
         bytes.resize(end, 0);
     }
 }

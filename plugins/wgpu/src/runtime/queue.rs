@@ -11,12 +11,17 @@ use crate::plan::{BINDING_ALIGNMENT, Launch};
 use nn_plugin_api::Op;
 use nn_plugin_api::sdk::{Error, Result};
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// The most dispatches and uploads in one submission.
 pub const MOST_COMMANDS: usize = 64;
 /// The work after which a submission goes, in multiply-adds or bytes moved.
 const MOST_WORK: u64 = 1 << 32;
+/// The most work in one dispatch: about a second on the slowest discrete GPUs, and on other ones.
+/// A lower limit would leave a fast device with too few workgroups to fill it.
+const LONGEST_ON_DISCRETE: u64 = 1 << 38;
+const LONGEST_ELSEWHERE: u64 = 1 << 35;
 /// The uploaded bytes after which a submission goes. Each has a staging buffer until then.
 pub const MOST_STAGED: usize = 32 << 20;
 const MOST_IN_FLIGHT: usize = 4;
@@ -40,6 +45,8 @@ pub struct Queue {
     device: wgpu::Device,
     raw: wgpu::Queue,
     health: Health,
+    /// The most work in one dispatch.
+    pub longest: u64,
     batch: Batch,
     /// The number of the open batch, from 1.
     serial: u64,
@@ -61,6 +68,10 @@ impl Queue {
             device: device.clone(),
             raw,
             health: health.clone(),
+            longest: match device.adapter_info().device_type {
+                wgpu::DeviceType::DiscreteGpu => LONGEST_ON_DISCRETE,
+                _ => LONGEST_ELSEWHERE,
+            },
             batch: Batch::default(),
             serial: 1,
             in_flight: VecDeque::new(),
@@ -85,10 +96,31 @@ impl Queue {
             .get_or_insert_with(|| self.device.create_command_encoder(&Default::default()))
     }
 
+    /// Records a launch: as one dispatch, or as several if that one would take too long.
     pub fn dispatch(
         &mut self,
         op: Op,
         launch: &Launch,
+        pipeline: &Pipeline,
+        group: &wgpu::BindGroup,
+        buffers: &[&Buffer],
+    ) -> Result<()> {
+        let each = match launch.work.div_ceil(self.longest) {
+            0 | 1 => launch.groups,
+            // A second row could have spare workgroups, which would repeat those of the next part.
+            parts => (u64::from(launch.groups).div_ceil(parts) as u32).min(GRID_SIDE),
+        };
+        (0..launch.groups).step_by(each.max(1) as usize).try_for_each(|first| {
+            let part = first..launch.groups.min(first + each);
+            self.dispatch_part(op, launch, part, pipeline, group, buffers)
+        })
+    }
+
+    fn dispatch_part(
+        &mut self,
+        op: Op,
+        launch: &Launch,
+        part: Range<u32>,
         pipeline: &Pipeline,
         group: &wgpu::BindGroup,
         buffers: &[&Buffer],
@@ -103,7 +135,7 @@ impl Queue {
         pass.set_pipeline(&pipeline.raw);
         let start = self.parameters.len().next_multiple_of(BINDING_ALIGNMENT);
         self.parameters.resize(start, 0);
-        launch.write_parameters(&mut self.parameters);
+        launch.write_parameters(part.start, &mut self.parameters);
         if launch.shader.immediates {
             pass.set_bind_group(0, group, &[]);
             pass.set_immediates(0, &self.parameters[start..]);
@@ -111,13 +143,14 @@ impl Queue {
         } else {
             pass.set_bind_group(0, group, &[start as u32]);
         }
-        let rows = launch.groups.div_ceil(GRID_SIDE).max(1);
-        pass.dispatch_workgroups(launch.groups.div_ceil(rows), rows, 1);
+        let groups = part.end - part.start;
+        let rows = groups.div_ceil(GRID_SIDE);
+        pass.dispatch_workgroups(groups.div_ceil(rows), rows, 1);
         // Timestamps belong to a pass, so a timed dispatch has its own.
         self.batch.pass = Some(pass).filter(|_| self.clock.is_none());
         buffers.iter().for_each(|buffer| buffer.batch.set(self.serial));
         self.dispatches += 1;
-        self.batch.work += launch.work;
+        self.batch.work += launch.work / u64::from(launch.groups) * u64::from(groups);
         self.count_command()
     }
 

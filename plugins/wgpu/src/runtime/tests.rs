@@ -47,6 +47,32 @@ fn a_shader_that_does_not_compile_is_an_error_and_writes_nothing() {
 }
 
 #[test]
+fn long_work_is_cut_into_submissions_and_each_workgroup_runs_once() {
+    const COUNT: usize = 30_001;
+    let Some((mut runtime, _)) = open() else { return };
+    let buffer = runtime.alloc(4 * COUNT as u64).unwrap();
+    let (tiles, programs) = (Tiles::default(), Programs::default());
+    let mut plan = Plan::new(runtime.limits, &tiles, &programs);
+    let counts = Tensor::new(Place::Output(0), DType::I32, Layout::contiguous(&[COUNT]).unwrap());
+    let mut walk = Walk::new("trial", &[COUNT]).unwrap();
+    walk.read("x", counts).unwrap();
+    walk.write("y", counts).unwrap();
+    walk.map(&mut plan, "y = x + 1;").unwrap();
+
+    let longest = runtime.queue.longest;
+    for (work, dispatches, submissions) in [(1 << 20, 1, 0), (longest, 1, 1), (5 * longest, 5, 5)] {
+        let before = (runtime.queue.dispatches, runtime.queue.submissions);
+        plan.launches[0].work = work;
+        runtime.run(Op::Add, &mut plan.launches, &|_| Ok(&buffer)).unwrap();
+        let after = (runtime.queue.dispatches, runtime.queue.submissions);
+        assert_eq!(after, (before.0 + dispatches, before.1 + submissions));
+    }
+    let mut counts = vec![0_i32; COUNT];
+    runtime.read(&buffer, 0, bytemuck::cast_slice_mut(&mut counts)).unwrap();
+    assert!(counts.iter().all(|&count| count == 3));
+}
+
+#[test]
 fn a_lost_device_fails_every_later_call() {
     let Some((mut runtime, buffer)) = open() else { return };
     run(&mut runtime, &buffer, &["y = 1;"]).unwrap();

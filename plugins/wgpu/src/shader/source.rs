@@ -96,7 +96,7 @@ impl Shader {
         format!(
             "@compute @workgroup_size({threads})\n\
              fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec3<u32>, \
-             {builtins}) {{\n  {veil}{thread}\n  {entry}(id.y * grid.x + id.x, thread);\n}}\n"
+             {builtins}) {{\n  {veil}{thread}\n  {entry}(p.first_group + id.y * grid.x + id.x, thread);\n}}\n"
         )
     }
 }
