@@ -143,6 +143,12 @@ fn a_parameter_out_of_range(backend: &Backend) -> Result<()> {
             let mut case = valid(op);
             case["args"][name] = value.clone();
             assert_refused(backend, op, &case, names);
+            if op == Op::Conv2dBackward {
+                // With dy alone there is no window to hold the parameters against.
+                case["inputs"] = json!([null, null, case["inputs"][2]]);
+                case["into"] = Json::Null;
+                assert_refused(backend, op, &case, names);
+            }
         }
     }
     Ok(())

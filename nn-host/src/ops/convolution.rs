@@ -108,6 +108,16 @@ pub(super) fn conv2d_backward(rule: &mut Rule) -> Result<()> {
         }
         if x.is_some() { rule.output_like(w_like, None)? } else { rule.no_output("x")? }
     } else {
+        // Only db is computed, but a kernel may still rely on the parameters.
+        let groups = conv.groups;
+        ensure!(
+            groups > 0 && outputs.is_multiple_of(groups),
+            Shape,
+            "the {outputs} channels of dy do not fit {groups} groups"
+        );
+        check_steps("stride", &conv.stride, 1)?;
+        check_steps("padding", &conv.padding, 0)?;
+        check_steps("dilation", &conv.dilation, 1)?;
         rule.form(0, Form::Dropped);
         rule.form(1, Form::Dropped);
         rule.no_output("w, and a shape from x or from a given dx")?;
