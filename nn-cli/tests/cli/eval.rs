@@ -1,5 +1,6 @@
 //! `nn eval`, with a comparison of its own that shares no code with the program.
 
+use crate::folder::{Folder, mentions};
 use nn_test_support::{Need, fail, folder, have, nn, plugins, root, succeed};
 use serde_json::{Value as Json, json};
 use std::fs;
@@ -121,4 +122,24 @@ fn a_missing_file_or_backend_is_status_1() {
     assert!(fail(nn().args(["eval", "nonesuch.jsonl"]), 1).contains("cannot read nonesuch.jsonl"));
     assert!(fail(nn().arg("eval").arg(root()), 1).contains("cannot read"));
     assert!(fail(nn().args(["eval", "-", "--backend", "nonesuch"]), 1).contains("nonesuch"));
+}
+
+#[test]
+fn a_fallback_is_logged_once_for_each_operation() {
+    if !have(Need::COMPILERS) {
+        return;
+    }
+    let folder = Folder::new();
+    folder.plugin("tiny", &[]);
+    // The plugin has a kernel only for neg in f32.
+    let cases = ["neg", "abs", "sign", "abs"].map(|op| CASE.replace("neg", op) + "\n").concat();
+    let file = folder.write("cases", cases.repeat(3) + &cases.replace("f32", "f64"));
+    let output = folder.nn().arg("eval").arg(file).args(["--backend", "tiny"]).output().unwrap();
+    let answers = lines(&String::from_utf8_lossy(&output.stdout));
+    assert_eq!(answers.iter().filter(|answer| answer["outputs"].is_array()).count(), 16);
+    let log = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(log.lines().count(), 3, "{log}");
+    for (line, call) in log.lines().zip(["abs in f32", "sign in f32", "neg in f64"]) {
+        mentions(line, &["\"tiny\"", call, "falls back"]);
+    }
 }

@@ -1,6 +1,6 @@
 //! Tensors that are larger than one binding, and work that is larger than one dispatch.
 
-use crate::rig::{Rig, agree, all, indices, noise, stored};
+use crate::rig::{NAME, Rig, agree, all, indices, noise, stored};
 use nn_host::params::{Adam, Conv2d, CrossEntropy, NllLoss, Pool2d};
 use nn_host::{Activation, DType, ErrorKind, Out, Tensor};
 
@@ -68,13 +68,21 @@ fn tables_and_products_work_across_bindings() {
 }
 
 #[test]
-fn what_needs_one_binding_names_the_limit() {
+fn what_needs_one_binding_falls_back_or_names_the_limit() {
     let Some(rig) = Rig::new(SMALL_BINDINGS) else { return };
     let gpu = rig.open();
     let (x, w) = (noise(&gpu, &[1, 4, 50, 50], 1).unwrap(), noise(&gpu, &[4, 4, 1, 1], 2).unwrap());
     let error = x.conv2d(&w, None, Conv2d::new()).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     assert!(error.to_string().contains("16384 bytes"), "{error}");
+
+    let registry = rig.registry.clone().with_plugin::<nn_check::Reference>();
+    let lenient = registry.open_with(NAME, &rig.options.clone().strict(false)).unwrap();
+    agree(&lenient, "a fallback", |on| {
+        let (x, w) = (noise(on, &[1, 4, 50, 50], 1)?, noise(on, &[4, 4, 1, 1], 2)?);
+        Ok([x.conv2d(&w, None, Conv2d::new())?])
+    });
+    assert_eq!(lenient.counters().fallbacks, 1);
 }
 
 #[test]
