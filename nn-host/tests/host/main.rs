@@ -3,6 +3,8 @@
 mod adapters;
 mod builders;
 mod detours;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod endurance;
 mod failures;
 mod memory;
 mod mocks;
