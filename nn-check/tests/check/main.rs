@@ -26,4 +26,5 @@ mod faults;
 mod format;
 mod gradients;
 mod properties;
+mod sequences;
 mod systems;
