@@ -6,6 +6,7 @@ mod check;
 mod choosing;
 mod eval;
 mod folder;
+mod frozen;
 mod idx;
 mod install;
 mod libraries;

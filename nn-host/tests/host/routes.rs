@@ -130,6 +130,16 @@ fn an_older_plugin_never_gets_a_newer_parameter() {
     assert_eq!(results[0], results[1]);
 }
 
+/// A host of ABI 1.0 would compare it with its own types, which may be shorter.
+#[test]
+fn an_older_plugin_exports_no_layout() {
+    nn_plugin_api::export_plugin!(Older);
+    unsafe extern "C" {
+        safe fn nn_plugin_layout() -> *const nn_plugin_api::abi::Void;
+    }
+    assert!(nn_plugin_layout().is_null());
+}
+
 #[test]
 fn support_is_foretold_by_operation_and_by_call() {
     let (backend, strict) = (open::<Plain>(), strict::<Plain>());
