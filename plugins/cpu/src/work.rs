@@ -1,4 +1,7 @@
 //! One call in progress: its temporary memory, and its operands in the order that a kernel wants.
+//!
+//! A kernel takes all its temporary memory before it writes an output, since the host calls it
+//! again after it has run out.
 
 use crate::simd::{Isa, Real};
 use crate::threads::Pool;
@@ -8,7 +11,10 @@ use bytemuck::Pod;
 use nn_plugin_api::sdk::{Call, Error, Result, ScratchBuffer};
 use nn_plugin_api::{Element, Layout};
 use smallvec::SmallVec;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+
+/// The temporary bytes that any conversion needs for each thread.
+const CONVERSION_BYTES: usize = 32 << 10;
 
 pub struct Work<'a> {
     pub call: &'a Call<'a>,
@@ -18,6 +24,10 @@ pub struct Work<'a> {
     pub cache: usize,
     held: RefCell<SmallVec<[ScratchBuffer<'a>; 8]>>,
     matrix_scratch: RefCell<Option<ScratchBuffer<'a>>>,
+    /// The temporary memory of all the call's conversions.
+    reserve: Cell<Option<*mut [u8]>>,
+    /// The same while a conversion runs, until it asks for a buffer.
+    offered: Cell<Option<*mut [u8]>>,
     /// Results that were staged, and the outputs that they go to.
     staged: RefCell<Vec<(View<'a>, View<'a>)>>,
 }
@@ -30,7 +40,7 @@ impl<'a> Work<'a> {
         call: &'a Call<'a>,
         kernel: impl FnOnce(&Self) -> Result<()>,
     ) -> Result<()> {
-        let (held, matrix_scratch, staged) = Default::default();
+        let (held, matrix_scratch, reserve, offered, staged) = Default::default();
         let work = Self {
             call,
             pool: &cpu.pool,
@@ -38,6 +48,8 @@ impl<'a> Work<'a> {
             cache: cpu.cache,
             held,
             matrix_scratch,
+            reserve,
+            offered,
             staged,
         };
         kernel(&work)?;
@@ -45,7 +57,30 @@ impl<'a> Work<'a> {
         work.staged
             .take()
             .into_iter()
-            .try_for_each(|(from, to)| unsafe { engine::convert(&work, from, to, 0.0) })
+            .try_for_each(|(from, to)| unsafe { work.convert(from, to, 0.0) })
+    }
+
+    fn reserve(&self) -> Result<*mut [u8]> {
+        let memory = match self.reserve.get() {
+            Some(memory) => memory,
+            None => self.per_thread::<u8>(CONVERSION_BYTES)?,
+        };
+        self.reserve.set(Some(memory));
+        Ok(memory)
+    }
+
+    /// [`engine::convert`], where only the first that needs memory can run out of it.
+    ///
+    /// # Safety
+    /// As for that function.
+    pub unsafe fn convert(&self, from: View, to: View, factor: f64) -> Result<()> {
+        if from.dtype != to.dtype || factor != 0.0 {
+            self.offered.set(Some(self.reserve()?));
+        }
+        // SAFETY: the caller's promise.
+        let outcome = unsafe { engine::convert(self, from, to, factor) };
+        self.offered.set(None);
+        outcome
     }
 
     /// Temporary memory with arbitrary contents, aligned to 64 bytes, until the call ends.
@@ -57,6 +92,10 @@ impl<'a> Work<'a> {
         let bytes = len
             .checked_mul(size_of::<T>())
             .ok_or_else(|| Error::out_of_memory("its scratch size overflows"))?;
+        if let Some(memory) = self.offered.take().filter(|memory| memory.len() >= bytes) {
+            // SAFETY: it is offered to one conversion at a time, which keeps no borrow of it.
+            return Ok(bytemuck::cast_slice_mut(&mut unsafe { &mut *memory }[..bytes]));
+        }
         let mut buffer = self.call.scratch().take(bytes)?;
         let memory: *mut [T] = bytemuck::cast_slice_mut(buffer.bytes()?);
         self.held.borrow_mut().push(buffer);
@@ -115,12 +154,7 @@ impl<'a> Work<'a> {
         let copy = self.buffer(input.layout().len())?;
         // SAFETY: the copy is new, and no output is written meanwhile.
         unsafe {
-            engine::convert(
-                self,
-                input.into(),
-                View::of(&raw mut *copy, dense(input.shape(), order)),
-                0.0,
-            )
+            self.convert(input.into(), View::of(&raw mut *copy, dense(input.shape(), order)), 0.0)
         }?;
         Ok(copy)
     }
@@ -147,7 +181,10 @@ impl<'a> Work<'a> {
             || self.call.op().def().output(index).is_some_and(|slot| slot.updates.is_some())
         {
             // SAFETY: the copy is new, and this output has not been lent.
-            unsafe { engine::convert(self, output.into(), view, 0.0) }?;
+            unsafe { self.convert(output.into(), view, 0.0) }?;
+        }
+        if output.dtype() != T::DTYPE {
+            self.reserve()?;
         }
         self.staged.borrow_mut().push((view, output.into()));
         // SAFETY: `buffer` gave this memory, and the view is used only after this borrow.

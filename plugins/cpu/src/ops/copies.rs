@@ -21,7 +21,7 @@ pub fn cat(work: &Work) -> Result<()> {
         let x = work.call.input(index)?;
         // SAFETY: the host keeps the output apart from the inputs.
         unsafe {
-            convert(work, x.into(), View::from(y).narrow(axis, start, x.shape()[axis]), y.factor())
+            work.convert(x.into(), View::from(y).narrow(axis, start, x.shape()[axis]), y.factor())
         }?;
         start += x.shape()[axis];
     }

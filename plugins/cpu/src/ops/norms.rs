@@ -1,7 +1,6 @@
 //! Layer and batch normalization. The variance is always taken round a first estimate of the mean,
 //! so it does not cancel when the mean is large.
 
-use super::reduce::sum_rows;
 use super::totals::{Gradients, Moments, Sum, Term, Totals, fold_row, spread};
 use crate::engine::steps::activate;
 use crate::simd::math::relu;
@@ -60,6 +59,21 @@ pub fn layer_norm<T: Real>(work: &Work) -> Result<()> {
     Ok(())
 }
 
+/// Sets `sums` to the sum of the rows of `partials`. It takes no memory, so it can follow a write.
+fn add_partials<T: Real>(work: &Work, partials: &[T], sums: &mut [T]) {
+    const COLUMNS: usize = 256;
+    let width = sums.len();
+    work.pool.split(width, partials.len() / width).run([sums], |columns, [sums]| {
+        for (left, sums) in columns.step_by(COLUMNS).zip(sums.chunks_mut(COLUMNS)) {
+            let totals = &mut [0.0; COLUMNS][..sums.len()];
+            for row in partials.chunks(width) {
+                totals.iter_mut().zip(&row[left..]).for_each(|(total, term)| *total += term.get());
+            }
+            sums.iter_mut().zip(totals).for_each(|(sum, total)| *sum = T::of(*total));
+        }
+    });
+}
+
 pub fn layer_norm_backward<T: Real>(work: &Work) -> Result<()> {
     /// The most rows whose gradients of gamma and beta are summed in `T`.
     const STRETCH: usize = 128;
@@ -108,7 +122,7 @@ pub fn layer_norm_backward<T: Real>(work: &Work) -> Result<()> {
             }
         });
     });
-    sum_rows(work, partials, both, T::ZERO)?;
+    add_partials(work, partials, both);
     for ((output, sums), index) in outputs.into_iter().zip(both.chunks(width)).zip(1..) {
         let factor = work.factor(index);
         output.iter_mut().zip(sums).for_each(|(old, &sum)| old.accumulate(factor, sum));

@@ -112,36 +112,100 @@ pub fn max_pool2d_backward<T: Real>(work: &Work) -> Result<()> {
 }
 
 /// For each position along one axis of a result, the positions that it takes from and their weights.
-type Taps = Vec<Vec<(usize, f64)>>;
+/// Windows that overlap share their entries, so the size does not grow with the window's.
+struct Taps<'a, T> {
+    places: &'a mut [usize],
+    weights: &'a mut [T],
+    /// Each position's first entry and its bound, and what it multiplies their weights by.
+    runs: &'a mut [[usize; 2]],
+    scales: &'a mut [T],
+}
 
-/// The taps along one axis of average pooling or upsampling, from `from` positions to `to`.
-fn taps(work: &Work, axis: usize, from: usize, to: usize) -> Result<Taps> {
-    if matches!(work.call.op(), Op::AvgPool2d | Op::AvgPool2dBackward) {
-        let pool = work.call.params::<Pool2d>()?;
-        let average = |index: usize| {
-            let inside = window(&pool, axis, index, from);
-            let padded =
-                pool.kernel[axis].min(from + 2 * pool.padding[axis] - index * pool.stride[axis]);
-            let weight = 1.0 / if pool.count_include_pad { padded } else { inside.len() } as f64;
-            inside.map(|at| (at, weight)).collect()
-        };
-        return Ok((0..to).map(average).collect());
+impl<'a, T: Real> Taps<'a, T> {
+    /// Each entry starts as its own number, and each weight and scale as 1.
+    fn new(work: &'a Work, positions: usize, entries: usize) -> Result<Self> {
+        let (places, weights) = (work.buffer(entries)?, work.buffer(entries)?);
+        let (runs, scales) = (work.buffer(positions)?, work.buffer(positions)?);
+        places.iter_mut().enumerate().for_each(|(entry, place)| *place = entry);
+        weights.fill(T::ONE);
+        scales.fill(T::ONE);
+        Ok(Self { places, weights, runs, scales })
     }
-    let Upsample2d { mode, align_corners, .. } = work.call.params()?;
-    let interpolate = |index: usize| {
-        let place = match mode {
-            Interpolation::Nearest => return vec![(index * from / to, 1.0)],
-            Interpolation::NearestExact => return vec![((2 * index + 1) * from / (2 * to), 1.0)],
-            _ if align_corners => (index * (from - 1)) as f64 / (to - 1).max(1) as f64,
-            _ => ((index as f64 + 0.5) * from as f64 / to as f64 - 0.5).max(0.0),
+
+    #[inline(always)]
+    fn of(&self, position: usize) -> impl Iterator<Item = (usize, T)> + Clone {
+        let ([first, end], scale) = (self.runs[position], self.scales[position]);
+        let weights = self.weights[first..end].iter().map(move |&weight| weight * scale);
+        self.places[first..end].iter().copied().zip(weights)
+    }
+
+    /// Average pooling from `from` positions to `to`, or its transpose.
+    fn averages(
+        work: &'a Work,
+        axis: usize,
+        [from, to]: [usize; 2],
+        transposed: bool,
+    ) -> Result<Self> {
+        let pool = work.call.params::<Pool2d>()?;
+        let (kernel, stride, padding) = (pool.kernel[axis], pool.stride[axis], pool.padding[axis]);
+        let weight = |index: usize| {
+            let count = match pool.count_include_pad {
+                true => kernel.min(from + 2 * padding - index * stride),
+                false => window(&pool, axis, index, from).len(),
+            };
+            T::of(1.0 / count as f64)
         };
-        let below = (place as usize).min(from - 1);
-        vec![
-            (below, 1.0 - (place - below as f64)),
-            ((below + 1).min(from - 1), place - below as f64),
-        ]
-    };
-    Ok((0..to).map(interpolate).collect())
+        if !transposed {
+            let taps = Self::new(work, to, from)?;
+            for index in 0..to {
+                let inside = window(&pool, axis, index, from);
+                (taps.runs[index], taps.scales[index]) =
+                    ([inside.start, inside.end], weight(index));
+            }
+            return Ok(taps);
+        }
+        let taps = Self::new(work, from, to)?;
+        (0..to).for_each(|index| taps.weights[index] = weight(index));
+        for (run, at) in taps.runs.iter_mut().zip(padding..) {
+            let end = to.min(at / stride + 1);
+            *run = [end.min((at + 1).saturating_sub(kernel).div_ceil(stride)), end];
+        }
+        Ok(taps)
+    }
+
+    /// Upsampling from `from` positions to `to`, or its transpose.
+    fn samples(work: &'a Work, [from, to]: [usize; 2], transposed: bool) -> Result<Self> {
+        let Upsample2d { mode, align_corners, .. } = work.call.params()?;
+        let each = 1 + usize::from(mode == Interpolation::Bilinear);
+        let taps = Self::new(work, to, each * to)?;
+        for (index, first) in (0..to).zip((0..).step_by(each)) {
+            taps.runs[index] = [first, first + each];
+            let place = match mode {
+                Interpolation::Nearest => (index * from / to) as f64,
+                Interpolation::NearestExact => ((2 * index + 1) * from / (2 * to)) as f64,
+                _ if align_corners => (index * (from - 1)) as f64 / (to - 1).max(1) as f64,
+                _ => ((index as f64 + 0.5) * from as f64 / to as f64 - 0.5).max(0.0),
+            };
+            let below = (place as usize).min(from - 1);
+            let share = place - below as f64;
+            let both = [(below, 1.0 - share), ((below + 1).min(from - 1), share)];
+            for (entry, (at, weight)) in (first..first + each).zip(both) {
+                (taps.places[entry], taps.weights[entry]) = (at, T::of(weight));
+            }
+        }
+        if !transposed {
+            return Ok(taps);
+        }
+        let back = Self::new(work, from, each * to)?;
+        back.places.sort_unstable_by_key(|&entry| (taps.places[entry], entry));
+        for (at, run) in back.runs.iter_mut().enumerate() {
+            *run = [at, at + 1].map(|at| back.places.partition_point(|&e| taps.places[e] < at));
+        }
+        for (place, weight) in back.places.iter_mut().zip(back.weights.iter_mut()) {
+            (*place, *weight) = (*place / each, taps.weights[*place]);
+        }
+        Ok(back)
+    }
 }
 
 /// Average pooling and upsampling are weighted sums whose weights factor by axis. Their gradients
@@ -151,39 +215,39 @@ pub fn resample<T: Real>(work: &Work) -> Result<()> {
     let (input, isa) = (usize::from(backward), work.isa);
     let ([batch, channels, height, width], [_, _, rows, columns]) =
         (work.call.input(input)?.dims()?, work.call.output(0)?.dims()?);
-    let along = |axis: usize, from: usize, to: usize| -> Result<Taps> {
-        if !backward {
-            return taps(work, axis, from, to);
+    let (x, y) = (work.input::<T>(input, &CHANNELS_LAST)?, work.output::<T>(0, &CHANNELS_LAST)?);
+    let along = |axis: usize, from: usize, to: usize| {
+        let lengths = if backward { [to, from] } else { [from, to] };
+        match work.call.op() {
+            Op::AvgPool2d | Op::AvgPool2dBackward => {
+                Taps::<T>::averages(work, axis, lengths, backward)
+            }
+            _ => Taps::samples(work, lengths, backward),
         }
-        let mut transposed = vec![Vec::new(); to];
-        for (index, taps) in taps(work, axis, to, from)?.into_iter().enumerate() {
-            taps.into_iter().for_each(|(at, weight)| transposed[at].push((index, weight)));
-        }
-        Ok(transposed)
     };
     let (down, across) = (along(0, height, rows)?, along(1, width, columns)?);
-    let (x, y) = (work.input::<T>(input, &CHANNELS_LAST)?, work.output::<T>(0, &CHANNELS_LAST)?);
     work.pool.split(batch * rows, (x.len() + 4 * y.len()) / (batch * rows)).run(
         [y],
         |lines, [y]| {
             simd!(isa, T, |l| {
                 for (line, y) in lines.zip(y.chunks_mut(columns * channels)) {
                     let (image, down) =
-                        (&x[line / rows * height * width * channels..], &down[line % rows]);
-                    for (y, across) in y.chunks_mut(channels).zip(&across) {
+                        (&x[line / rows * height * width * channels..], down.of(line % rows));
+                    for (column, y) in y.chunks_mut(channels).enumerate() {
+                        let across = across.of(column);
                         l.each(
                             channels,
                             #[inline(always)]
                             |at| {
                                 let mut sum = l.constant(0.0);
-                                for &(row, row_weight) in down {
+                                for (row, row_weight) in down.clone() {
                                     let mut part = l.constant(0.0);
-                                    for &(column, weight) in across {
+                                    for (column, weight) in across.clone() {
                                         part = at
                                             .load(&image[(row * width + column) * channels..])
-                                            .mul_add(T::of(weight), part);
+                                            .mul_add(weight, part);
                                     }
-                                    sum = part.mul_add(T::of(row_weight), sum);
+                                    sum = part.mul_add(row_weight, sum);
                                 }
                                 at.store(y, sum);
                             },

@@ -175,13 +175,18 @@ fn arg_columns<T: Element + Pod>(work: &Work, shape: [usize; 3]) -> Result<()> {
     } else {
         std::cmp::Ordering::Greater
     };
-    let mut best = vec![(T::default(), 0); y.len()];
-    fold(work, shape, x, &mut best, |(best, place), x, at| {
+    // Each is the best value's bits and its place.
+    let best = work.buffer::<[u64; 2]>(y.len())?;
+    fold(work, shape, x, best, |[mut bits, place], x, at| {
+        let best = &mut bytemuck::cast_slice_mut::<u64, T>(std::slice::from_mut(&mut bits))[0];
         // A NaN beats a number, and nothing beats a NaN.
-        let wins =
-            best.partial_cmp(&x).map_or(best.partial_cmp(&best).is_some(), |order| order == beaten);
-        if wins || at == 0 { (x, at) } else { (best, place) }
+        let is_number = T::partial_cmp(best, best).is_some();
+        if at == 0 || T::partial_cmp(best, &x).map_or(is_number, |order| order == beaten) {
+            *best = x;
+            return [bits, at as u64];
+        }
+        [bits, place]
     });
-    y.iter_mut().zip(best).for_each(|(y, (_, at))| *y = at as i64);
+    y.iter_mut().zip(best).for_each(|(y, [_, at])| *y = *at as i64);
     Ok(())
 }

@@ -52,7 +52,12 @@ impl Geometry {
     }
 
     fn is_depthwise(&self) -> bool {
-        self.per_group() == (1, 1) && self.conv.groups > 1
+        /// The most entries in that path's lists of each position's taps, which the cap does not count.
+        const MOST_TAPS: usize = 1 << 20;
+        let listed =
+            |axis: usize| self.output[axis].saturating_mul(self.window[axis]).max(self.input[axis]);
+        let fits = listed(0).max(listed(1)) <= MOST_TAPS;
+        self.per_group() == (1, 1) && self.conv.groups > 1 && fits
     }
 
     fn padded(&self) -> [usize; 2] {
@@ -162,9 +167,10 @@ unsafe fn correlate<'a, T: Real>(
         // SAFETY: the caller's promise.
         return unsafe { winograd::correlate(work, *geometry, x, w, target) };
     }
+    let start = pad(work, geometry, x)?.as_ptr();
     let ((rows, depth), (inputs, columns), groups) =
         (geometry.axes(), geometry.per_group(), geometry.conv.groups);
-    let a = Left { start: pad(work, geometry, x)?.as_ptr(), rows, depth };
+    let a = Left { start, rows, depth };
     let product =
         Product { a, b: Right::matrix(w.as_ptr(), [geometry.outputs, 1]), c: target, columns };
     // SAFETY: every window lies in the padded image, and the rest is the caller's promise.
@@ -264,8 +270,9 @@ fn weight_gradient<'a, T: Real>(
     if winograd::suits(work, &geometry, [x, dy])? {
         return winograd::weight_gradient(work, geometry, [x, dy], dw, factor);
     }
+    let start = pad(work, &geometry, x)?.as_ptr();
     let ((depth, rows), (inputs, columns)) = (geometry.axes(), geometry.per_group());
-    let a = Left { start: pad(work, &geometry, x)?.as_ptr(), rows, depth };
+    let a = Left { start, rows, depth };
     let (b, c) = (
         Right::matrix(dy.as_ptr(), [geometry.outputs, 1]),
         Target::new(dw.as_mut_ptr(), geometry.outputs, factor),
