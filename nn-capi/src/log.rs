@@ -8,6 +8,7 @@ use std::fmt::{self, Write as _};
 use std::io::Write as _;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::sync::{Mutex, Once, PoisonError};
+use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::subscriber::Interest;
 use tracing::{Event, Level, Metadata, Subscriber, field::Field};
@@ -66,6 +67,11 @@ impl Subscriber for Forward {
 
     fn enabled(&self, metadata: &Metadata) -> bool {
         metadata.is_event() && number(metadata.level()) <= LEVEL.load(Relaxed)
+    }
+
+    /// Without this, every call of an operation would go the way that opens a span.
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        Some(if LEVEL.load(Relaxed) < 4 { LevelFilter::INFO } else { LevelFilter::TRACE })
     }
 
     fn event(&self, event: &Event) {
