@@ -18,10 +18,11 @@ fn check_index(index: vec2<u32>) -> bool {
 fn is_ignored(label: vec2<u32>) -> bool { return p.ignored.z != 0u && all(label == p.ignored.xy); }
 fn label_counts(label: vec2<u32>) -> bool { return !is_ignored(label) && check_index(label); }
 
-// The sum of one column of the rows that a chain of links leads through, in their order.
+// The sum of one column of the rows that a chain of links leads through, in their order. It ends
+// even where the links are garbage, because the work that made them was dropped.
 fn sum_of_chain(first: u32, column: u32) -> f32 {
   var sum = 0.0;
-  for (var row = first; row < p.count; row = u32(links_get(2u * row))) {
+  for (var row = first; row < p.count; row = max(row + 1u, u32(links_get(2u * row)))) {
     sum += rows_get(row * p.row_step + column);
   }
   return sum;
