@@ -18,6 +18,7 @@ mod parser;
 mod tests;
 mod variables;
 #[cfg(any(test, fuzzing))]
+#[cfg_attr(fuzzing, allow(dead_code, reason = "the fuzz target has its own copy of this module"))]
 pub(crate) mod verify;
 
 pub(crate) use diagnostic::Diagnostic;
