@@ -62,6 +62,7 @@ fn backend_from_ndarray<T: Element, S: Data<Elem = T>, D: Dimension>(a: &Backend
     { Backend::from_ndarray::<T, S, D>(a, b) }
 unsafe fn backend_import(a: &Backend, b: *mut u8, c: DType, d: &[usize], e: &[usize], f: bool,
     g: impl Send + Sync + 'static) -> Result<Tensor>
+    // SAFETY: the caller's promise is the same.
     { unsafe { Backend::import(a, b, c, d, e, f, g) } }
 fn backend_tensor(a: &Backend, b: &(impl Nested + ?Sized)) -> Result<Tensor>
     { Backend::tensor(a, b) }

@@ -9,6 +9,7 @@ use std::ops::BitOr;
 use std::str::FromStr;
 
 unsafe fn sdk_entry_fn<P: sdk::Plugin>(a: *const NnHost) -> *const NnPlugin
+    // SAFETY: the caller's promise is the same.
     { unsafe { sdk::entry::<P>(a) } }
 const _: fn() -> *const Void = sdk::layout;
 const _: fn(sdk::Level, &str) = sdk::log;
