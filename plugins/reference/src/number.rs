@@ -11,6 +11,23 @@ pub enum Number {
 
 use Number::{Float, Int};
 
+// Conversions of 128 bits are library calls that branch. Inlined, the optimizer also runs them on
+// the other variant's padding and discards the result, which Valgrind reports in a user's program.
+#[inline(never)]
+fn truncate(value: f64) -> i128 {
+    value as i128
+}
+
+#[inline(never)]
+fn nearest_f64(value: i128) -> f64 {
+    value as f64
+}
+
+#[inline(never)]
+fn nearest_f32(value: i128) -> f32 {
+    value as f32
+}
+
 impl Number {
     pub fn from_bits(dtype: DType, bits: u64) -> Self {
         Scalar::from_bits(dtype, bits).into()
@@ -27,7 +44,7 @@ impl Number {
             (_, Int(value)) => value as u64,
             (_, Float(value)) => {
                 let (least, most) = dtype.integer_range().unwrap_or_default();
-                (value as i128).clamp(least, most) as u64
+                truncate(value).clamp(least, most) as u64
             }
         }
     }
@@ -39,7 +56,7 @@ impl Number {
 
     pub fn float(self) -> f64 {
         match self {
-            Int(value) => value as f64,
+            Int(value) => nearest_f64(value),
             Float(value) => value,
         }
     }
@@ -47,7 +64,7 @@ impl Number {
     pub fn int(self) -> i128 {
         match self {
             Int(value) => value,
-            Float(value) => value as i128,
+            Float(value) => truncate(value),
         }
     }
 
@@ -61,7 +78,7 @@ impl Number {
 
     fn nearest_f32(self) -> f32 {
         match self {
-            Int(value) => value as f32,
+            Int(value) => nearest_f32(value),
             Float(value) => value as f32,
         }
     }
