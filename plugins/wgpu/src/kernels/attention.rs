@@ -1,6 +1,7 @@
 //! Attention and its gradients, on the kernel of `attention.wgsl`.
 
 use super::copies::copy;
+use super::decoding;
 use crate::plan::{Fold, Launch, MOST_TURNS, Operands, Plan, Tensor, Walk, narrow};
 use crate::shader::{Access, Name};
 use nn_plugin_api::sdk::{Call, Error, Result};
@@ -133,16 +134,15 @@ impl Pass {
 }
 
 pub fn forward(plan: &mut Plan, call: &Call) -> Result<()> {
+    if decoding::suits(call)? {
+        return decoding::forward(plan, call);
+    }
+    if call.dtype().is_half() {
+        // The host widens them, which costs little beside the products of many queries.
+        return Err(Error::unsupported("the tiles add up across launches, which needs f32"));
+    }
     let lse = call.target(1)?;
-    let mut pass = Pass::new(call, 3, lse, lse)?;
-    pass.result = match call.maybe_target(0).filter(|y| !y.layout.is_empty()) {
-        Some(y) => y,
-        None => {
-            // Values of width 0 still leave lse to compute.
-            pass.mixed = Tensor::float(0.0);
-            Tensor { layout: lse.placed(4, &[0, 1, 2])?.layout, ..Tensor::nowhere() }
-        }
-    };
+    let mut pass = Pass::new(call, 3, call.target(0)?, lse)?;
     let (y, mut ranges) = (pass.result, pass.ranges()?.into_iter());
     pass.launch(plan, ranges.next().unwrap_or_default())?;
     if ranges.len() == 0 {
@@ -159,13 +159,11 @@ pub fn forward(plan: &mut Plan, call: &Call) -> Result<()> {
     };
     for range in ranges {
         pass.launch(plan, range)?;
-        if y.in_memory() {
-            let mut walk = merge(y.shape(), y)?;
-            walk.read("later", pass.result)?;
-            let code = "let both = log_of_both(lse, later_lse);
-                y = old * weight_of(lse, both) + later * weight_of(later_lse, both);";
-            walk.map(plan, code)?;
-        }
+        let mut walk = merge(y.shape(), y)?;
+        walk.read("later", pass.result)?;
+        let code = "let both = log_of_both(lse, later_lse);
+            y = old * weight_of(lse, both) + later * weight_of(later_lse, both);";
+        walk.map(plan, code)?;
         let lse = lse.placed(4, &[0, 1, 2])?;
         merge(lse.shape(), lse)?.map(plan, "y = log_of_both(old, later_lse);")?;
     }

@@ -4,6 +4,7 @@ mod attention;
 mod convolution;
 mod copies;
 mod create;
+mod decoding;
 mod elementwise;
 mod losses;
 mod norms;
@@ -83,8 +84,8 @@ pub fn row(op: Op) -> Option<Row> {
         Op::ScatterAddRows => (FLOATS, Flags::STRIDED, tables::scatter_add_rows),
         Op::SgdUpdate => (FLOATS, Flags::STRIDED, optimizers::sgd),
         Op::AdamUpdate => (FLOATS, Flags::STRIDED, optimizers::adam),
-        // These add up across launches, which needs results in f32. The host widens halves.
-        Op::Attention => (single, Flags::STRIDED, attention::forward),
+        Op::Attention => (FLOATS, Flags::STRIDED, attention::forward),
+        // This adds up across launches, which needs results in f32. The host widens halves.
         Op::AttentionBackward => (single, usual, attention::backward),
         Op::Pointwise => (COMPUTED, usual | Flags::IN_PLACE, programs::pointwise),
         Op::PointwiseReduce => (COMPUTED, usual, programs::pointwise_reduce),

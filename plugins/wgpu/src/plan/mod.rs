@@ -18,7 +18,7 @@ pub use fold::Fold;
 pub use launch::Launch;
 pub use tensor::{Operands, Place, Tensor};
 pub use tiles::{Class, Tile, Tiles};
-pub use walk::Walk;
+pub use walk::{Walk, has_quads};
 
 use crate::kernels::Programs;
 use nn_plugin_api::sdk::{Error, Result};

@@ -220,7 +220,7 @@ impl Walk {
 }
 
 /// Whether every four neighbours along the last axis are one aligned vector.
-fn has_quads(tensor: &Tensor) -> bool {
+pub fn has_quads(tensor: &Tensor) -> bool {
     let mut axes = tensor.layout.axes().rev();
     tensor.in_memory()
         && tensor.dtype.size() <= 4

@@ -13,6 +13,7 @@ const FILES: &[&str] = &[
     include_str!("../wgsl/contraction.wgsl"),
     include_str!("../wgsl/copies.wgsl"),
     include_str!("../wgsl/create.wgsl"),
+    include_str!("../wgsl/decoding.wgsl"),
     include_str!("../wgsl/floats.wgsl"),
     include_str!("../wgsl/integers.wgsl"),
     include_str!("../wgsl/pooling.wgsl"),

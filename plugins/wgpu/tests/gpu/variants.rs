@@ -116,13 +116,22 @@ fn each_kind_of_product_takes_its_own_path() {
         Ok([noise(on, &[3, 70, 45], 1)?.transpose()?.contiguous()?])
     });
     assert_eq!(labels(), ["transpose"]);
+    for (queries, keys, path) in
+        [(1, 40, &["decoding"][..]), (8, 400, &["decoding", "join parts"]), (9, 40, &["attention"])]
+    {
+        agree(&gpu, "attention", |on| {
+            let (q, k) = (noise(on, &[1, 2, queries, 8], 1)?, noise(on, &[1, 2, keys, 8], 2)?);
+            Ok([q.attention(&k, &k, None, Attention::new())?.0])
+        });
+        assert_eq!(labels(), path);
+    }
 }
 
 #[test]
 fn attention_is_right_for_wide_heads_and_past_one_launch() {
     let Some(rig) = Rig::new(&[("baseline", "on")]) else { return };
     let gpu = rig.open();
-    for [queries, keys, width, causal] in [[70, 75, 150, 1], [3, 4200, 8, 1], [4200, 3, 8, 0]] {
+    for [queries, keys, width, causal] in [[70, 75, 150, 1], [9, 4200, 8, 1], [4200, 3, 8, 0]] {
         agree(&gpu, &format!("{queries} queries on {keys} keys"), |on| {
             let (q, dy) =
                 (noise(on, &[1, 2, queries, width], 1)?, noise(on, &[1, 2, queries, width], 2)?);
@@ -136,6 +145,57 @@ fn attention_is_right_for_wide_heads_and_past_one_launch() {
             Ok([y, lse, dq, dk, dv])
         });
     }
+}
+
+/// A few queries on the start of a cache, in the shapes that reach each branch of their kernel.
+fn decoding(gpu: &Backend) -> Vec<Vec<f64>> {
+    use DType::{Bool, F16, F32};
+    let mut results = Vec::new();
+    for (shape @ [heads, groups, queries, keys, width, columns], causal, mask) in [
+        // Whole vectors, in parts: grouped heads, and then so many parts that their join has parts.
+        ([6, 2, 1, 203, 64, 64], false, None),
+        ([1, 1, 1, 20_001, 4, 32], true, None),
+        // Single elements, with rows that see no key, in the whole cache or in some parts.
+        ([2, 2, 5, 3, 7, 5], true, Some(Bool)),
+        ([3, 1, 3, 150, 7, 5], true, Some(Bool)),
+        // Wide heads, and scores so low that a part's log-sum-exp would round its sum away.
+        ([1, 1, 2, 137, 300, 132], false, Some(F32)),
+    ] {
+        results.extend(agree(gpu, &format!("decoding {shape:?}"), |on| {
+            let q = stored(noise(on, &[2, heads, queries, width], 1), [0, 2, 1, 3])?;
+            let cached =
+                |width, seed| noise(on, &[2, groups, keys + 5, width], seed)?.slice(2, 1..=keys);
+            let rows = noise(on, &[queries, keys], 4)?;
+            let mask = match mask {
+                Some(Bool) => {
+                    rows.slice(1, ..100)?.fill_(0.0)?;
+                    rows.select(0, 0)?.fill_(0.0)?;
+                    Some(rows.relu()?.cast(Bool)?)
+                }
+                Some(_) => rows.select(0, 0)?.fill_(f32::MIN).map(|()| Some(rows))?,
+                None => None,
+            };
+            let (k, v) = (cached(width, 2)?, cached(columns, 3)?);
+            let (y, lse) = q.attention(&k, &v, mask.as_ref(), Attention::new().causal(causal))?;
+            Ok([y, lse.maximum(-100.0)?])
+        }));
+    }
+    let composed = gpu.counters().composed;
+    results.extend(agree(gpu, "decoding from a cache of halves", |on| {
+        let halves = |keys, seed| noise(on, &[1, 2, keys, 16], seed)?.cast(F16);
+        let (q, k, v) = (halves(1, 1)?, halves(130, 2)?, halves(130, 3)?);
+        Ok(<[_; 2]>::from(q.attention(&k, &v, None, Attention::new())?))
+    }));
+    assert_eq!(gpu.counters().composed, composed, "the cache was widened");
+    results
+}
+
+#[test]
+fn decoding_is_right_and_gives_the_same_bits_with_and_without_subgroups() {
+    let (Some(with), Some(without)) = (Rig::new(&[]), Rig::new(&[("baseline", "on")])) else {
+        return;
+    };
+    assert!(decoding(&with.open()) == decoding(&without.open()));
 }
 
 #[test]
