@@ -9,6 +9,18 @@ use serde_json::{Map, Value as Json};
 
 const TENSOR_KEYS: [&str; 7] = ["dtype", "shape", "data", "fill", "permute", "strides", "offset"];
 
+/// Each key that shapes a call, after the words that are typed for it by mistake.
+const CALL_KEYS: [(&[&str], &str); 3] = [
+    (&["arg", "argument", "param", "parameter", "kwarg", "factor"], "args"),
+    (&["input"], "inputs"),
+    (&["into"], "into"),
+];
+
+/// The spelling that names are compared in.
+pub(crate) fn folded(name: &str) -> String {
+    name.trim().to_ascii_lowercase()
+}
+
 /// The error for a value that is not what it should be.
 pub(crate) fn unexpected(what: &str, should: &str, found: &Json) -> Error {
     let text = found.to_string();
@@ -59,10 +71,10 @@ pub(crate) fn number(json: &Json) -> Option<Scalar> {
             let integer = n.as_i64().map(Scalar::from).or(n.as_u64().map(Scalar::from));
             integer.or(n.as_f64().map(Scalar::from))
         }
-        Json::String(text) => match text.as_str() {
+        Json::String(text) => match folded(text).as_str() {
             "nan" => Some(f64::NAN.into()),
-            "inf" => Some(f64::INFINITY.into()),
-            "-inf" => Some(f64::NEG_INFINITY.into()),
+            "inf" | "infinity" => Some(f64::INFINITY.into()),
+            "-inf" | "-infinity" => Some(f64::NEG_INFINITY.into()),
             _ => None,
         },
         _ => None,
@@ -78,7 +90,7 @@ fn size(json: &Json) -> Result<usize> {
 }
 
 pub(crate) fn dtype(json: &Json) -> Result<DType> {
-    json.as_str().and_then(DType::from_name).ok_or_else(|| {
+    json.as_str().and_then(|name| DType::from_name(&folded(name))).ok_or_else(|| {
         let names: Vec<_> = DType::ALL.iter().map(|dtype| dtype.name()).collect();
         unexpected("dtype", &format!("one of {}", names.join(", ")), json)
     })
@@ -162,12 +174,28 @@ fn target(json: &Json) -> Result<Target> {
     }
 }
 
+/// Other keys are free for notes, but without a misspelt one of these the call would be another.
+fn check_keys(json: &Json, op: Op) -> Result<()> {
+    let fields = op.def().params.map_or(&[][..], |params| params.fields);
+    for key in json.as_object().into_iter().flat_map(Map::keys) {
+        let word = folded(key);
+        let is_parameter = fields.iter().any(|field| field.name == word);
+        let meant = CALL_KEYS.iter().find(|(words, _)| words.contains(&word.trim_end_matches('s')));
+        let meant = meant.map(|(_, meant)| *meant).or(is_parameter.then_some("args"));
+        if let Some(meant) = meant.filter(|meant| meant != key) {
+            return Err(invalid(format!("a case has no key {key:?}: that belongs in \"{meant}\"")));
+        }
+    }
+    Ok(())
+}
+
 /// The call that a line describes.
 pub(crate) fn case(json: &Json) -> Result<Case> {
     let name = required(json, "op")?;
-    let op = name.as_str().and_then(Op::from_name);
+    let op = name.as_str().and_then(|name| Op::from_name(&folded(name)));
     let op = op.ok_or_else(|| unexpected("op", "the name of an operation", name))?;
     let read = || {
+        check_keys(json, op)?;
         let args = match field(json, "args") {
             None => Map::new(),
             Some(Json::Object(args)) => args.clone(),

@@ -3,7 +3,7 @@
 use crate::case::{Case, Input, Outputs, Target};
 use crate::data::{Data, row_major};
 use crate::invalid;
-use crate::parse::{integer, number, unexpected};
+use crate::parse::{folded, integer, number, unexpected};
 use crate::print::Element;
 use nn_host::params::Value;
 use nn_host::{Backend, Error, ErrorKind, Op, Out, Result, Tensor};
@@ -79,7 +79,7 @@ fn parameter(name: &str, json: &Json) -> Result<Value> {
     let value = match (json, number(json)) {
         (Json::Bool(truth), _) => Some(Value::Bool(*truth)),
         (_, Some(number)) => Some(Value::Number(number)),
-        (Json::String(text), _) => Some(Value::Text(text.clone())),
+        (Json::String(text), _) => Some(Value::Text(folded(text))),
         (Json::Array(list), _) => list.iter().map(integer).collect::<Option<_>>().map(Value::List),
         _ => None,
     };

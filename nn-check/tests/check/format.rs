@@ -122,6 +122,10 @@ fn a_malformed_line_gets_an_error_that_says_where() {
         (r#"{"op":"frob"}"#.into(), "not \"frob\""),
         (r#"{"op":"neg"}"#.into(), "neg: x is missing"),
         (r#"{"op":"neg","args":[]}"#.into(), "args must be an object"),
+        (r#"{"op":"sum","Args":{}}"#.into(), "no key \"Args\": that belongs in \"args\""),
+        (r#"{"op":"sum","params":{}}"#.into(), "no key \"params\""),
+        (r#"{"op":"sum","axes":[0]}"#.into(), "no key \"axes\": that belongs in \"args\""),
+        (r#"{"op":"neg","Into":[]}"#.into(), "belongs in \"into\""),
         (r#"{"op":"neg","inputs":{}}"#.into(), "inputs must be a list"),
         (r#"{"op":"neg","into":[{"input":3}]}"#.into(), "into[0] names input 3"),
         (r#"{"op":"full","args":{"shape":[1.5],"value":0}}"#.into(), "shape must be"),
@@ -151,6 +155,16 @@ fn a_malformed_line_gets_an_error_that_says_where() {
             "{says}: {answer}"
         );
     }
+}
+
+#[test]
+fn names_can_have_any_letter_case() {
+    let x = tensor("F32", &[4], json!(["NaN", "Infinity", "-INF", 2]));
+    let case = json!({"op": " Activation_Backward", "args": {"kind": "ReLU "}, "inputs": [tensor("f32", &[4], json!([1, 1, 1, -1])), x], "note": "free"});
+    assert_eq!(
+        eval(&case)["outputs"],
+        json!([tensor("f32", &[4], json!(["nan", "inf", "-inf", 0.0]))])
+    );
 }
 
 #[test]
