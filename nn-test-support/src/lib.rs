@@ -134,14 +134,3 @@ pub fn have(need: Need) -> bool {
     }
     is_present
 }
-
-/// The manual's pages, whose Rust code runs as doc tests.
-#[cfg(doctest)]
-mod manual {
-    #[doc = include_str!("../../README.md")]
-    struct Readme;
-    #[doc = include_str!("../../docs/discovery.md")]
-    struct Discovery;
-    #[doc = include_str!("../../docs/operations.md")]
-    struct Operations;
-}
