@@ -183,6 +183,11 @@ impl Step {
             (Ok(_), Err(error)) => panic!("only the reference says {error:?}: {}", call()),
         };
 
+        // Where a running variance cancels eps, y is a division by zero: infinite, or NaN.
+        let rstd = wanted.get(2).and_then(Option::as_ref).filter(|_| self.op == Op::BatchNorm);
+        let is_infinite =
+            |it: &Tensor| read(it).iter().any(|&x| float(it.dtype(), x).is_infinite());
+        let scale = if rstd.is_some_and(is_infinite) { f64::INFINITY } else { scale };
         let (mut results, mut compared) = (Vec::new(), None);
         for (output, want) in wanted.iter().enumerate() {
             let Some(want) = want.as_ref().filter(|_| !matches!(outs.get(output), Some(Out::Skip)))
@@ -236,6 +241,9 @@ impl Step {
             false if is_exact || (is_elementwise && target.is_none()) => 1.0,
             false => return None,
         };
+        // Attention's gradients take the difference of two sums over the width, for each query.
+        let width = want.shape().last().filter(|_| self.op == AttentionBackward);
+        let floor = floor + width.map_or(0.0, |&width| scale * scale * width as f64);
         let has_halves = dtype.is_half() || self.tensors().any(|it| it.view.dtype().is_half());
         let share = if is_exact {
             0.0
