@@ -1,5 +1,6 @@
 //! One open context of a plugin, and the lock under which all calls into it are made.
 
+use crate::call::PlainOperands;
 use crate::counters::Tally;
 use crate::discovery::Source;
 use crate::error::{ensure, error};
@@ -36,6 +37,7 @@ pub(crate) struct State {
     pub epoch: RefCell<Epoch>,
     /// The backend of the fallbacks, once one was needed.
     pub helper: OnceCell<Backend>,
+    pub plain_operands: PlainOperands,
     lost: OnceCell<Error>,
 }
 
@@ -112,7 +114,7 @@ pub(crate) struct Queue<'a> {
 
 impl Backend {
     /// Waits for the context's lock, even if the device is lost.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock(&self) -> Result<Queue<'_>> {
         let context = self.context();
         ensure!(
@@ -127,7 +129,7 @@ impl Backend {
     }
 
     /// Waits for the lock of a context that still works.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn queue(&self) -> Result<Queue<'_>> {
         let queue = self.lock()?;
         match queue.state.lost.get() {

@@ -58,11 +58,19 @@ impl<'a> Job<'a> {
 impl Backend {
     #[inline]
     pub(crate) fn run_into(&self, request: &Request, outputs: &mut Outputs) -> Result<()> {
+        let Some(result) = self.try_shortcut(request, Some, || Ok(None))? else {
+            return self.run_planned(request, outputs);
+        };
+        outputs.push(Some(result));
+        Ok(())
+    }
+
+    fn run_planned(&self, request: &Request, outputs: &mut Outputs) -> Result<()> {
         let run = |outputs: &mut Outputs| {
             request.check_backend(self)?;
             self.queue()?.run_into(request, outputs)
         };
-        let outcome = match LevelFilter::current() == LevelFilter::TRACE {
+        let outcome = match is_traced() {
             true => rarely(|| {
                 let span = tracing::trace_span!(target: "nn::call", "call", op = request.op.name());
                 span.in_scope(|| run(outputs))
@@ -86,18 +94,28 @@ impl Backend {
     }
 
     /// Runs a request, and gives its first result.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn run_one(&self, request: Request) -> Result<Tensor> {
+        self.try_shortcut(&request, |result| result, || self.run_one_planned(&request))
+    }
+
+    fn run_one_planned(&self, request: &Request) -> Result<Tensor> {
         let mut outputs = Outputs::new();
-        self.run_into(&request, &mut outputs)?;
+        self.run_planned(request, &mut outputs)?;
         outputs.first_mut().and_then(Option::take).ok_or_else(|| skipped().during(request.op))
     }
 
     /// Runs a request for what it writes.
     #[inline]
     pub(crate) fn run_void(&self, request: Request) -> Result<()> {
-        self.run_into(&request, &mut Outputs::new())
+        self.run_planned(&request, &mut Outputs::new())
     }
+}
+
+/// Whether a subscriber may want a span for each call.
+#[inline]
+pub(super) fn is_traced() -> bool {
+    LevelFilter::current() == LevelFilter::TRACE
 }
 
 /// Makes a tensor in its place. Out of line, the compiler knows that the two references are apart,
@@ -116,12 +134,11 @@ impl Queue<'_> {
     /// A new tensor with arbitrary contents. `layout` has no gaps.
     #[inline]
     pub(crate) fn allocate(&self, dtype: DType, layout: &Layout) -> Result<Tensor> {
-        Ok(Tensor::new(self.storage(dtype, layout)?, dtype, layout))
+        Ok(Tensor::new(self.storage(layout.len() * dtype.size())?, dtype, layout))
     }
 
-    #[inline]
-    fn storage(&self, dtype: DType, layout: &Layout) -> Result<Arc<Storage>> {
-        let bytes = layout.len() * dtype.size();
+    #[inline(always)]
+    pub(super) fn storage(&self, bytes: usize) -> Result<Arc<Storage>> {
         let attempt = || Storage::pooled(self.backend, bytes).map_err(|error| self.noted(error));
         attempt().or_else(|error| self.retry(error, &attempt))
     }
@@ -149,7 +166,7 @@ impl Queue<'_> {
                 writes_old = true;
                 *output = Some(old.clone());
             } else if !request.skips(index) {
-                place(output, self.storage(spec.dtype, &spec.layout)?, spec);
+                place(output, self.storage(spec.layout.len() * spec.dtype.size())?, spec);
             }
         }
         let job = Job { request, plan: &plan, outputs };

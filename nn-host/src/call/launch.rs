@@ -2,11 +2,11 @@
 
 use super::execute::Job;
 use super::plan::{Plan, Spec};
-use super::{Arg, Form, Input, Request, packed, push_with};
+use super::{Arg, Form, Request, packed, push_with};
 use crate::context::Queue;
 use crate::error::error;
 use crate::table::Row;
-use crate::{DType, Error, ErrorKind, Result, Scalar, Tensor};
+use crate::{DType, Error, ErrorKind, Op, Result, Scalar, Tensor};
 use nn_plugin_api::Layout;
 use nn_plugin_api::abi::{self, NnCall, NnOperand, Void};
 use smallvec::SmallVec;
@@ -17,11 +17,6 @@ pub(super) const ABSENT: NnOperand = NnOperand::ABSENT;
 #[inline]
 pub(super) fn view(buffer: *mut Void, dtype: DType, layout: &Layout, factor: f64) -> NnOperand {
     NnOperand::of_view(layout.to_abi(buffer, dtype), factor)
-}
-
-#[inline(always)]
-fn whole(tensor: &Tensor) -> NnOperand {
-    view(tensor.storage().handle(), tensor.dtype(), tensor.layout(), 0.0)
 }
 
 #[inline]
@@ -104,56 +99,7 @@ struct Launch<'a> {
 impl Queue<'_> {
     /// Runs a row's kernel. It gives `Some` reason where the call is declined with nothing written,
     /// and can be computed another way.
-    #[inline]
     pub(super) fn launch(&self, row: Row, job: Job) -> Result<Option<Error>> {
-        match self.launch_directly(row, job) {
-            Some(Ok(())) => Ok(None),
-            Some(Err(error)) if error.kind() == ErrorKind::Unsupported => Ok(Some(error)),
-            Some(Err(error)) => Err(error),
-            None => self.launch_adapted(row, job),
-        }
-    }
-
-    /// Runs the commonest call, which has nothing to adapt: one or two tensors as they are, and
-    /// one new output, which overlaps nothing. It gives `None` for any other.
-    #[inline]
-    fn launch_directly(&self, row: Row, job: Job) -> Option<Result<()>> {
-        let Job { request, plan, outputs: [Some(y)] } = job else { return None };
-        let as_they_are = plan.forms.is_empty() && plan.outputs[0].as_ref()?.kernel.is_none();
-        if !as_they_are || !request.outputs.is_empty() || job.updates(0).is_some() {
-            return None;
-        }
-        let fit = |tensor: &Tensor| takes(row, tensor.layout());
-        let operands: &[NnOperand] = match *request.inputs {
-            [Input(Arg::Tensor(x))] if fit(y) && fit(x) => &[whole(y), whole(x)],
-            [Input(Arg::Tensor(a)), Input(Arg::Tensor(b))] if fit(y) && fit(a) && fit(b) => {
-                &[whole(y), whole(a), whole(b)]
-            }
-            _ => return None,
-        };
-        let outcome = self.call_kernel(row, job, operands);
-        if !self.context.table.uses_host_memory() {
-            y.storage().mark(Some(&self.state.epoch.borrow()), 0);
-        }
-        Some(outcome)
-    }
-
-    /// `operands` are the outputs, and then the inputs.
-    #[inline(always)]
-    fn call_kernel(&self, row: Row, job: Job, operands: &[NnOperand]) -> Result<()> {
-        let (outputs, inputs) = operands.split_at(job.outputs.len());
-        describe(job.request, job.plan, inputs, outputs, |call| {
-            // SAFETY: the context is open and locked. The rule has checked the shapes, every view
-            // lies inside a live storage of this kind of memory, and the operands are as the row's
-            // flags allow.
-            self.enter(|context, error| unsafe { (row.kernel)(context, call, error) })
-        })?;
-        self.state.tally.of(job.request.op).kernels.add();
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn launch_adapted(&self, row: Row, job: Job) -> Result<Option<Error>> {
         let (operands, exposed, temporaries) = (SmallVec::new(), SmallVec::new(), Vec::new());
         let mut launch = Launch { queue: self, row, job, operands, exposed, temporaries };
         match launch.add_operands().and_then(|()| launch.run_kernel()) {
@@ -164,6 +110,17 @@ impl Queue<'_> {
             launch.copy_back()?;
         }
         Ok(None)
+    }
+
+    /// # Safety
+    /// The call is a valid one of `op` and of the row's dtype. Every view lies inside a live
+    /// storage of this context, and the operands are as the row's flags allow.
+    #[inline(always)]
+    pub(super) unsafe fn call_kernel(&self, op: Op, row: Row, call: &NnCall) -> Result<()> {
+        // SAFETY: the context is open and locked, and the rest is the caller's promise.
+        self.enter(|context, error| unsafe { (row.kernel)(context, call, error) })?;
+        self.state.tally.of(op).kernels.add();
+        Ok(())
     }
 }
 
@@ -184,7 +141,12 @@ impl<'a> Launch<'a> {
     #[inline]
     fn run_kernel(&self) -> Result<()> {
         let Self { queue, row, job, .. } = *self;
-        let outcome = queue.call_kernel(row, job, &self.operands);
+        let (outputs, inputs) = self.operands.split_at(job.outputs.len());
+        let outcome = describe(job.request, job.plan, inputs, outputs, |call| {
+            // SAFETY: the rule has checked the request, and `add_operands` has made views of live
+            // tensors that fit the row's flags.
+            unsafe { queue.call_kernel(job.request.op, row, call) }
+        });
         // After any other failure, some of the outputs may have been written.
         if let Err(ErrorKind::Unsupported | ErrorKind::OutOfMemory) =
             outcome.as_ref().map_err(Error::kind)

@@ -3,7 +3,7 @@
 //! `request` checks what the table of operations says, and the operation's rule in `ops` fills a
 //! `plan`. `execute` finds the outputs and picks the way: `launch` adapts the operands to a row's
 //! flags and runs its kernel; failing that, `compose` uses other kernels; failing that,
-//! `fallback` uses another backend.
+//! `fallback` uses another backend. `shortcut` skips all that where there is nothing to decide.
 
 mod builder;
 mod compiled;
@@ -15,6 +15,7 @@ mod launch;
 mod list;
 mod plan;
 mod request;
+mod shortcut;
 mod support;
 mod transfer;
 
@@ -25,6 +26,7 @@ pub(crate) use list::List;
 pub(crate) use plan::{Form, Rule, dense_like, packed};
 pub(crate) use request::{Arg, Request};
 pub use request::{Input, Out};
+pub(crate) use shortcut::PlainOperands;
 pub use support::Support;
 pub(crate) use transfer::zeroed;
 

@@ -10,7 +10,7 @@ use crate::error::error;
 use crate::table::{Table, checked};
 use crate::{Device, ErrorKind, Result};
 use nn_plugin_api::abi::{NnScratch, Void};
-use pool::{Block, Pool};
+use pool::{Block, Pool, SMALLEST};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -38,6 +38,9 @@ pub(crate) struct Memory {
     largest: usize,
     cap: usize,
     pool: Mutex<Pool>,
+    /// A block of the smallest size that came back after the pool was last used, or null. Work on
+    /// tiny tensors passes one block to and fro here, and never takes the pool's lock.
+    spare: AtomicPtr<Void>,
 }
 
 impl Memory {
@@ -49,6 +52,7 @@ impl Memory {
             largest: device.largest_buffer.map_or(usize::MAX, |bytes| bytes as usize),
             cap: cap.map_or(usize::MAX, |bytes| bytes as usize),
             pool: Mutex::default(),
+            spare: AtomicPtr::new(null_mut()),
         }
     }
 
@@ -61,14 +65,43 @@ impl Memory {
         self.context.load(Ordering::Relaxed)
     }
 
+    /// The pool, with its books up to date.
     #[inline]
     fn pool(&self) -> MutexGuard<'_, Pool> {
-        self.pool.lock().unwrap_or_else(PoisonError::into_inner)
+        let mut pool = self.pool.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(block) = self.take_spare() {
+            pool.put_back(block);
+        }
+        pool
+    }
+
+    #[inline]
+    fn take_spare(&self) -> Option<Block> {
+        if self.spare.load(Ordering::Relaxed).is_null() {
+            return None;
+        }
+        let handle = self.spare.swap(null_mut(), Ordering::Acquire);
+        (!handle.is_null()).then_some(Block { handle, size: SMALLEST })
+    }
+
+    #[inline]
+    fn give_back(&self, block: Block) {
+        let keep = |handle| {
+            self.spare.compare_exchange(null_mut(), handle, Ordering::Release, Ordering::Relaxed)
+        };
+        if block.size != SMALLEST || keep(block.handle).is_err() {
+            self.pool().put_back(block);
+        }
     }
 
     /// A buffer of at least `bytes`. The caller holds the context's lock.
     #[inline]
     fn take(&self, bytes: usize) -> Result<Block> {
+        let spare = if bytes <= SMALLEST { self.take_spare() } else { None };
+        spare.map_or_else(|| self.take_from_pool(bytes), Ok)
+    }
+
+    fn take_from_pool(&self, bytes: usize) -> Result<Block> {
         // Blocks are filed under their aligned sizes, so a request must look there.
         let pooled = self.aligned(bytes).and_then(|bytes| self.pool().reuse(bytes));
         pooled.map_or_else(|| self.allocate(bytes), Ok)

@@ -8,7 +8,7 @@ use super::MemoryUse;
 use crate::error::rarely;
 use nn_plugin_api::abi::Void;
 
-const SMALLEST: usize = 256;
+pub(super) const SMALLEST: usize = 256;
 const STEPS: usize = 8;
 /// How many larger classes a request may take from: up to half as large again.
 const REACH: usize = 4;

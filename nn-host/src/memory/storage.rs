@@ -23,7 +23,7 @@ pub(crate) struct Storage {
 
 impl Storage {
     /// Memory from the pool, with arbitrary contents. The caller holds the context's lock.
-    #[inline]
+    #[inline(always)]
     pub fn pooled(backend: &Backend, bytes: usize) -> Result<Arc<Self>> {
         Ok(Self::new(backend, backend.context().memory.take(bytes)?, bytes, None))
     }
@@ -39,7 +39,7 @@ impl Storage {
         Self::new(backend, Block { handle: start.cast(), size: bytes }, bytes, Some(owner))
     }
 
-    #[inline]
+    #[inline(always)]
     fn new(
         backend: &Backend,
         block: Block,
@@ -94,7 +94,7 @@ impl Drop for Storage {
     #[inline]
     fn drop(&mut self) {
         if self.owner.is_none() {
-            self.backend.context().memory.pool().put_back(Block { ..self.block });
+            self.backend.context().memory.give_back(Block { ..self.block });
         }
     }
 }

@@ -112,7 +112,7 @@ fn with_width(tensor: &Tensor, width: usize) -> Dims {
 
 impl Tensor {
     /// Runs an operation with no parameters on this tensor's backend.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn apply(&self, op: Op, inputs: &[Input]) -> Result<Tensor> {
         self.backend().run_one(Request::new(op, inputs))
     }

@@ -120,3 +120,21 @@ fn a_tensor_keeps_its_backend_open() {
     assert!(controls.closed.load(Relaxed));
     assert_eq!(controls.held.load(Relaxed), 0);
 }
+
+#[test]
+fn the_books_are_exact_for_tiny_tensors_too() -> Result<()> {
+    let backend = open::<Plain>();
+    let usage = || [backend.memory().in_use, backend.memory().pooled, backend.memory().peak];
+    let held = block(&backend, 1)?;
+    for _ in 0..3 {
+        block(&backend, 200)?;
+    }
+    assert_eq!((usage(), backend.counters().allocations), ([256, 256, 512], 2));
+    block(&backend, 200)?;
+    let large = block(&backend, 1024)?;
+    assert_eq!(usage(), [256 + 1024, 256, 256 + 1024]);
+    drop((large, held));
+    backend.trim();
+    assert_eq!(usage()[..2], [0, 0]);
+    Ok(())
+}

@@ -132,3 +132,26 @@ fn views_with_any_arguments_stay_inside_their_storage() {
     }
     assert!(read > 100_000);
 }
+
+/// Plain calls reuse one descriptor, and calls that only look plain must not take their path.
+#[test]
+fn plain_calls_and_their_near_misses_are_right_in_any_order() -> nn_host::Result<()> {
+    let backend = open::<Reference>();
+    let (cube, row) = (counting(&backend, [2, 2, 2]), counting(&backend, [4]));
+    let (front, back) = (cube.select(0, 0)?, cube.select(0, 1)?);
+    for _ in 0..2 {
+        assert_eq!(cube.neg()?.to_vec::<f32>()?, [-1., -2., -3., -4., -5., -6., -7., -8.]);
+        assert_eq!(row.mul(&row)?.to_vec::<f32>()?, [1., 4., 9., 16.]);
+        assert_eq!(front.sub(&back)?.to_vec::<f32>()?, [-4.; 4]);
+        assert_eq!(back.sub(&front)?.to_vec::<f32>()?, [4.; 4]);
+        assert_eq!(front.lt(&front.transpose()?)?.to_vec::<bool>()?, [false, true, false, false]);
+        assert_eq!(front.lt(&back)?.to_vec::<bool>()?, [true; 4]);
+        assert_eq!(row.select(0, 0)?.neg()?.item::<f32>()?, -1.0);
+        assert_eq!(row.slice(0, ..0)?.neg()?.shape(), [0]);
+    }
+    let kind = |other: &nn_host::Tensor| row.add(other).unwrap_err().kind();
+    assert_eq!(kind(&counting(&backend, [3])), ErrorKind::Shape);
+    assert_eq!(kind(&row.cast(DType::I32)?), ErrorKind::DType);
+    assert_eq!(kind(&counting(&open::<Reference>(), [4])), ErrorKind::Invalid);
+    Ok(())
+}

@@ -11,8 +11,10 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 macro_rules! vectors {
     ($T:ty, |$l:ident $(, $arg:ident)*| $body:expr) => {
         (|isa: Isa, len: usize, to: *mut u8, from: [*const u8; 3]| {
+            let [$($arg,)* ..] = from;
             simd!(isa, $T, |$l| {
-                let [$($arg,)* ..] = from;
+                // Copies, or else each store would have the loop read them again.
+                let ($($arg,)* len, to) = ($($arg,)* len, to);
                 $l.each(len, #[inline(always)] |at| {
                     // The next block arrives while this one keeps the arithmetic busy.
                     $(prefetch($arg.cast::<$T>().wrapping_add(at.start + super::BLOCK));)*

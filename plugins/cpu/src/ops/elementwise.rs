@@ -23,18 +23,26 @@ pub fn function(cpu: &Cpu, call: &Call) -> Result<()> {
 fn run_flat(cpu: &Cpu, call: &Call, step: Step) -> Result<bool> {
     let (a, y) = (call.input(0)?, call.output(0)?);
     let b = call.optional_input(1).unwrap_or(a);
-    if y.factor() != 0.0
-        || !(y.layout().is_contiguous() && a.layout().is_contiguous() && b.layout().is_contiguous())
+    let mut len = 1;
+    for ((size, y), (&a, &b)) in
+        y.layout().axes().zip(a.layout().strides().iter().zip(b.layout().strides())).rev()
     {
+        if size != 1 && (y != len || a != len || b != len) {
+            return Ok(false);
+        }
+        len *= size;
+    }
+    if y.factor() != 0.0 {
         return Ok(false);
     }
-    let (len, isa, sizes) = (y.layout().len(), cpu.isa, [y.dtype().size(), a.dtype().size()]);
-    let [y, a, b] = [y, a, b].map(|operand| Shared::from(operand.address()));
+    let (isa, sizes) = (cpu.isa, [y.dtype().size(), a.dtype().size()]);
+    let (y, a, b) =
+        (Shared::from(y.address()), Shared::from(a.address()), Shared::from(b.address()));
     let part = |first: usize, len| {
-        let from = [a.at(first * sizes[1]), b.at(first * sizes[1]), std::ptr::null_mut()];
+        let from = [a.at(first * sizes[1]).cast_const(), b.at(first * sizes[1]), std::ptr::null()];
         // SAFETY: each operand has these elements, the parts are disjoint, and the host keeps the
         // output apart from the inputs or makes them the same view.
-        unsafe { step(isa, len, y.at(first * sizes[0]), from.map(<*mut u8>::cast_const)) }
+        unsafe { step(isa, len, y.at(first * sizes[0]), from) }
     };
     match cpu.pool.split(len, 2) {
         split if split.parts == 1 => part(0, len),
