@@ -57,7 +57,12 @@ pub fn cast(from: DType, to: DType) -> (Step, DType) {
             widen!(f64 => F32: f32)
         }
         (U64, F32) => widen!(u64 => F32: f32),
-        (U64, F64 | F16 | Bf16) => widen!(u64 => F64: f64),
+        (U64, Bf16) => (scalars!(|x: u64| -> f64 { with_sticky_bit(x) }), F64),
+        (I64, Bf16) => (
+            scalars!(|x: i64| -> f64 { with_sticky_bit(x.unsigned_abs()).copysign(x as f64) }),
+            F64,
+        ),
+        (U64, F64 | F16) => widen!(u64 => F64: f64),
         (U64, _) => (copy(I64), I64),
         (I64, Bool) => (scalars!(|x: i64| -> bool { x != 0 }), Bool),
         (I64, _) => {
@@ -73,6 +78,12 @@ pub fn cast(from: DType, to: DType) -> (Step, DType) {
         (I16, _) => widen!(i16 => I32: i32),
         _ => widen!(u16 => I32: i32),
     }
+}
+
+/// The f64 that rounds to a narrower float just as `x` itself would.
+fn with_sticky_bit(x: u64) -> f64 {
+    const LOST: u64 = (1 << 11) - 1;
+    (if x >> 53 == 0 { x } else { x & !LOST | u64::from(x & LOST != 0) << 11 }) as f64
 }
 
 /// The f32 that rounds to a narrower float just as `x` itself would.

@@ -123,7 +123,7 @@ impl Fold {
     /// of temporary memory, with length 1 on those axes.
     ///
     /// # Safety
-    /// Nothing writes the sources meanwhile.
+    /// Nothing writes the sources meanwhile, and the recipe's inputs have their dtypes.
     pub unsafe fn run<'a>(
         mut self,
         work: &'a Work,

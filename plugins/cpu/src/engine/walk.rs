@@ -161,7 +161,8 @@ pub(super) unsafe fn copy_strided<T: Copy>(
 ///
 /// # Safety
 /// The outputs are writable and apart from each other. Each is apart from every source, or is the
-/// same view. Nothing else writes any operand, or reads an output, meanwhile.
+/// same view. Nothing else writes any operand, or reads an output, meanwhile. The recipe's inputs
+/// have the sources' dtypes.
 pub unsafe fn map(
     work: &Work,
     mut recipe: Recipe,
