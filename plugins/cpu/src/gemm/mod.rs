@@ -28,7 +28,7 @@ use tile::{Panels, ROWS, Strips};
 /// How many rows of A are set up at a time.
 const BAND: usize = 16 * ROWS;
 /// The bounds on the depth of a block.
-const SHALLOW: usize = 384;
+const SHALLOW: usize = 256;
 const DEEP: usize = 800;
 
 /// A: element (i, p) is at `start + rows[i] + depth[p]`.
@@ -156,7 +156,7 @@ pub struct Gemm<T> {
     lanes: usize,
     /// The columns of a tile, and of a panel.
     pub width: usize,
-    /// The elements of a block of B: under half of the second-level cache.
+    /// The elements of a block of B: half of the second-level cache.
     block: usize,
     element: std::marker::PhantomData<T>,
 }
@@ -169,7 +169,7 @@ impl<T: Real> Gemm<T> {
             isa: work.isa,
             lanes,
             width,
-            block: work.cache * 3 / 8 / size_of::<T>(),
+            block: work.cache / 2 / size_of::<T>(),
             element: Default::default(),
         }
     }

@@ -68,6 +68,9 @@ pub unsafe fn block<T: Real>(
     memory: &mut [T],
 ) {
     let [depth, columns] = shape;
+    if depth == 0 {
+        return;
+    }
     if !columns.is_multiple_of(width) {
         memory[columns / width * width * depth..].fill(T::ZERO);
     }
@@ -175,15 +178,14 @@ unsafe fn fill_panels<L: Lanes>(
         for top in (0..depth).step_by(GROUP) {
             let rows = top..depth.min(top + GROUP);
             for panel in 0..whole {
-                for row in rows.clone() {
-                    let (from, to) = (
-                        from.add(row * down + panel * width),
-                        to.add(panel * panel_step + row * width),
-                    );
+                let mut from = from.add(top * down + panel * width);
+                let mut to = to.add(panel * panel_step + top * width);
+                for _ in rows.clone() {
                     prefetch(from.wrapping_add(GROUP * down));
                     for j in 0..L::TILE {
                         l.write(to.add(j * L::LANES), l.read(from.add(j * L::LANES)));
                     }
+                    (from, to) = (from.wrapping_add(down), to.add(width));
                 }
             }
             for row in rows {

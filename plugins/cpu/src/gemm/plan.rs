@@ -8,7 +8,7 @@ use crate::work::Work;
 use nn_plugin_api::sdk::Result;
 
 /// How many multiplications are worth a thread.
-const WORTH_A_THREAD: usize = 160 << 10;
+const WORTH_A_THREAD: usize = 128 << 10;
 /// Parts are halved further, so that a slow thread can be helped, while they stay this large.
 const AMPLE: [usize; 3] = [768, 256, 4096];
 

@@ -127,20 +127,7 @@ unsafe fn strip<L: Lanes, const R: usize>(
     for (i, start) in starts.iter_mut().enumerate() {
         *start = a.start.wrapping_add(a.rows[row + i.min(rows - 1)]);
     }
-    // Rows that are a multiple of half a page apart share their cache sets, and would evict each other.
-    let mut near = std::mem::MaybeUninit::<[[L::T; super::DEEP + 16]; R]>::uninit();
-    if let (&[(first, len)], 1) = (a.runs, a.step)
-        && columns > 4 * L::TILE * L::LANES
-        && starts[1].addr().abs_diff(starts[0].addr()).is_multiple_of(2048)
-    {
-        for (i, start) in starts.iter_mut().enumerate() {
-            let copy =
-                near.as_mut_ptr().cast::<[L::T; super::DEEP + 16]>().wrapping_add(i).cast::<L::T>();
-            // SAFETY: a run is a valid part of a row, and no deeper than a block.
-            unsafe { copy.copy_from_nonoverlapping(start.add(first), len) };
-            *start = copy.wrapping_sub(first);
-        }
-    }
+    let neighbours = (1..R).all(|i| starts[i] == starts[0].wrapping_add(i));
     // The next strip is asked for a share at a time, so that it has arrived when its turn comes.
     let next = &a.rows[row + rows..a.rows.len().min(row + rows + ROWS)];
     let (mut asked, length) = match a.runs {
@@ -161,15 +148,13 @@ unsafe fn strip<L: Lanes, const R: usize>(
             Place { row, rows, column, columns: (columns - column).min(L::TILE * L::LANES) };
         // SAFETY: the promise of `multiply`.
         unsafe {
+            let (a, b) =
+                (Rows { starts, neighbours, runs: a.runs, step: a.step }, (panel, b.depth_step));
             match place.columns.div_ceil(L::LANES) {
-                1 => tile::<L, R, 1>(l, starts, a, panel, b.depth_step, place, finish),
-                3 if const { L::TILE == 4 } => {
-                    tile::<L, R, 3>(l, starts, a, panel, b.depth_step, place, finish)
-                }
-                4 if const { L::TILE == 4 } => {
-                    tile::<L, R, 4>(l, starts, a, panel, b.depth_step, place, finish)
-                }
-                _ => tile::<L, R, 2>(l, starts, a, panel, b.depth_step, place, finish),
+                1 => tile::<L, R, 1>(l, a, b, place, finish),
+                3 if const { L::TILE == 4 } => tile::<L, R, 3>(l, a, b, place, finish),
+                4 if const { L::TILE == 4 } => tile::<L, R, 4>(l, a, b, place, finish),
+                _ => tile::<L, R, 2>(l, a, b, place, finish),
             }
         }
         (column, panel) = (column + place.columns, panel.wrapping_add(b.panel_step));
@@ -185,14 +170,65 @@ struct Place {
     columns: usize,
 }
 
+/// The rows of one strip.
+#[derive(Clone, Copy)]
+struct Rows<'a, T, const R: usize> {
+    starts: [*const T; R],
+    /// Whether each starts one element after the one before.
+    neighbours: bool,
+    runs: &'a [(usize, usize)],
+    step: usize,
+}
+
+/// Adds the products of a strip and a panel to `sums`, `STEPS` along the depth at a time.
+///
+/// Counting and stepping are an eighth of a plain loop's instructions, which shows where two threads
+/// share a core. Unrolled, and with the strides that it is given as constants, they all but vanish.
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "plain indices keep the sums in registers")]
+unsafe fn add_products<L: Lanes, const R: usize, const W: usize, const STEPS: usize>(
+    l: L,
+    a: Rows<L::T, R>,
+    (mut b, b_step): (*const L::T, usize),
+    sums: &mut [[V<L>; W]; R],
+) {
+    for &(mut at, mut left) in a.runs {
+        macro_rules! step {
+            ($ahead:expr) => {{
+                let (at, b) = (at + $ahead * a.step, b.wrapping_add($ahead * b_step));
+                let mut line = [l.constant(0.0); W];
+                for j in 0..W {
+                    // SAFETY: the promise of `multiply`.
+                    line[j] = unsafe { l.read(b.add(j * L::LANES)) };
+                }
+                for i in 0..R {
+                    // SAFETY: as above.
+                    let factor = l.splat(unsafe { *a.starts[i].wrapping_add(at) });
+                    for j in 0..W {
+                        sums[i][j] = factor.mul_add(line[j], sums[i][j]);
+                    }
+                }
+            }};
+        }
+        while STEPS > 1 && left >= STEPS {
+            for ahead in 0..STEPS {
+                step!(ahead);
+            }
+            (at, b, left) = (at + STEPS * a.step, b.wrapping_add(STEPS * b_step), left - STEPS);
+        }
+        while left > 0 {
+            step!(0);
+            (at, b, left) = (at + a.step, b.wrapping_add(b_step), left - 1);
+        }
+    }
+}
+
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain indices keep the sums in registers")]
 unsafe fn tile<L: Lanes, const R: usize, const W: usize>(
     l: L,
-    starts: [*const L::T; R],
-    a: &Strips<L::T>,
-    mut b: *const L::T,
-    b_step: usize,
+    a: Rows<L::T, R>,
+    b: (*const L::T, usize),
     Place { row, rows, column, columns }: Place,
     finish: &Finish<L::T>,
 ) {
@@ -204,20 +240,20 @@ unsafe fn tile<L: Lanes, const R: usize, const W: usize>(
     let mut sums = [[l.constant(0.0); W]; R];
     // SAFETY: the promise of `multiply`. The whole-vector path is taken only for a whole tile.
     unsafe {
-        for &(mut at, len) in a.runs {
-            for _ in 0..len {
-                let mut line = [l.constant(0.0); W];
-                for j in 0..W {
-                    line[j] = l.read(b.add(j * L::LANES));
-                }
-                for i in 0..R {
-                    let factor = l.splat(*starts[i].wrapping_add(at));
-                    for j in 0..W {
-                        sums[i][j] = factor.mul_add(line[j], sums[i][j]);
-                    }
-                }
-                (at, b) = (at + a.step, b.wrapping_add(b_step));
+        let is_main = const { W == L::TILE && L::LANES * size_of::<L::T>() > 16 };
+        let packed = (b.0, W * L::LANES);
+        if is_main && a.step == 1 && b == packed {
+            add_products::<L, R, W, 4>(l, Rows { step: 1, ..a }, packed, &mut sums);
+        } else if is_main && R == ROWS && a.step == 1 {
+            add_products::<L, R, W, 4>(l, Rows { step: 1, ..a }, b, &mut sums);
+        } else if is_main && R == ROWS && a.neighbours && b == packed {
+            let mut starts = a.starts;
+            for i in 1..R {
+                starts[i] = starts[0].wrapping_add(i);
             }
+            add_products::<L, R, W, 4>(l, Rows { starts, ..a }, packed, &mut sums);
+        } else {
+            add_products::<L, R, W, 1>(l, a, b, &mut sums);
         }
         if rows < R || columns < W * L::LANES {
             let mut spilled = [[l.constant(0.0); W]; R];

@@ -41,7 +41,7 @@ pub fn adam_update<T: Real>(work: &Work) -> Result<()> {
         simd!(isa, T, |l| l.each(
             g.len(),
             #[inline(always)]
-            |at| {
+            move |at| {
                 let old = at.load(p);
                 let h = old.mul_add(l2, at.load(g) * scale);
                 let (first, second) = (

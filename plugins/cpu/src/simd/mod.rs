@@ -108,6 +108,16 @@ pub trait Lanes: Copy {
         Self::V::from_slice(self.token(), unsafe { std::slice::from_raw_parts(from, Self::LANES) })
     }
 
+    /// A vector of `count` elements and then zeros.
+    ///
+    /// # Safety
+    /// That many at `from` are readable.
+    #[inline(always)]
+    unsafe fn read_few(self, from: *const Self::T, count: usize) -> Self::V {
+        // SAFETY: the caller's promise.
+        self.partial(count).load(unsafe { std::slice::from_raw_parts(from, count) })
+    }
+
     /// # Safety
     /// A whole vector at `to` is writable.
     #[inline(always)]
@@ -125,7 +135,13 @@ pub trait Lanes: Copy {
     /// The first `count` lanes of a row's first vector.
     #[inline(always)]
     fn partial(self, count: usize) -> At<Self> {
-        At { lanes: self, start: 0, count }
+        self.part(0, count)
+    }
+
+    /// The first `count` lanes of the vector that starts at element `start`.
+    #[inline(always)]
+    fn part(self, start: usize, count: usize) -> At<Self> {
+        At { lanes: self, start, count }
     }
 
     /// Calls `body` for each vector of `0..len`. The last can be partial.
@@ -216,6 +232,20 @@ impl<L: Lanes> At<L> {
         let part = &row[self.start..self.start + self.count];
         if self.count == L::LANES {
             return L::V::from_slice(self.lanes.token(), part);
+        }
+        // A vector that is loaded from several small stores waits until they have all retired.
+        #[cfg(target_arch = "x86_64")]
+        if const { L::T::SINGLE && L::LANES == 8 } && self.lanes.token().level().as_avx2().is_some()
+        {
+            use std::arch::x86_64::{__m256i, _mm256_maskload_ps};
+            static MASKS: [i32; 16] = [-1, -1, -1, -1, -1, -1, -1, -1, 0, 0, 0, 0, 0, 0, 0, 0];
+            // SAFETY: the token proves AVX2. The mask is 8 entries of the table, and lets through at
+            // most `count` lanes, which `part` has. A `V` is 8 f32 here.
+            return unsafe {
+                let mask =
+                    MASKS.as_ptr().add(8 - self.count % 8).cast::<__m256i>().read_unaligned();
+                std::mem::transmute_copy(&_mm256_maskload_ps(part.as_ptr().cast(), mask))
+            };
         }
         let mut padded = [L::T::ZERO; MOST_LANES];
         copy_few(part, &mut padded);

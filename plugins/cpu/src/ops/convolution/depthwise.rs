@@ -4,11 +4,12 @@
 use super::Geometry;
 use crate::engine::steps::activate;
 use crate::simd::{At, Lanes, Real, SimdFloat, V, prefetch, simd};
+use crate::threads::share;
 use crate::work::Work;
 use nn_plugin_api::sdk::Result;
 
-/// How many vectors of channels are summed side by side, to hide the latency.
-const SIDE_BY_SIDE: usize = 4;
+/// How many pixels of a row are summed together, where none of them is at its border.
+const ABREAST: usize = 4;
 
 /// For each position along one axis of the result, the positions of the source and of the window
 /// that meet there. Backward, the result is dx and the source dy.
@@ -25,44 +26,176 @@ fn taps(geometry: &Geometry, axis: usize, backward: bool) -> Vec<Vec<(usize, usi
     all
 }
 
-/// For each vector of `len` channels, gives `finish` the sum of `a * b` over the pairs of offsets.
+/// Adds to each channel of `dw` the products of `count` pixels of `x`, which are `step` elements
+/// apart, and as many neighbours in `dy`.
 #[inline(always)]
-fn sum_products<L: Lanes>(
-    l: L,
-    [a, b]: [&[L::T]; 2],
-    pairs: &[(usize, usize)],
-    len: usize,
-    mut finish: impl FnMut(At<L>, V<L>),
-) {
-    let (mut start, span) = (0, SIDE_BY_SIDE * L::LANES);
-    while start + span <= len {
-        let mut sums = [l.constant(0.0); SIDE_BY_SIDE];
-        // Only the last tap of a window is new to the cache.
-        let ahead = pairs.last().map_or(0, |&(i, _)| i + start + 1024 / size_of::<L::T>());
-        (0..span).step_by(16).for_each(|line| prefetch(a.as_ptr().wrapping_add(ahead + line)));
-        for &(i, j) in pairs {
-            let (a, b) = (&a[i + start..][..span], &b[j + start..][..span]);
-            for (k, sum) in sums.iter_mut().enumerate() {
-                *sum = l.at(k * L::LANES).load(a).mul_add(l.at(k * L::LANES).load(b), *sum);
+fn add_products<L: Lanes>(l: L, [x, dy]: [&[L::T]; 2], step: usize, count: usize, dw: &mut [L::T]) {
+    /// Does so for `K` vectors from `start` on, of which the last has `last` lanes.
+    macro_rules! vectors {
+        ($K:expr, $start:expr, $last:expr) => {{
+            let lanes = |k: usize| if k + 1 == $K { $last } else { L::LANES };
+            let mut sums = [l.constant(0.0); $K];
+            for pixel in 0..count {
+                for (k, sum) in sums.iter_mut().enumerate() {
+                    let at = $start + k * L::LANES;
+                    // SAFETY: these are channels of pixels that were found below to fit.
+                    *sum = unsafe {
+                        let x = l.read_few(x.as_ptr().add(pixel * step + at), lanes(k));
+                        x.mul_add(
+                            l.read_few(dy.as_ptr().add(pixel * dw.len() + at), lanes(k)),
+                            *sum,
+                        )
+                    };
+                }
             }
-        }
-        for (k, sum) in sums.into_iter().enumerate() {
-            finish(l.at(start + k * L::LANES), sum);
-        }
-        start += span;
+            for (k, sum) in sums.into_iter().enumerate() {
+                let at = l.part($start + k * L::LANES, lanes(k));
+                at.store(dw, at.load(dw) + sum);
+            }
+        }};
     }
-    l.each_from(
-        start,
-        len,
-        #[inline(always)]
-        |at| {
-            let mut sum = l.constant(0.0);
-            for &(i, j) in pairs {
-                sum = at.load(&a[i..]).mul_add(at.load(&b[j..]), sum);
+    let (channels, mut start) = (dw.len(), 0);
+    assert!((count - 1) * step + channels <= x.len() && count * channels <= dy.len());
+    // Four vectors side by side hide the latency, and a lone one after them goes with them.
+    while channels - start > 5 * L::LANES || channels - start == 4 * L::LANES {
+        vectors!(4, start, L::LANES);
+        start += 4 * L::LANES;
+    }
+    let last = (channels - 1) % L::LANES + 1;
+    match (channels - start).div_ceil(L::LANES) {
+        0 => {}
+        1 => vectors!(1, start, last),
+        2 => vectors!(2, start, last),
+        3 => vectors!(3, start, last),
+        4 => vectors!(4, start, last),
+        _ => vectors!(5, start, last),
+    }
+}
+
+/// Neighbouring pixels of a row of the result that use the same taps.
+struct Span {
+    first: usize,
+    /// 1 or `ABREAST`.
+    count: usize,
+    /// The offsets within a row of the source and of the window that meet in the first pixel.
+    taps: Vec<(usize, usize)>,
+}
+
+/// Cuts a row into spans, in which each pixel's taps lie `shift` pixels after those before.
+fn spans(across: &[Vec<(usize, usize)>], shift: usize, channels: usize) -> Vec<Span> {
+    let follows = |pair: &[Vec<(usize, usize)>]| {
+        pair[0].iter().map(|&(x, j)| (x + shift, j)).eq(pair[1].iter().copied())
+    };
+    let (mut spans, mut first) = (Vec::new(), 0);
+    while first < across.len() {
+        let is_even = across.get(first..first + ABREAST).is_some_and(|a| a.windows(2).all(follows));
+        let count = if is_even { ABREAST } else { 1 };
+        let taps = across[first].iter().map(|&(x, j)| (x * channels, j * channels)).collect();
+        spans.push(Span { first, count, taps });
+        first += count;
+    }
+    spans
+}
+
+/// What one row of the result is summed from.
+struct Row<'a, T> {
+    /// Each row of the source that it meets, with the row of the window that joins them.
+    sources: &'a [[&'a [T]; 2]],
+    /// The elements from one pixel's taps to the next one's.
+    shift: usize,
+    channels: usize,
+    bias: &'a [T],
+    residual: &'a [T],
+    factor: T,
+}
+
+impl<T: Real> Row<'_, T> {
+    /// Computes a span of `P` pixels, which share each vector of weights.
+    #[inline(always)]
+    fn sum<L: Lanes<T = T>, const P: usize>(&self, l: L, span: &Span, result: &mut [T]) {
+        let Self { sources, shift, channels, .. } = *self;
+        let fits = |&(x, j): &(usize, usize)| {
+            let room = |[source, w]: &[&[T]; 2]| {
+                x + (P - 1) * shift + channels <= source.len() && j + channels <= w.len()
+            };
+            sources.iter().all(room)
+        };
+        assert!(span.taps.iter().all(fits), "a tap lies outside its row");
+        // Two vectors at a time, and what is left over goes with the last two.
+        let (mut start, whole) = (0, channels.is_multiple_of(2 * L::LANES));
+        // SAFETY: every tap fits, and the vectors cover only the channels.
+        unsafe {
+            while channels - start > if whole { 0 } else { 3 * L::LANES } {
+                self.vectors::<L, P, 2>(l, span, start, L::LANES, result);
+                start += 2 * L::LANES;
             }
-            finish(at, sum);
-        },
-    );
+            let last = (channels - 1) % L::LANES + 1;
+            match (channels - start).div_ceil(L::LANES) {
+                0 => {}
+                1 => self.vectors::<L, P, 1>(l, span, start, last, result),
+                2 => self.vectors::<L, P, 2>(l, span, start, last, result),
+                _ => self.vectors::<L, P, 3>(l, span, start, last, result),
+            }
+        }
+    }
+
+    /// Computes `K` vectors of a span's channels from `start` on. The last has `last` lanes.
+    ///
+    /// # Safety
+    /// Those channels exist, and each tap of each pixel lies in every source.
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "plain indices keep the sums in registers")]
+    unsafe fn vectors<L: Lanes<T = T>, const P: usize, const K: usize>(
+        &self,
+        l: L,
+        span: &Span,
+        start: usize,
+        last: usize,
+        result: &mut [T],
+    ) {
+        let Self { sources, shift, .. } = *self;
+        // Only the last row of a window is new to the cache.
+        if let (Some([source, _]), Some((x, _))) = (sources.last(), span.taps.last()) {
+            for p in 0..P {
+                prefetch(source.as_ptr().wrapping_add(x + start + (ABREAST + p) * shift));
+            }
+        }
+        let lanes = |k: usize| if k + 1 == K { last } else { L::LANES };
+        let mut sums = [[l.constant(0.0); K]; P];
+        for [source, w] in sources {
+            for &(x, j) in &span.taps {
+                for k in 0..K {
+                    let at = start + k * L::LANES;
+                    // SAFETY: the caller's promise.
+                    unsafe {
+                        let weight = l.read_few(w.as_ptr().add(j + at), lanes(k));
+                        for p in 0..P {
+                            let value =
+                                l.read_few(source.as_ptr().add(x + p * shift + at), lanes(k));
+                            sums[p][k] = value.mul_add(weight, sums[p][k]);
+                        }
+                    }
+                }
+            }
+        }
+        for p in 0..P {
+            for k in 0..K {
+                let at = l.part(start + k * L::LANES, lanes(k));
+                self.finish(span.first + p, at, sums[p][k], result);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn finish<L: Lanes<T = T>>(&self, pixel: usize, at: At<L>, mut sum: V<L>, result: &mut [T]) {
+        if !self.bias.is_empty() {
+            sum += at.load(self.bias);
+        }
+        if !self.residual.is_empty() {
+            sum += at.load(&self.residual[pixel * self.channels..]);
+        }
+        at.accumulate(&mut result[pixel * self.channels..], self.factor, sum);
+    }
 }
 
 /// `result = factor * result + bias + residual +` the sum of each pixel's taps.
@@ -78,43 +211,25 @@ fn gather<T: Real>(
     let ([height, width], channels, isa) =
         (if backward { geometry.output } else { geometry.input }, geometry.inputs, work.isa);
     let (line, window) = (across.len() * channels, geometry.window);
+    let shift = if backward { 1 } else { geometry.conv.stride[1].min(width) };
+    let (spans, lens) = (spans(&across, shift, channels), [width, window[1]].map(|n| n * channels));
     work.pool.split(geometry.batch * down.len(), line * window[0] * window[1] / 2).run(
         [result],
         |lines, [result]| {
-            let mut pairs = Vec::new();
+            let mut sources = Vec::new();
             for (index, result) in lines.zip(result.chunks_mut(line)) {
-                let (image, down) = (
-                    &source[index / down.len() * height * width * channels..],
-                    &down[index % down.len()],
-                );
-                simd!(isa, T, |l| {
-                    for (column, (result, across)) in
-                        result.chunks_mut(channels).zip(&across).enumerate()
-                    {
-                        pairs.clear();
-                        for &(y, i) in down {
-                            pairs.extend(across.iter().map(|&(x, j)| {
-                                ((y * width + x) * channels, (i * window[1] + j) * channels)
-                            }));
-                        }
-                        let residual =
-                            residual.get(index * line + column * channels..).unwrap_or_default();
-                        sum_products(
-                            l,
-                            [image, w],
-                            &pairs,
-                            channels,
-                            #[inline(always)]
-                            |at, mut sum| {
-                                if !bias.is_empty() {
-                                    sum += at.load(bias);
-                                }
-                                if !residual.is_empty() {
-                                    sum += at.load(residual);
-                                }
-                                at.accumulate(result, factor, sum);
-                            },
-                        );
+                let top = index / down.len() * height;
+                sources.clear();
+                sources.extend(down[index % down.len()].iter().map(|&(y, i)| {
+                    [&source[(top + y) * lens[0]..][..lens[0]], &w[i * lens[1]..][..lens[1]]]
+                }));
+                let residual = residual.get(index * line..).unwrap_or_default();
+                let (sources, shift) = (&sources[..], shift * channels);
+                let row = Row { sources, shift, channels, bias, residual, factor };
+                simd!(isa, T, |l| for span in &spans {
+                    match span.count {
+                        1 => row.sum::<_, 1>(l, span, result),
+                        _ => row.sum::<_, ABREAST>(l, span, result),
                     }
                 });
                 activate(isa, geometry.conv.activation, result);
@@ -163,11 +278,12 @@ pub fn weight_gradient<'a, T: Real>(
         ..
     } = *geometry;
     let (down, isa) = (taps(geometry, 0, false), work.isa);
-    // For each column of the window, the offsets in a row of x and of dy that it joins.
-    let mut pairs = vec![Vec::new(); window[1]];
+    // For each column of the window, the first columns of x and of dy that it joins, and how many.
+    let mut joins: Vec<Option<[usize; 3]>> = vec![None; window[1]];
     for (column, taps) in taps(geometry, 1, false).into_iter().enumerate() {
-        taps.into_iter().for_each(|(at, j)| pairs[j].push((at * channels, column * channels)));
+        taps.into_iter().for_each(|(at, j)| joins[j].get_or_insert([at, column, 0])[2] += 1);
     }
+    let step = geometry.conv.stride[1].min(width) * channels;
     let (lines, len) = (batch * rows, window[0] * window[1] * channels);
     let split = work.pool.split_into(
         lines,
@@ -178,22 +294,25 @@ pub fn weight_gradient<'a, T: Real>(
         dw.fill(T::ZERO);
         simd!(isa, T, |l| {
             for line in lines {
+                let last = down[line % rows].last().map_or(0, |&(y, _)| y);
                 for &(y, i) in &down[line % rows] {
-                    let both = [
-                        &x[(line / rows * height + y) * width * channels..],
-                        &dy[line * columns * channels..],
-                    ];
-                    for (pairs, dw) in
-                        pairs.iter().zip(dw[i * window[1] * channels..].chunks_mut(channels))
-                    {
-                        sum_products(
-                            l,
-                            both,
-                            pairs,
-                            channels,
-                            #[inline(always)]
-                            |at, sum| at.store(dw, at.load(dw) + sum),
-                        );
+                    let taps = dw[i * window[1] * channels..].chunks_mut(channels);
+                    for (j, (join, dw)) in joins.iter().zip(taps).enumerate() {
+                        // Each tap asks for its share of the rows that the next line adds.
+                        let part =
+                            |len: usize| share(len, window[0] * window[1], i * window[1] + j);
+                        let (x_row, dy_row) = (width * channels, columns * channels);
+                        let below = (line / rows * height + last + 1) * x_row;
+                        for at in part(x_row).step_by(16) {
+                            prefetch(x.as_ptr().wrapping_add(below + at));
+                        }
+                        for at in part(dy_row).step_by(16) {
+                            prefetch(dy.as_ptr().wrapping_add((line + 1) * dy_row + at));
+                        }
+                        let Some([at, column, count]) = *join else { continue };
+                        let x = &x[((line / rows * height + y) * width + at) * channels..];
+                        let dy = &dy[(line * columns + column) * channels..];
+                        add_products(l, [x, dy], step, count, dw);
                     }
                 }
             }
