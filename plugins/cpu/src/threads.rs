@@ -2,13 +2,13 @@
 //!
 //! A job is a range of tasks, dealt out evenly. Each thread takes its own from the front, so it
 //! meets the same data from one operation to the next, and then steals from the back of the
-//! others'. The caller works too, and waits for tasks, never for threads: a worker that is asleep,
-//! descheduled or lost in a fork holds nothing up. Workers spin briefly between jobs, so that a
+//! others'. The caller works too, and waits for tasks, never for threads: a worker that is asleep
+//! or descheduled holds nothing up. Workers spin briefly between jobs, so that a
 //! training step never pays for a wake-up, and then park.
 //!
 //! What a task computes depends only on its number, so results do not vary from run to run.
 
-use std::cell::OnceCell;
+use std::cell::RefCell;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -103,21 +103,71 @@ fn spin_until(done: impl Fn() -> bool, limit: Duration) -> bool {
 
 /// It is not `Sync`, so a task cannot start a job of its own.
 pub struct Pool {
+    threads: usize,
+    /// The workers, from the first job on.
+    crew: RefCell<Option<Crew>>,
+}
+
+/// How many forks lie between the process that first started workers and this one.
+fn forks() -> usize {
+    static FORKS: AtomicUsize = AtomicUsize::new(0);
+    #[cfg(unix)]
+    {
+        static WATCHING: AtomicBool = AtomicBool::new(false);
+        extern "C" fn count() {
+            FORKS.fetch_add(1, Relaxed);
+        }
+        // Threads that race here only make a fork count twice, where a `Once` could hang a child.
+        if !WATCHING.load(Acquire) {
+            // SAFETY: the handler only adds to a counter, and plugins are never unloaded.
+            WATCHING.store(unsafe { libc::pthread_atfork(None, None, Some(count)) } == 0, Release);
+        }
+    }
+    FORKS.load(Relaxed)
+}
+
+/// Running workers. A forked child has none of its parent's, and must not even wake them.
+struct Crew {
     shared: Arc<Shared>,
-    /// The workers, from the first job on, and the process that started them.
-    workers: OnceCell<(Vec<JoinHandle<()>>, u32)>,
+    workers: Vec<JoinHandle<()>>,
+    forks: usize,
+}
+
+impl Crew {
+    fn start(threads: usize) -> Self {
+        let queues = (0..threads).map(|_| Alone::default()).collect();
+        let (shared, forks) = (Arc::new(Shared { queues, ..Shared::default() }), forks());
+        // A worker that cannot be started is simply one that never helps.
+        let start = |thread| {
+            let (shared, name) = (shared.clone(), format!("nn-cpu-{thread}"));
+            std::thread::Builder::new().name(name).spawn(move || shared.serve(thread)).ok()
+        };
+        Self { workers: (1..threads).filter_map(start).collect(), shared, forks }
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        let workers = std::mem::take(&mut self.workers);
+        if self.forks != forks() {
+            return std::mem::forget(workers);
+        }
+        self.shared.closing.store(true, Release);
+        self.shared.job.0.0.fetch_add(1, Release);
+        workers.iter().for_each(|worker| worker.thread().unpark());
+        workers.into_iter().for_each(|worker| drop(worker.join()));
+    }
 }
 
 impl Pool {
     /// `threads` counts the caller's.
     pub fn new(threads: usize) -> Self {
-        let queues = (0..threads).map(|_| Alone::default()).collect();
-        Self { shared: Arc::new(Shared { queues, ..Shared::default() }), workers: OnceCell::new() }
+        Self { threads, crew: RefCell::new(None) }
     }
 
     #[inline]
     pub fn threads(&self) -> usize {
-        self.shared.queues.len()
+        self.threads
     }
 
     /// Calls `task` with each number below `count`, and with the number of the thread that runs it.
@@ -131,18 +181,9 @@ impl Pool {
 
     fn run_in_parallel(&self, count: usize, task: Task) {
         assert!(count < u32::MAX as usize, "a job of {count} tasks");
-        let (shared, threads) = (&*self.shared, self.threads().min(count));
-        // A worker that cannot be started is simply one that never helps.
-        let start = |thread| {
-            let shared = self.shared.clone();
-            std::thread::Builder::new()
-                .name(format!("nn-cpu-{thread}"))
-                .spawn(move || shared.serve(thread))
-                .ok()
-        };
-        let (workers, _) = self
-            .workers
-            .get_or_init(|| ((1..self.threads()).filter_map(start).collect(), std::process::id()));
+        let (mut crew, threads) = (self.crew.borrow_mut(), self.threads.min(count));
+        crew.take_if(|crew| crew.forks != forks());
+        let Crew { shared, workers, .. } = crew.get_or_insert_with(|| Crew::start(self.threads));
         shared.unfinished.0.store(count, Relaxed);
         shared.job.0.1.store(std::ptr::from_ref(&task).cast_mut().cast(), Relaxed);
         for (thread, queue) in shared.queues[..threads].iter().enumerate() {
@@ -177,20 +218,6 @@ impl Pool {
     #[inline]
     pub fn split_into(&self, count: usize, parts: usize) -> Split<'_> {
         Split { pool: self, count, parts: parts.min(count) }
-    }
-}
-
-impl Drop for Pool {
-    fn drop(&mut self) {
-        let Some((workers, process)) = self.workers.take() else { return };
-        if process != std::process::id() {
-            // They exist only in the parent of this fork.
-            return std::mem::forget(workers);
-        }
-        self.shared.closing.store(true, Release);
-        self.shared.job.0.0.fetch_add(1, Release);
-        workers.iter().for_each(|worker| worker.thread().unpark());
-        workers.into_iter().for_each(|worker| drop(worker.join()));
     }
 }
 

@@ -363,7 +363,7 @@ fn results_do_not_vary_from_run_to_run() -> Result<()> {
 
 #[cfg(unix)]
 #[test]
-fn a_forked_child_computes_and_closes_without_its_parents_workers() -> Result<()> {
+fn a_forked_child_computes_with_workers_of_its_own_and_closes() -> Result<()> {
     let backend = open(Options::new().threads(4))?;
     let x = backend.ones([256, 256], DType::F32)?;
     let is_right =
@@ -375,7 +375,8 @@ fn a_forked_child_computes_and_closes_without_its_parents_workers() -> Result<()
         // SAFETY: neither call touches memory. The alarm ends a child that hangs.
         unsafe {
             libc::alarm(60);
-            let right = is_right(&x);
+            let threads = || std::fs::read_dir("/proc/self/task").map_or(4, Iterator::count);
+            let right = is_right(&x) && threads() == 4;
             drop((x, backend));
             libc::_exit(i32::from(!right));
         }
@@ -385,4 +386,26 @@ fn a_forked_child_computes_and_closes_without_its_parents_workers() -> Result<()
     unsafe { libc::waitpid(child, &mut status, 0) };
     assert_eq!(status, 0);
     Ok(())
+}
+
+#[test]
+fn depthwise_convolution_is_exact_for_every_remainder_of_channels_and_columns() -> Result<()> {
+    assert_exact(|backend| {
+        let mut results = Vec::new();
+        for channels in (2..=42).chain([47, 48, 49, 63, 64, 65, 79, 81, 129]) {
+            let (stride, dilation) = (1 + channels % 3, 1 + channels / 3 % 2);
+            let conv = Conv2d::new().groups(channels).padding([1, channels % 4]);
+            let conv = conv.stride([1, stride]).dilation([1, dilation]);
+            let x = whole(backend, &[2, channels, 3, 19 + channels % 5], 1)?;
+            let w = whole(backend, &[channels, 1, 3, 3], 2)?;
+            let y = x.conv2d(&w, Some(&whole(backend, &[channels], 3)?), conv)?;
+            let (dy, dx) = (whole(backend, y.shape(), 4)?, x.copy()?);
+            let outputs = [Out::Accumulate(&dx, 2.0), Out::New, Out::Skip];
+            results.extend(
+                dy.conv2d_backward(Some(&x), Some(&w), conv, outputs)?.into_iter().flatten(),
+            );
+            results.push(y);
+        }
+        Ok(results)
+    })
 }
