@@ -1,70 +1,119 @@
-"""Runs `nn bench` and its peers in turn, and prints the ratios as a table with a chart."""
+"""Runs nn and its peers in turn, and prints the ratios as a table with a chart."""
 
 import argparse
 import json
-import math
 import os
 import statistics
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
+from ours import HERE, NN, bench, duration, row, timings
+
 # The families whose geometric mean is reported.
 FAMILIES = {"matmul": "matmul", "conv": "conv", "conv_backward": "conv", "memory": "memory"}
+# Each model's example program, and how many runs make a turn.
+MODELS = {"model/resnet18": ("resnet", 20), "model/distilgpt2": ("gpt2", 3)}
 
 
-def ours(nn: str, names: list[str], seconds: float) -> dict[str, float]:
-    command = [nn, "bench", *names, "--backend", "cpu", "--json", "--seconds", str(seconds)]
-    lines = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return {row["name"]: row["seconds"] for row in map(json.loads, lines.splitlines())}
+class Peers:
+    """A process that times workloads on request."""
+
+    def __init__(self, *command: str | Path) -> None:
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
+
+    def turn(self, name: str, seconds: float) -> dict[str, float]:
+        assert self.process.stdin and self.process.stdout
+        print(name, seconds, file=self.process.stdin, flush=True)
+        answer = self.process.stdout.readline()
+        if not answer:
+            sys.exit(f"the peers stopped during {name}")
+        times: dict[str, float] = json.loads(answer)
+        return times
+
+    def close(self) -> None:
+        self.process.communicate()
 
 
-def duration(seconds: float) -> str:
-    for unit, size in [("ms", 1e-3), ("µs", 1e-6)]:
-        if seconds >= size:
-            return f"{seconds / size:.3g} {unit}"
-    return f"{seconds / 1e-9:.3g} ns"
+def compare(name: str, ours: Callable[[], float], peers: Peers, args: argparse.Namespace) -> float:
+    """Prints a workload's row, and gives its ratio."""
+    own: list[float] = []
+    theirs: dict[str, list[float]] = {}
+    for _ in range(args.rounds):
+        for peer, seconds in peers.turn(name, args.seconds).items():
+            theirs.setdefault(peer, []).append(seconds)
+        own.append(ours())
+    best, peer = min((statistics.median(times), peer) for peer, times in theirs.items())
+    # A machine's speed drifts, so only neighbouring turns are compared.
+    ratio = statistics.median(a / b for a, b in zip(theirs[peer], own, strict=True))
+    bar = "█" * min(40, round(8 * ratio))
+    row(name, duration(statistics.median(own)), peer, duration(best), f"{ratio:.2f}", bar)
+    return ratio
+
+
+def seconds_of(command: list[str]) -> float:
+    (line,) = timings(command).values()
+    return line["seconds"]
+
+
+def compare_workloads(prefixes: list[str], args: argparse.Namespace) -> dict[str, float]:
+    script = [sys.executable, str(HERE / "peers.py"), f"--device={args.device}"]
+    peers, ratios = Peers(*script, *(["--eager"] if args.eager else [])), {}
+    for name in timings(bench(args.nn, args.backend, 0.001, *prefixes)):
+        ours = partial(seconds_of, bench(args.nn, args.backend, args.seconds, name))
+        ratios[name] = compare(name, ours, peers, args)
+        if name == "call/add" and args.candle:
+            candle = Peers(args.candle)
+            compare(name, ours, candle, args)
+            candle.close()
+    peers.close()
+    return ratios
+
+
+def compare_models(names: list[str], args: argparse.Namespace) -> None:
+    plugins = Path(args.nn).resolve().parents[1] / "lib/nn/plugins"
+    os.environ.setdefault("NN_PLUGIN_PATH", str(plugins))
+    peers = Peers(sys.executable, HERE / "model_peers.py")
+    for name in names:
+        program, runs = MODELS[name]
+        command = [str(args.models / program), "--backend", args.backend, "--bench", str(runs)]
+        compare(name, partial(seconds_of, command), peers, args)
+    peers.close()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("prefixes", nargs="*", help="the workloads, as for nn bench")
-    parser.add_argument("--nn", default=str(HERE.parent / "target/dist/bin/nn"))
+    parser.add_argument("prefixes", nargs="*", help="the workloads, as for nn bench, or model/")
+    parser.add_argument("--nn", default=NN)
+    parser.add_argument("--backend", default="cpu", help="ours")
+    parser.add_argument("--device", default="cpu", help="PyTorch's: cpu, cuda or mps")
+    parser.add_argument("--eager", action="store_true", help="leave torch.compile out")
+    parser.add_argument("--candle", type=Path, help="the program that bench/candle builds")
+    parser.add_argument("--models", type=Path, help="the folder with the gpt2 and resnet examples")
     parser.add_argument("--rounds", type=int, default=5, help="how often each side has a turn")
     parser.add_argument("--seconds", type=float, default=0.5, help="the length of a turn")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     args = parser.parse_args()
     for variable in ("NN_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ[variable] = str(args.threads)
+    prefixes = [prefix for prefix in args.prefixes if not prefix.startswith("model")]
+    models = [name for name in MODELS if name.startswith(tuple(args.prefixes or [""]))]
+    if len(prefixes) < len(args.prefixes) and not (models and args.models):
+        parser.error(f"the models are {' and '.join(MODELS)}, and they need --models")
 
-    pipe = subprocess.PIPE
-    peers = subprocess.Popen(
-        [sys.executable, HERE / "peers.py"], stdin=pipe, stdout=pipe, text=True
-    )
-    assert peers.stdin and peers.stdout
     print("| workload | nn | fastest peer | its time | ratio | |\n|---|--:|---|--:|--:|---|")
-    ratios: dict[str, list[float]] = {}
-    for name in ours(args.nn, args.prefixes, 0.001):
-        own: list[float] = []
-        theirs: dict[str, list[float]] = {}
-        for _ in range(args.rounds):
-            print(name, args.seconds, file=peers.stdin, flush=True)
-            for peer, seconds in json.loads(peers.stdout.readline()).items():
-                theirs.setdefault(peer, []).append(seconds)
-            own.append(ours(args.nn, [name], args.seconds)[name])
-        best, peer = min((statistics.median(times), peer) for peer, times in theirs.items())
-        # A machine's speed drifts, so only neighbouring turns are compared.
-        ratio = statistics.median(a / b for a, b in zip(theirs[peer], own, strict=True))
-        bar = "█" * min(40, round(8 * ratio))
-        row = [name, duration(statistics.median(own)), peer, duration(best), f"{ratio:.2f}", bar]
-        print("|", " | ".join(row), "|", flush=True)
-        if family := FAMILIES.get(name.split("/")[0]):
-            ratios.setdefault(family, []).append(ratio)
-    peers.communicate()
+    ratios = compare_workloads(prefixes, args) if prefixes or not args.prefixes else {}
+    if models and args.models:
+        compare_models(models, args)
     print()
-    for family, values in ratios.items():
-        print(f"{family}: geometric mean {math.prod(values) ** (1 / len(values)):.2f}")
+    for family in dict.fromkeys(FAMILIES.values()):
+        if values := [
+            r for name, r in ratios.items() if FAMILIES.get(name.split("/")[0]) == family
+        ]:
+            print(f"{family}: geometric mean {statistics.geometric_mean(values):.2f}")
 
 
 if __name__ == "__main__":

@@ -1,18 +1,13 @@
-"""The workloads of `nn bench` on PyTorch and NumPy. It prints a JSON line for each timing."""
+"""The workloads of `nn bench` on PyTorch and NumPy."""
 
-import json
-import statistics
-import sys
-import time
-from collections.abc import Callable, Iterator
+import argparse
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-Work = Callable[[], object]
-Variants = Iterator[tuple[str, Work]]
+from turns import Variants, Work, serve
 
 # Inputs, outputs, side, window, stride and groups.
 CONVOLUTIONS = {
@@ -21,32 +16,13 @@ CONVOLUTIONS = {
     "7x7": (3, 64, 224, 7, 2, 1),
     "depthwise": (128, 128, 56, 3, 1, 128),
 }
-# The seconds before every turn, ours too. A library's threads spin for a while and would slow the
-# next, and cores that have just been idle are slower than busy ones.
-PAUSE = 0.15
 LAYOUTS = {"torch": torch.contiguous_format, "torch channels-last": torch.channels_last}
-
-
-def median_seconds(work: Work, seconds: float) -> float:
-    """The median time of one iteration, after a warm-up. Short ones are timed in runs."""
-    for _ in range(3):
-        start = time.perf_counter()
-        work()
-    run = max(1, int(1e-4 / (time.perf_counter() - start)))
-    samples: list[float] = []
-    end = time.perf_counter() + seconds
-    while len(samples) < 5 or time.perf_counter() < end:
-        start = time.perf_counter()
-        for _ in range(run):
-            work()
-        samples.append((time.perf_counter() - start) / run)
-    return statistics.median(samples)
 
 
 def matmul(kind: str) -> Variants:
     m, k, n = map(int, kind.split("x"))
     a, b = torch.randn(m, k), torch.randn(k, n)
-    x, y = a.numpy(), b.numpy()
+    x, y = a.cpu().numpy(), b.cpu().numpy()
     yield "torch", lambda: a @ b
     yield "numpy", lambda: x @ y
 
@@ -67,7 +43,7 @@ def convolution(kind: str, layout: torch.memory_format, backward: bool) -> Work:
 def memory(kind: str) -> Variants:
     x, y, z = (torch.randn(4096, 1024) for _ in range(3))
     gamma, beta = torch.randn(1024), torch.randn(1024)
-    a, b = x.numpy(), y.numpy()
+    a, b = x.cpu().numpy(), y.cpu().numpy()
     eager: dict[str, Work] = {
         "add": lambda: x + y,
         "gelu_tanh": lambda: F.gelu(x, approximate="tanh"),
@@ -177,18 +153,24 @@ def variants(name: str) -> Variants:
 
 
 def main() -> None:
-    """Answers each line `NAME SECONDS` of standard input, so that nothing is compiled twice."""
-    prepared: dict[str, list[tuple[str, Work]]] = {}
-    for line in sys.stdin:
-        name, seconds = line.split()
-        if name not in prepared:
-            prepared = {name: list(variants(name))}
-        times = {}
-        for peer, work in prepared[name]:
-            time.sleep(PAUSE)
-            times[peer] = median_seconds(work, float(seconds))
-        time.sleep(PAUSE)
-        print(json.dumps(times), flush=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda", "mps"])
+    parser.add_argument("--eager", action="store_true", help="leave torch.compile out")
+    args = parser.parse_args()
+    wait, unwanted = None, {"torch.compile"} if args.eager else set()
+    if args.device != "cpu":
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark = True
+        wait = getattr(torch, args.device).synchronize
+        unwanted.add("numpy")
+
+    def wanted(name: str) -> Variants:
+        # While it is set, a default device adds a hook to every call. It serves only the set-up.
+        with torch.device(args.device):
+            found = [variant for variant in variants(name) if variant[0] not in unwanted]
+        yield from found
+
+    serve(wanted, wait)
 
 
 if __name__ == "__main__":

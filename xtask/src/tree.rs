@@ -51,6 +51,11 @@ pub fn lay_out(built: &Built, plugins: &[&str], prefix: &Path) -> Result {
         let name = licence.rsplit('/').next().unwrap_or(licence);
         copy(&root().join(licence), &prefix.join("share/doc/nn").join(name), 0o644)?;
     }
+    copy(&root().join("bench/gpu-report"), &prefix.join("bin/nn-gpu-report"), 0o755)?;
+    for script in ["compare.py", "ours.py", "peers.py", "turns.py"] {
+        let from = root().join("bench").join(script);
+        copy(&from, &prefix.join("share/nn/bench").join(script), 0o644)?;
+    }
     add_plugins(built, plugins, &prefix.join(PLUGIN_FOLDER))?;
     copy(built.program("nn")?, &prefix.join(format!("bin/nn{EXE_SUFFIX}")), 0o755)
 }
