@@ -10,8 +10,10 @@ use std::sync::LazyLock;
 
 static BACKENDS: LazyLock<[Backend; 2]> = LazyLock::new(|| {
     let registry = Registry::in_folders([""; 0]).with_plugin::<nn_check::Reference>();
-    let options = Options::new().threads(1).memory_cap(1 << 20);
-    ["cpu", "reference"].map(|name| registry.open_with(name, &options).unwrap())
+    // Only `cpu` takes its scratch from the capped pool.
+    [("cpu", 16 << 20), ("reference", 128 << 10)].map(|(name, cap)| {
+        registry.open_with(name, &Options::new().threads(1).memory_cap(cap)).unwrap()
+    })
 });
 
 /// Whether it asks for a tensor that is within the limits, and only slow to fill or to print.
@@ -33,28 +35,31 @@ fn is_slow(json: &Json) -> bool {
     }
 }
 
+/// The error in a line's answer, if it has one.
+fn refusal(backend: &Backend, line: &str) -> Option<String> {
+    let answer = nn_check::eval_line(backend, line, 1);
+    assert!(answer.bytes().all(|byte| (b' '..=b'~').contains(&byte)), "{answer}");
+    let answer: Json = serde_json::from_str(&answer).unwrap();
+    assert_ne!(answer["outputs"].is_array(), answer["error"].is_string());
+    let error = answer["error"].as_str()?;
+    // The runner's words for a write outside an output, and the host's for a plugin's own fault.
+    assert!(!error.contains("of its storage was") && !error.contains("\" failed: "), "{error}");
+    Some(error.into())
+}
+
 fuzz_target!(|data: &[u8]| -> Corpus {
-    let line = String::from_utf8_lossy(data);
+    let (line, [cpu, reference]) = (String::from_utf8_lossy(data), &*BACKENDS);
     if serde_json::from_str(&line).is_ok_and(|json| is_slow(&json)) {
         return Corpus::Reject;
     }
-    let [fast, plain] = BACKENDS.each_ref().map(|backend| {
-        let answer = nn_check::eval_line(backend, &line, 1);
-        assert!(answer.bytes().all(|byte| (b' '..=b'~').contains(&byte)), "{answer}");
-        let answer: Json = serde_json::from_str(&answer).unwrap();
-        assert_ne!(answer["outputs"].is_array(), answer["error"].is_string());
-        let error = answer["error"].as_str().map(String::from);
-        // The runner's words for a write outside an output.
-        assert!(
-            error.as_ref().is_none_or(|error| !error.contains("of its storage was")),
-            "{answer}"
-        );
-        error
-    });
-    // Only `cpu` takes its scratch from the capped pool.
-    let lacks_memory = fast.as_ref().is_some_and(|error| error.contains("memory cap"));
-    assert!(lacks_memory || fast.is_some() == plain.is_some(), "{fast:?} against {plain:?}");
-    // This also reads the expected values.
-    let _ = nn_check::check_line(&BACKENDS[0], &line);
+    let lacks_memory = |error: &String| error.contains("memory cap") || error.contains("no room");
+    let plain = refusal(reference, &line);
+    if !plain.iter().any(lacks_memory) {
+        let fast = refusal(cpu, &line);
+        let agree = fast.is_some() == plain.is_some();
+        assert!(agree || fast.iter().any(lacks_memory), "{fast:?} against {plain:?}");
+        // This also reads the expected values.
+        let _ = nn_check::check_line(cpu, &line);
+    }
     Corpus::Keep
 });
