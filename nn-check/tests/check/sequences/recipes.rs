@@ -9,6 +9,7 @@ pub const POINTWISE: [&str; 3] =
     ["y0 = x0 + x1;", "y0 = x1; y1 = x0;", "y0 = x0 > x1 ? x0 * x1 : index % 3; y1 = -x1;"];
 pub const REDUCTION: [&str; 3] = ["y0 = x0 * x1;", "reduce_y0 = 1;", "reduce_y0 += y0;"];
 
+#[allow(clippy::large_enum_variant, reason = "nearly all arguments are tensors")]
 pub enum Argument {
     Absent,
     Number(i32),
