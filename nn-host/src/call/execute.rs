@@ -58,7 +58,8 @@ impl<'a> Job<'a> {
 impl Backend {
     #[inline]
     pub(crate) fn run_into(&self, request: &Request, outputs: &mut Outputs) -> Result<()> {
-        let Some(result) = self.try_shortcut(request, Some, || Ok(None))? else {
+        let in_place = || Ok(self.try_in_place(request)?.cloned());
+        let Some(result) = self.try_shortcut(request, Some, in_place)? else {
             return self.run_planned(request, outputs);
         };
         outputs.push(Some(result));
@@ -106,9 +107,12 @@ impl Backend {
     }
 
     /// Runs a request for what it writes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn run_void(&self, request: Request) -> Result<()> {
-        self.run_planned(&request, &mut Outputs::new())
+        match self.try_in_place(&request)? {
+            Some(_) => Ok(()),
+            None => self.run_planned(&request, &mut Outputs::new()),
+        }
     }
 }
 

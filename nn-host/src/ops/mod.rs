@@ -124,7 +124,7 @@ impl Tensor {
     }
 
     /// Runs an operation whose result overwrites this tensor.
-    #[inline]
+    #[inline(always)]
     fn assign(&self, op: Op, inputs: &[Input], params: Option<&Packed>) -> Result<()> {
         self.backend()
             .run_void(Request { params, ..Request::new(op, inputs).to(&[Out::Into(self)]) })

@@ -409,3 +409,29 @@ fn depthwise_convolution_is_exact_for_every_remainder_of_channels_and_columns() 
         Ok(results)
     })
 }
+
+#[test]
+fn numbers_and_updates_in_place_are_exact_across_blocks_and_dtypes() -> Result<()> {
+    assert_exact(|backend| {
+        let mut results = Vec::new();
+        for len in [1, 3, 512, 513, 70_001] {
+            for dtype in [DType::F32, DType::F64, DType::F16, DType::I32, DType::I64, DType::U8] {
+                let whole = whole(backend, &[len + 1], 1)?.abs()?.cast(dtype)?;
+                let (front, back) = (whole.slice(0, ..len)?, whole.slice(0, 1..)?);
+                let (product, small) = (front.mul(3)?, front.lt(2)?);
+                let before = front.write_count();
+                front.add_(&back)?;
+                front.add_(&front)?;
+                front.maximum_(5)?;
+                front.add_(&product)?;
+                assert!(front.write_count() > before);
+                assert!(product.reshape(len)?.add_(1).is_err());
+                assert_eq!(front.add_(0.5).is_ok(), dtype.is_float());
+                for result in [whole, product, small] {
+                    results.push(result.cast(DType::F32)?);
+                }
+            }
+        }
+        Ok(results)
+    })
+}

@@ -21,7 +21,7 @@ pub use walk::{Source, map};
 use crate::simd::Isa;
 
 /// How many elements a block has.
-const BLOCK: usize = 512;
+pub const BLOCK: usize = 512;
 
 /// Computes `len` elements at `to` from those at each of `from` that it takes.
 ///

@@ -1,13 +1,15 @@
 //! The named elementwise operations, as recipes of the engine.
 
 use crate::Cpu;
-use crate::engine::{Recipe, Source, Step, Value, map, steps};
+use crate::engine::{BLOCK, Recipe, Source, Step, Value, map, steps};
 use crate::view::Shared;
 use crate::work::Work;
 use nn_plugin_api::params::{ActivationBackward, Clamp, MaskedFill};
 use nn_plugin_api::sdk::{Call, Error, Result};
 use nn_plugin_api::{DType, Op};
 use smallvec::SmallVec;
+use std::mem::MaybeUninit;
+use std::ptr::null;
 
 /// The kernel of the unary and binary operations.
 pub fn function(cpu: &Cpu, call: &Call) -> Result<()> {
@@ -18,16 +20,17 @@ pub fn function(cpu: &Cpu, call: &Call) -> Result<()> {
     }
 }
 
-/// Runs one step straight over the operands, if they are all contiguous, and says whether it did.
+/// Runs one step straight over the operands, if they are all contiguous or the second is a number,
+/// and says whether it did.
 #[inline]
 fn run_flat(cpu: &Cpu, call: &Call, step: Step) -> Result<bool> {
     let (a, y) = (call.input(0)?, call.output(0)?);
     let b = call.optional_input(1).unwrap_or(a);
-    let mut len = 1;
+    let (mut len, is_number) = (1, b.scalar().is_some());
     for ((size, y), (&a, &b)) in
         y.layout().axes().zip(a.layout().strides().iter().zip(b.layout().strides())).rev()
     {
-        if size != 1 && (y != len || a != len || b != len) {
+        if size != 1 && (y != len || a != len || (b != len && !is_number)) {
             return Ok(false);
         }
         len *= size;
@@ -35,14 +38,27 @@ fn run_flat(cpu: &Cpu, call: &Call, step: Step) -> Result<bool> {
     if y.factor() != 0.0 {
         return Ok(false);
     }
-    let (isa, sizes) = (cpu.isa, [y.dtype().size(), a.dtype().size()]);
+    let (isa, dtype, sizes) = (cpu.isa, a.dtype(), [y.dtype().size(), a.dtype().size()]);
     let (y, a, b) =
         (Shared::from(y.address()), Shared::from(a.address()), Shared::from(b.address()));
-    let part = |first: usize, len| {
-        let from = [a.at(first * sizes[1]).cast_const(), b.at(first * sizes[1]), std::ptr::null()];
-        // SAFETY: each operand has these elements, the parts are disjoint, and the host keeps the
-        // output apart from the inputs or makes them the same view.
-        unsafe { step(isa, len, y.at(first * sizes[0]), from) }
+    // SAFETY: each operand has these elements, the parts are disjoint, and the host keeps the
+    // output apart from the inputs or makes them the same view. A number has the other input's
+    // dtype, since halves have no step, and the block holds as many copies as are used.
+    let part = |first: usize, len: usize| unsafe {
+        let run = |first: usize, len, second: *const u8| {
+            step(isa, len, y.at(first * sizes[0]), [a.at(first * sizes[1]), second, null()]);
+        };
+        if !is_number {
+            return run(first, len, b.at(first * sizes[1]));
+        }
+        let mut block = MaybeUninit::<[u64; BLOCK]>::uninit();
+        steps::by_size!(dtype, T => {
+            let (number, to) = (*b.at(0).cast::<T>(), block.as_mut_ptr().cast::<T>());
+            (0..len.min(BLOCK)).for_each(|at| to.add(at).write(number));
+        });
+        for done in (0..len).step_by(BLOCK) {
+            run(first + done, BLOCK.min(len - done), block.as_ptr().cast());
+        }
     };
     match cpu.pool.split(len, 2) {
         split if split.parts == 1 => part(0, len),
