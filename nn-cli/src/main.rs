@@ -29,7 +29,9 @@ Variables:
   NN_BACKEND            The backend that `auto` stands for
   NN_THREADS            How many threads a CPU backend uses
   NN_STRICT=1           Make a fallback to another backend an error
-  NN_LOG                error, warn (the default), info, debug or trace";
+  NN_CPU_ISA            The instruction set of `cpu`
+  NN_GPU_OPTIONS        Options of the GPU backends, as key=value,key=value
+  NN_LOG                off, error, warn (the default), info, debug or trace";
 
 /// Lists, checks, times and trains on nn's backends.
 #[derive(Parser)]
@@ -37,8 +39,15 @@ Variables:
 struct Cli {
     #[command(subcommand)]
     command: Command,
+}
+
+/// The arguments of a command that computes in this process, and so can be profiled.
+#[derive(clap::Args)]
+struct Profiled<A: clap::Args> {
     #[command(flatten)]
-    profile: profile::Args,
+    args: A,
+    #[command(flatten)]
+    profile: profile::Flags,
 }
 
 #[derive(Subcommand)]
@@ -46,13 +55,13 @@ enum Command {
     /// List the backends, their devices, and why any cannot be used
     List(list::Args),
     /// Train a small classifier on a backend
-    Train(train::Args),
+    Train(Profiled<train::Args>),
     /// Check a backend against the reference, on thousands of seeded cases
     Check(check::Args),
     /// Time products, convolutions and whole training steps on a backend
-    Bench(bench::Args),
+    Bench(Profiled<bench::Args>),
     /// Run a file of cases, and print their results as JSON Lines
-    Eval(eval::Args),
+    Eval(Profiled<eval::Args>),
     /// Print the manifest of a plugin's library
     Manifest(manifest::Args),
     #[command(hide = true)]
@@ -73,25 +82,41 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result {
-    let profile = Profile::start(&cli.profile)?;
+    let profile = match &cli.command {
+        Command::Train(Profiled { profile, .. })
+        | Command::Bench(Profiled { profile, .. })
+        | Command::Eval(Profiled { profile, .. }) => Profile::start(profile)?,
+        _ => None,
+    };
     start_log(profile.clone());
     let result = match cli.command {
         Command::List(args) => list::run(&args),
-        Command::Train(args) => train::run(&args),
+        Command::Train(Profiled { args, .. }) => train::run(&args),
         Command::Check(args) => check::run(&args),
-        Command::Bench(args) => bench::run(&args),
-        Command::Eval(args) => eval::run(&args),
+        Command::Bench(Profiled { args, .. }) => bench::run(&args),
+        Command::Eval(Profiled { args, .. }) => eval::run(&args),
         Command::Manifest(args) => manifest::run(&args),
         Command::Probe(args) => list::probe::run(&args),
     };
     result.and(profile.map_or(Ok(()), |profile| profile.finish()))
 }
 
+/// A word that is no level would count as a target, and silence all the others.
+fn log_filter(text: &str) -> Result<Targets> {
+    let filter: Targets = text.parse()?;
+    if let Some((word, _)) = filter.iter().find(|(target, _)| !target.starts_with("nn")) {
+        let levels = "off, error, warn, info, debug or trace";
+        return Err(format!("{word:?} is neither one of nn's targets nor {levels}").into());
+    }
+    let level = filter.default_level().unwrap_or(LevelFilter::WARN);
+    Ok(filter.with_default(level))
+}
+
 fn start_log(profile: Option<Profile>) {
     let default = || Targets::new().with_default(LevelFilter::WARN);
     let filter = match std::env::var("NN_LOG").unwrap_or_default().trim() {
         "" => default(),
-        text => text.parse().unwrap_or_else(|error| {
+        text => log_filter(text).unwrap_or_else(|error| {
             output::note(format_args!("warning: NN_LOG is ignored: {error}"));
             default()
         }),

@@ -20,12 +20,12 @@ use tracing_subscriber::registry::LookupSpan;
 const MOST_TRACED: u64 = 1_000_000;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct Flags {
     /// At the end, print the time, calls and fallbacks of each operation
-    #[arg(long, global = true)]
+    #[arg(long)]
     profile: bool,
     /// Write each call to a trace file that Perfetto opens
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
 }
 
@@ -68,7 +68,7 @@ impl Visit for Operation {
 
 impl Profile {
     /// Nothing where neither was asked for, so that the host's spans stay off.
-    pub fn start(args: &Args) -> Result<Option<Self>> {
+    pub fn start(args: &Flags) -> Result<Option<Self>> {
         let create = |path: &PathBuf| -> Result<Trace> {
             let file = File::create(path)
                 .map_err(|error| format!("cannot write {}: {error}", path.display()))?;

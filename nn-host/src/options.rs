@@ -45,8 +45,8 @@ impl Options {
         self.set("threads", threads)
     }
 
-    /// Any setting by name: `strict`, `memory_cap`, `threads`, or one that the backend's page
-    /// lists. A backend logs the names that it does not know.
+    /// Any setting by name: `strict`, `memory_cap`, `threads`, or another of those in
+    /// `docs/configuration.md`. A backend logs the names that it does not know.
     pub fn set(mut self, key: &str, value: impl ToString) -> Self {
         self.settings.retain(|(known, _)| known != key);
         self.settings.push((key.into(), value.to_string()));

@@ -83,8 +83,10 @@ pub fn choose_backend<S: FnMut() -> Result<()>>(
     plugins.sort_by_key(|name| {
         declared(name).map(|(kind, priority)| (kind != DeviceKind::Cpu, Reverse(priority)))
     });
+    let untried =
+        || Ok(Choice { backend: registry.open_with("auto", options)?, trials: Vec::new() });
     if plugins.len() < 2 || std::env::var_os("NN_BACKEND").is_some_and(|name| !name.is_empty()) {
-        return Ok(Choice { backend: registry.open_with("auto", options)?, trials: Vec::new() });
+        return untried();
     }
     // Listing a plugin's devices loads it, so that waits until the plugin's turn.
     let requests = plugins.iter().flat_map(|name| {
@@ -96,6 +98,11 @@ pub fn choose_backend<S: FnMut() -> Result<()>>(
             .filter(|(_, device)| device.kind != DeviceKind::SoftwareGpu);
         real.map(move |(index, _)| format!("{name}:{index}"))
     });
+    let mut requests = requests.peekable();
+    if requests.peek().is_none() {
+        // Its error gives each plugin's reason.
+        return untried();
+    }
     choose_among(registry, options, requests, steps, prepare)
 }
 

@@ -29,3 +29,10 @@ fn a_trace_that_cannot_be_written_stops_the_run_before_it_starts() {
     let message = fail(nn().args(["train", "--trace"]).arg(file), 1);
     assert!(message.contains("missing/trace.json") && !message.contains("epoch"), "{message}");
 }
+
+#[test]
+fn commands_that_compute_in_a_child_take_no_profile() {
+    for command in [&["list"][..], &["check", "cpu"]] {
+        assert!(fail(nn().args(command).arg("--profile"), 2).contains("--profile"));
+    }
+}

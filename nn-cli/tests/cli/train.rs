@@ -142,3 +142,12 @@ fn wrong_usage_is_status_2_and_a_closed_pipe_is_no_panic() {
     let output = support::nn().arg("list").stdout(writer).stderr(Stdio::piped()).output().unwrap();
     assert!(matches!(output.status.code(), Some(0 | 1)) && output.stderr.is_empty(), "{output:?}");
 }
+
+#[test]
+fn a_mistyped_variable_is_named() {
+    let plugins = support::plugins(&["cpu"]);
+    let mut nn = support::nn();
+    nn.args(["train", "--epochs", "1"]).env("NN_PLUGIN_PATH", plugins.path());
+    let message = fail(nn.env("NN_LOG", "warning").env("NN_CPU_ISA", "mmx"), 1);
+    mentions(&message, &["NN_LOG is ignored", "\"warning\"", "\"mmx\""]);
+}

@@ -32,7 +32,7 @@ impl Queue<'_> {
         let name = self.backend.name();
         match refusal {
             Some(why) => format!("backend {name:?} declined {op} in {dtype} ({why})"),
-            None => format!("backend {name:?} has no kernel for this {op} in {dtype}"),
+            None => format!("backend {name:?} has no kernel for this call of {op} in {dtype}"),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The settings of a context. `docs/gpu.md` describes them.
+//! The settings of a context. `docs/configuration.md` describes them.
 
 use crate::plan::Tile;
 use nn_plugin_api::sdk::{Error, Level, Open, Result, log};
@@ -35,9 +35,9 @@ impl FromStr for Switch {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text {
-            "on" | "true" | "1" => Ok(Self(true)),
-            "off" | "false" | "0" => Ok(Self(false)),
+        match text.trim().to_ascii_lowercase().as_str() {
+            "on" | "true" | "yes" | "1" => Ok(Self(true)),
+            "off" | "false" | "no" | "0" => Ok(Self(false)),
             _ => Err("it is either on or off"),
         }
     }

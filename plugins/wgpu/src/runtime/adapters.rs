@@ -25,8 +25,8 @@ impl Api {
         platforms: &["linux", "windows"],
         backends: Backends::VULKAN,
         elsewhere: "this build has no Vulkan, which runs on Linux and Windows. On macOS, use metal",
-        missing: "no Vulkan driver. Install your GPU's driver, or for a software device the \
-                  packages libvulkan1 and mesa-vulkan-drivers",
+        missing: "no Vulkan driver (the packages libvulkan1 and mesa-vulkan-drivers have some, \
+                  a software one too)",
     };
 
     pub const METAL: Self = Self {
