@@ -183,11 +183,6 @@ impl Step {
             (Ok(_), Err(error)) => panic!("only the reference says {error:?}: {}", call()),
         };
 
-        // Where a running variance cancels eps, y is a division by zero: infinite, or NaN.
-        let rstd = wanted.get(2).and_then(Option::as_ref).filter(|_| self.op == Op::BatchNorm);
-        let is_infinite =
-            |it: &Tensor| read(it).iter().any(|&x| float(it.dtype(), x).is_infinite());
-        let scale = if rstd.is_some_and(is_infinite) { f64::INFINITY } else { scale };
         let (mut results, mut compared) = (Vec::new(), None);
         for (output, want) in wanted.iter().enumerate() {
             let Some(want) = want.as_ref().filter(|_| !matches!(outs.get(output), Some(Out::Skip)))

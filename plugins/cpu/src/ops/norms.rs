@@ -274,7 +274,9 @@ pub fn batch_norm<T: Real>(work: &Work) -> Result<()> {
     channels.affine(work, [x, &[]], y, activation, |channel| {
         let (mean, slope) = (statistics[channel][0], rstd(channel) * gamma[channel].get());
         let centre = T::of(mean).get();
-        [centre, slope, beta[channel].get() + (centre - mean) * slope, 0.0]
+        // The slope is infinite where the variance and eps are both 0.
+        let correction = if centre == mean { 0.0 } else { (centre - mean) * slope };
+        [centre, slope, beta[channel].get() + correction, 0.0]
     })?;
     for (channel, &[mean, variance]) in statistics.iter().enumerate() {
         (means[channel], rstds[channel]) = (T::of(mean), T::of(rstd(channel)));
