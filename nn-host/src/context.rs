@@ -142,12 +142,12 @@ impl Backend {
 impl Queue<'_> {
     /// Calls a function of the plugin with its context and an error sink. Where memory runs out,
     /// it frees what it can and calls once more.
-    #[inline]
+    #[inline(always)]
     pub fn enter(&self, call: impl Fn(*mut Void, *const NnError) -> NnStatus) -> Result<()> {
         self.enter_once(&call).or_else(|error| self.retry(error, &|| self.enter_once(&call)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn enter_once(&self, call: impl Fn(*mut Void, *const NnError) -> NnStatus) -> Result<()> {
         checked(|error| call(self.context.memory.context(), error))
             .map_err(|failure| self.failed(failure))

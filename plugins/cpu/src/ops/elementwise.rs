@@ -2,6 +2,7 @@
 
 use crate::Cpu;
 use crate::engine::{BLOCK, Recipe, Source, Step, Value, map, steps};
+use crate::simd::Isa;
 use crate::view::Shared;
 use crate::work::Work;
 use nn_plugin_api::params::{ActivationBackward, Clamp, MaskedFill};
@@ -41,23 +42,16 @@ fn run_flat(cpu: &Cpu, call: &Call, step: Step) -> Result<bool> {
     let (isa, dtype, sizes) = (cpu.isa, a.dtype(), [y.dtype().size(), a.dtype().size()]);
     let (y, a, b) =
         (Shared::from(y.address()), Shared::from(a.address()), Shared::from(b.address()));
-    // SAFETY: each operand has these elements, the parts are disjoint, and the host keeps the
-    // output apart from the inputs or makes them the same view. A number has the other input's
-    // dtype, since halves have no step, and the block holds as many copies as are used.
-    let part = |first: usize, len: usize| unsafe {
-        let run = |first: usize, len, second: *const u8| {
-            step(isa, len, y.at(first * sizes[0]), [a.at(first * sizes[1]), second, null()]);
-        };
-        if !is_number {
-            return run(first, len, b.at(first * sizes[1]));
-        }
-        let mut block = MaybeUninit::<[u64; BLOCK]>::uninit();
-        steps::by_size!(dtype, T => {
-            let (number, to) = (*b.at(0).cast::<T>(), block.as_mut_ptr().cast::<T>());
-            (0..len.min(BLOCK)).for_each(|at| to.add(at).write(number));
-        });
-        for done in (0..len).step_by(BLOCK) {
-            run(first + done, BLOCK.min(len - done), block.as_ptr().cast());
+    let part = |first: usize, len: usize| {
+        let (y, a) = (y.at(first * sizes[0]), a.at(first * sizes[1]));
+        // SAFETY: each operand has these elements, the parts are disjoint, and the host keeps the
+        // output apart from the inputs or makes them the same view. A number has the other input's
+        // dtype, since halves have no step.
+        unsafe {
+            match is_number {
+                true => with_number(isa, step, len, (y, sizes[0]), [a, b.at(0)], dtype),
+                false => step(isa, len, y, [a, b.at(first * sizes[1]), null()]),
+            }
         }
     };
     match cpu.pool.split(len, 2) {
@@ -65,6 +59,33 @@ fn run_flat(cpu: &Cpu, call: &Call, step: Step) -> Result<bool> {
         split => split.ranges(|range| part(range.start, range.len())),
     }
     Ok(true)
+}
+
+/// Runs a step whose second argument is one number. Out of line, its block costs other calls nothing.
+///
+/// # Safety
+/// As for a [`Step`], where y's elements have `size` bytes and `number` is a single element.
+#[inline(never)]
+unsafe fn with_number(
+    isa: Isa,
+    step: Step,
+    len: usize,
+    (y, size): (*mut u8, usize),
+    [a, number]: [*const u8; 2],
+    dtype: DType,
+) {
+    let mut block = MaybeUninit::<[u64; BLOCK]>::uninit();
+    // SAFETY: the caller's promise, and the block holds as many copies as are used.
+    unsafe {
+        steps::by_size!(dtype, T => {
+            let (number, to) = (*number.cast::<T>(), block.as_mut_ptr().cast::<T>());
+            (0..len.min(BLOCK)).for_each(|at| to.add(at).write(number));
+        });
+        for done in (0..len).step_by(BLOCK) {
+            let from = [a.add(done * dtype.size()), block.as_ptr().cast(), null()];
+            step(isa, BLOCK.min(len - done), y.add(done * size), from);
+        }
+    }
 }
 
 /// The kernel of every named elementwise operation, for any strides, scalars and factor.

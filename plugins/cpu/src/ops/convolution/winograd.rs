@@ -148,6 +148,12 @@ fn planes_len(len: usize) -> usize {
     POINTS * (len.next_multiple_of(32) + 16)
 }
 
+/// The distance between rows of channels in a plane. Whole vectors spare the matrix kernel its
+/// slow last columns, and the extra ones are zeros.
+fn pitch<T: Real>(isa: crate::simd::Isa, channels: usize) -> usize {
+    simd!(isa, T, |l| channels.next_multiple_of(l.at(0).count))
+}
+
 /// Where a vector of columns lies in a packed matrix of this depth.
 #[inline(always)]
 fn packed_place<L: Lanes>(depth: usize, row: usize, at: At<L>) -> usize {
@@ -165,6 +171,7 @@ fn transform_image<T: Real>(
     planes: &mut [T],
 ) {
     let (channels, padding) = (geometry.inputs, geometry.conv.padding);
+    let pitch = pitch::<T>(isa, channels);
     simd!(isa, T, |l| {
         for (row, tile) in tiles.enumerate() {
             let [image, top, left] = geometry.corner(tile);
@@ -183,7 +190,7 @@ fn transform_image<T: Real>(
                         #[inline(always)]
                         |[a, b, c, d]| [a - c, b + c, c - b, b - d],
                     );
-                    scatter(l, square, planes, row * channels + at.start);
+                    scatter(l, square, planes, row * pitch + at.start);
                 },
             );
         }
@@ -245,8 +252,8 @@ pub unsafe fn correlate<'a, T: Real>(
             }
         });
     });
-    let (weights, sizes) =
-        (&*weights, [inputs, outputs].map(|channels| planes_len(RUN * channels)));
+    let pitches = [inputs, outputs].map(|channels| pitch::<T>(isa, channels));
+    let (weights, sizes) = (&*weights, pitches.map(|pitch| planes_len(RUN * pitch)));
     let scratch = work.per_thread::<T>(gemm.scratch_len() + sizes[0] + sizes[1])?;
     let task = move |tiles: Range<usize>, scratch: &mut [T]| {
         let (windows, rest) = scratch.split_at_mut(sizes[0]);
@@ -258,13 +265,16 @@ pub unsafe fn correlate<'a, T: Real>(
                 let a = Left::matrix(
                     windows[point * sizes[0] / POINTS..].as_ptr(),
                     [run.len(), inputs],
-                    [inputs, 1],
+                    [pitches[0], 1],
                 );
                 let b = Right::Packed { start: weights[point * plane..].as_ptr(), depth: inputs };
-                let c =
-                    Target::new(sums[point * sizes[1] / POINTS..].as_mut_ptr(), outputs, T::ZERO);
+                let c = Target::new(
+                    sums[point * sizes[1] / POINTS..].as_mut_ptr(),
+                    pitches[1],
+                    T::ZERO,
+                );
                 // SAFETY: each plane has room for a run.
-                unsafe { gemm.serial(&Product { a, b, c, columns: outputs }, scratch) };
+                unsafe { gemm.serial(&Product { a, b, c, columns: pitches[1] }, scratch) };
             }
             simd!(isa, T, |l| {
                 for (row, tile) in run.enumerate() {
@@ -278,7 +288,7 @@ pub unsafe fn correlate<'a, T: Real>(
                         #[inline(always)]
                         |at| {
                             let square = both_ways(
-                                gather(l, sums, row * outputs + at.start),
+                                gather(l, sums, row * pitches[1] + at.start),
                                 #[inline(always)]
                                 |[a, b, c, d]| [a + b + c, b - c - d],
                             );
@@ -329,7 +339,9 @@ pub fn weight_gradient<'a, T: Real>(
     let Geometry { inputs, outputs, .. } = geometry;
     let (gemm, isa, zeros, tiles) =
         (Gemm::<T>::new(work), work.isa, zeros::<T>(work, &geometry)?, geometry.tiles());
-    let sizes = [RUN * inputs, gemm.packed_len(RUN, outputs), inputs * outputs].map(planes_len);
+    let pitches = [inputs, outputs].map(|channels| pitch::<T>(isa, channels));
+    let sizes =
+        [RUN * pitches[0], gemm.packed_len(RUN, outputs), inputs * pitches[1]].map(planes_len);
     let parts = work.pool.threads().min(tiles / RUN);
     let (partials, each) =
         (work.buffer::<T>(parts * sizes[2])?, gemm.scratch_len() + sizes[0] + sizes[1]);
@@ -365,7 +377,7 @@ pub fn weight_gradient<'a, T: Real>(
                 let a = Left::matrix(
                     windows[point * sizes[0] / POINTS..].as_ptr(),
                     [inputs, run.len()],
-                    [1, inputs],
+                    [1, pitches[0]],
                 );
                 let b = Right::Packed {
                     start: slopes[point * sizes[1] / POINTS..].as_ptr(),
@@ -373,11 +385,11 @@ pub fn weight_gradient<'a, T: Real>(
                 };
                 let c = Target::new(
                     sums[point * sizes[2] / POINTS..].as_mut_ptr(),
-                    outputs,
+                    pitches[1],
                     T::from(index > 0),
                 );
                 // SAFETY: each plane has room for these.
-                unsafe { gemm.serial(&Product { a, b, c, columns: outputs }, scratch) };
+                unsafe { gemm.serial(&Product { a, b, c, columns: pitches[1] }, scratch) };
             }
         }
     });
@@ -385,29 +397,35 @@ pub fn weight_gradient<'a, T: Real>(
     Ok(Box::new(move || {
         let mut taps = dw.chunks_mut(len);
         let taps: [&mut [T]; 9] = std::array::from_fn(|_| taps.next().unwrap_or_default());
-        work.pool.split(len, 16 * parts + 9).run(taps, |range, mut taps| {
-            simd!(isa, T, |l| l.each(
-                range.len(),
-                #[inline(always)]
-                |at| {
-                    let mut sums = [[l.constant(0.0); 4]; 4];
-                    for partial in partials.chunks(sizes[2]) {
-                        let square = gather(l, partial, range.start + at.start);
-                        for point in 0..POINTS {
-                            sums[point / 4][point % 4] += square[point / 4][point % 4];
+        work.pool.split(inputs, outputs * (16 * parts + 9)).run(taps, |rows, mut taps| {
+            simd!(isa, T, |l| for (index, row) in rows.enumerate() {
+                l.each(
+                    outputs,
+                    #[inline(always)]
+                    |at| {
+                        let mut sums = [[l.constant(0.0); 4]; 4];
+                        for partial in partials.chunks(sizes[2]) {
+                            let square = gather(l, partial, row * pitches[1] + at.start);
+                            for point in 0..POINTS {
+                                sums[point / 4][point % 4] += square[point / 4][point % 4];
+                            }
                         }
-                    }
-                    let half = T::of(0.5);
-                    let square = both_ways(
-                        sums,
-                        #[inline(always)]
-                        |[a, b, c, d]| [a + (b + c) * half, (b - c) * half, (b + c) * half + d],
-                    );
-                    for (tap, dw) in taps.iter_mut().enumerate() {
-                        at.accumulate(dw, factor, square[tap / 3][tap % 3]);
-                    }
-                }
-            ));
+                        let half = T::of(0.5);
+                        let square = both_ways(
+                            sums,
+                            #[inline(always)]
+                            |[a, b, c, d]| [a + (b + c) * half, (b - c) * half, (b + c) * half + d],
+                        );
+                        for (tap, dw) in taps.iter_mut().enumerate() {
+                            at.accumulate(
+                                &mut dw[index * outputs..],
+                                factor,
+                                square[tap / 3][tap % 3],
+                            );
+                        }
+                    },
+                )
+            });
         });
         Ok(())
     }))
