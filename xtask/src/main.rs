@@ -97,6 +97,10 @@ fn test(args: &[&str]) -> Result {
     let built = serde_json::to_string(&built.0).map_err(|error| error.to_string())?;
     let mut cargo = build::cargo();
     cargo.args(["test", "--workspace", "--no-fail-fast"]).args(args).env(build::PREBUILT, built);
+    // Without it, Mesa prints an error for each of the thousands of instances that the tests make.
+    if env::var_os("XDG_RUNTIME_DIR").is_none() {
+        cargo.env("XDG_RUNTIME_DIR", build::target_folder()?);
+    }
     let result = run(&mut cargo);
     if !missing.is_empty() {
         eprintln!("{notices}");
