@@ -38,7 +38,7 @@ extern "C" {
 #define NN_ABI_MAJOR 1
 
 // The host never sends a plugin anything from a later minor than the plugin states.
-#define NN_ABI_MINOR 1
+#define NN_ABI_MINOR 2
 
 // The most axes that a view can have.
 #define NN_MAX_RANK 8

@@ -17,7 +17,7 @@ pub struct Void {
 /// A host and a plugin work together exactly when their major versions are equal.
 pub const NN_ABI_MAJOR: u32 = 1;
 /// The host never sends a plugin anything from a later minor than the plugin states.
-pub const NN_ABI_MINOR: u32 = 1;
+pub const NN_ABI_MINOR: u32 = 2;
 /// The most axes that a view can have.
 pub const NN_MAX_RANK: usize = 8;
 

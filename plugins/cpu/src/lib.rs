@@ -38,6 +38,7 @@ pub struct Cpu {
 
 impl Plugin for Cpu {
     const NAME: &'static str = "cpu";
+    const ABI_MINOR: u32 = 2;
 
     fn define(plugin: &mut Definition<Self>) {
         plugin.version(env!("CARGO_PKG_VERSION"));

@@ -88,6 +88,7 @@ impl Reference {
 
 impl Plugin for Reference {
     const NAME: &'static str = "reference";
+    const ABI_MINOR: u32 = 2;
 
     fn define(plugin: &mut Definition<Self>) {
         plugin.version(env!("CARGO_PKG_VERSION"));

@@ -74,6 +74,7 @@ impl<const METAL: bool> Gpu<METAL> {
 
 impl<const METAL: bool> Plugin for Gpu<METAL> {
     const NAME: &'static str = Self::API.name;
+    const ABI_MINOR: u32 = 2;
 
     fn define(plugin: &mut Definition<Self>) {
         plugin.version(env!("CARGO_PKG_VERSION"));
