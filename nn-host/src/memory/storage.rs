@@ -59,6 +59,10 @@ impl Storage {
         self.bytes
     }
 
+    pub fn is_imported(&self) -> bool {
+        self.owner.is_some()
+    }
+
     pub fn writes(&self) -> u64 {
         self.writes.load(Ordering::Relaxed)
     }

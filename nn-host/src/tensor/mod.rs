@@ -140,9 +140,10 @@ impl Tensor {
         Arc::ptr_eq(&self.storage, &other.storage)
     }
 
-    /// Whether no clone or view of it exists.
+    /// Whether nothing else can see its memory: no clone or view of it exists, and it is not an
+    /// [import](Backend::import), which its owner still sees.
     pub fn is_unique(&self) -> bool {
-        Arc::strong_count(&self.storage) == 1
+        Arc::strong_count(&self.storage) == 1 && !self.storage.is_imported()
     }
 
     /// A number that grows whenever its storage is written in place, through any view, also by a

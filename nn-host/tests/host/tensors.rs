@@ -93,6 +93,17 @@ fn imports_share_memory_by_address_and_release_their_owner() {
 }
 
 #[test]
+fn an_import_is_never_unique() {
+    let (backend, mut data) = (open::<Plain>(), [1.0_f32, 2.0]);
+    // SAFETY: the tensor is dropped before `data`.
+    let lent =
+        unsafe { backend.import(data.as_mut_ptr().cast(), DType::F32, &[2], &[1], false, ()) };
+    let lent = lent.unwrap();
+    assert!(!lent.is_unique());
+    assert!(lent.copy().unwrap().is_unique());
+}
+
+#[test]
 fn any_byte_is_read_as_a_valid_bool() {
     let mut data = [0_u8, 1, 2, 255];
     // SAFETY: the tensor is dropped before `data`.
