@@ -345,7 +345,12 @@ NN_API NnResult nn_tensor_write(NnTensor *tensor, const void *data, size_t bytes
 //
 // These share host memory with another library and copy nothing, so they need a backend that
 // computes in host memory, such as "cpu". Neither side may write to the memory while a call of the
-// other side uses it.
+// other side uses it, nor read it while such a call writes it.
+//
+// The gaps between the elements of an import stay yours: importing A[:, :n] lends nothing of
+// A[:, n:]. No call writes them, and no result depends on them. They must stay readable, and a
+// kernel that only reads the import may load from them, which a race detector can report if you
+// write them meanwhile. An export lends all the memory that the tensor shares with its views.
 
 // The struct of dlpack.h, version 1.
 struct DLManagedTensorVersioned;

@@ -42,7 +42,8 @@ impl Queue<'_> {
     fn copy_row(&self, source: &Tensor, target: &Tensor, factor: f64) -> Option<Row> {
         self.context.table.row(Op::Copy, target.dtype()).filter(|&row| {
             let accumulates = factor == 0.0 || row.has(abi::NN_ROW_ACCUMULATE);
-            accumulates && takes(row, source.layout()) && takes(row, target.layout())
+            let fits = |t: &Tensor| takes(row, t.layout()) && !t.spans_foreign_bytes();
+            accumulates && fits(source) && fits(target)
         })
     }
 

@@ -195,7 +195,8 @@ impl<'a> Launch<'a> {
             let is_old = job.request.given(index).is_some() || job.updates(index).is_some();
             let fits = (factor == 0.0 || row.has(abi::NN_ROW_ACCUMULATE))
                 && !(is_old && self.exposed.iter().any(|(_, other)| other.may_overlap(target)))
-                && (!job.is_frozen(index) || target.is_writable());
+                && (!job.is_frozen(index) || target.is_writable())
+                && !target.spans_foreign_bytes();
             let mut reshaped = None;
             let layout = kernel_layout(spec, target.layout(), &mut reshaped);
             if let Some(layout) = layout.filter(|layout| fits && takes(row, layout)) {
@@ -276,20 +277,27 @@ impl<'a> Launch<'a> {
     /// Whether an input, seen through `layout`, overlaps an output in a way that the row forbids.
     #[inline]
     fn clashes(&self, tensor: &Tensor, layout: &Layout) -> bool {
-        self.exposed.iter().any(|&(index, output)| {
-            let in_place = || {
-                let seen = &self.operands[index].view;
-                let same = |axis: usize, (len, stride): (usize, usize)| {
-                    seen.shape[axis] == len as i64
-                        && (len == 1 || seen.strides[axis] == stride as i64)
+        self.is_written_import(tensor)
+            || self.exposed.iter().any(|&(index, output)| {
+                let in_place = || {
+                    let seen = &self.operands[index].view;
+                    let same = |axis: usize, (len, stride): (usize, usize)| {
+                        seen.shape[axis] == len as i64
+                            && (len == 1 || seen.strides[axis] == stride as i64)
+                    };
+                    self.row.has(abi::NN_ROW_IN_PLACE)
+                        && output.starts_like(tensor)
+                        && seen.rank == layout.rank() as i64
+                        && layout.axes().enumerate().all(|(axis, own)| same(axis, own))
                 };
-                self.row.has(abi::NN_ROW_IN_PLACE)
-                    && output.starts_like(tensor)
-                    && seen.rank == layout.rank() as i64
-                    && layout.axes().enumerate().all(|(axis, own)| same(axis, own))
-            };
-            !in_place() && output.may_overlap(tensor)
-        })
+                !in_place() && output.may_overlap(tensor)
+            })
+    }
+
+    /// Whether an input lies among the gaps of an import that the call writes.
+    #[inline]
+    fn is_written_import(&self, tensor: &Tensor) -> bool {
+        tensor.spans_foreign_bytes() && self.job.targets().any(|(_, y)| y.may_overlap(tensor))
     }
 
     /// Takes an input through its steps, with a copy wherever one is needed.
@@ -301,7 +309,8 @@ impl<'a> Launch<'a> {
         }
         let queue = self.queue;
         let mut current = tensor.clone();
-        if self.exposed.iter().any(|(_, output)| output.may_overlap(tensor)) {
+        let overlaps = self.exposed.iter().any(|(_, output)| output.may_overlap(tensor));
+        if overlaps || self.is_written_import(tensor) {
             current = queue.row_major_copy(&current)?;
         }
         for form in self.job.plan.forms(index) {

@@ -18,6 +18,8 @@ pub(crate) struct Storage {
     written: Mutex<Option<Epoch>>,
     /// What keeps imported memory alive. Without one, the block is the pool's.
     owner: Option<Box<dyn Send + Sync>>,
+    /// Whether it is an import with bytes between its elements, which its owner may be using.
+    pub has_gaps: bool,
     pub backend: Backend,
 }
 
@@ -25,7 +27,7 @@ impl Storage {
     /// Memory from the pool, with arbitrary contents. The caller holds the context's lock.
     #[inline(always)]
     pub fn pooled(backend: &Backend, bytes: usize) -> Result<Arc<Self>> {
-        Ok(Self::new(backend, backend.context().memory.take(bytes)?, bytes, None))
+        Ok(Self::new(backend, backend.context().memory.take(bytes)?, bytes, None, false))
     }
 
     /// # Safety
@@ -34,9 +36,11 @@ impl Storage {
         backend: &Backend,
         start: *mut u8,
         bytes: usize,
+        has_gaps: bool,
         owner: Box<dyn Send + Sync>,
     ) -> Arc<Self> {
-        Self::new(backend, Block { handle: start.cast(), size: bytes }, bytes, Some(owner))
+        let block = Block { handle: start.cast(), size: bytes };
+        Self::new(backend, block, bytes, Some(owner), has_gaps)
     }
 
     #[inline(always)]
@@ -45,9 +49,10 @@ impl Storage {
         block: Block,
         bytes: usize,
         owner: Option<Box<dyn Send + Sync>>,
+        has_gaps: bool,
     ) -> Arc<Self> {
         let (writes, written) = (AtomicU64::new(0), Mutex::new(None));
-        Arc::new(Self { block, bytes, writes, written, owner, backend: backend.clone() })
+        Arc::new(Self { block, bytes, writes, written, owner, has_gaps, backend: backend.clone() })
     }
 
     #[inline]

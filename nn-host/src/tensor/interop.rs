@@ -1,6 +1,6 @@
 //! Tensors and other libraries' arrays: ndarray by copy, and any host memory without one.
 
-use super::Seal;
+use super::{Seal, unbroadcast};
 use crate::error::{ensure, error};
 use crate::memory::Storage;
 use crate::{Backend, DType, Result, Tensor};
@@ -37,8 +37,13 @@ impl Backend {
     ///
     /// # Safety
     /// Until `owner` is dropped, all bytes from the first element to the last are initialized and
-    /// readable, and writable unless `read_only`. While a call of this backend uses the tensor,
-    /// nothing else writes those bytes, nor reads them if the call writes.
+    /// readable, and its elements are writable unless `read_only`. While a call of this backend
+    /// uses the tensor, nothing else writes its elements, nor reads them if the call writes.
+    ///
+    /// The gaps between its elements stay the owner's, and a call that writes the tensor neither
+    /// touches nor borrows them. A call that only reads it borrows them as part of a `&[T]`, though
+    /// no result depends on them, so Rust's rules ask that nothing writes them during that call.
+    /// What [`Tensor::as_strided`] reaches counts as elements.
     ///
     /// # Errors
     /// The backend does not use host memory, the address is null or misaligned, or the layout
@@ -67,10 +72,10 @@ impl Backend {
             Invalid,
             "import: the address {first:p} is null, or not aligned for {dtype}"
         );
+        let bytes = layout.span() * dtype.size();
+        let has_gaps = !unbroadcast(&layout).is_dense();
         // SAFETY: the caller's promise, on a backend that uses host memory.
-        let storage = unsafe {
-            Storage::imported(self, first, layout.span() * dtype.size(), Box::new(owner))
-        };
+        let storage = unsafe { Storage::imported(self, first, bytes, has_gaps, Box::new(owner)) };
         let tensor = Tensor::new(storage, dtype, &layout);
         Ok(if read_only { tensor.seal(Seal::ReadOnly) } else { tensor })
     }

@@ -179,6 +179,13 @@ impl Tensor {
         memory == other_memory && a.max(b) < (a + self.extent().len()).min(b + other.extent().len())
     }
 
+    /// Whether its extent may hold bytes that an import's owner did not lend. A kernel borrows an
+    /// operand's whole extent, so none may write such a tensor.
+    #[inline]
+    pub(crate) fn spans_foreign_bytes(&self) -> bool {
+        self.storage.has_gaps && !unbroadcast(&self.layout).is_dense()
+    }
+
     /// Whether both have one dtype, and their first elements in one place.
     #[inline]
     pub(crate) fn starts_like(&self, other: &Self) -> bool {
@@ -202,6 +209,12 @@ impl Tensor {
             None => Err(error!(Invalid, "has elements that overlap: it is {:?}", self.layout)),
         }
     }
+}
+
+/// A layout with length 1 on each axis along which it only repeats.
+fn unbroadcast(layout: &Layout) -> Layout {
+    let repeats = layout.axes().enumerate().filter(|&(_, (len, stride))| len > 1 && stride == 0);
+    repeats.fold(*layout, |rest, (axis, _)| rest.slice(axis, 0, 1, 1).unwrap_or(rest))
 }
 
 /// Whether two elements of a layout that is not empty lie in one place.

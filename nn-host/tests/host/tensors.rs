@@ -104,6 +104,40 @@ fn an_import_is_never_unique() {
 }
 
 #[test]
+fn a_call_that_writes_an_import_lends_none_of_its_gaps() -> nn_host::Result<()> {
+    let backend = open::<Strided>();
+    let mut data = [0.0_f32, 0.0, 7.0, 0.0, 0.0, 8.0];
+    let start = data.as_mut_ptr();
+    let gap = start.wrapping_add(2);
+    // SAFETY: both lie in `data`, which is not used until they are dropped.
+    let (left, right) = unsafe {
+        let left = backend.import(start.cast(), DType::F32, &[2, 2], &[3, 1], false, ())?;
+        (left, backend.import(gap.cast(), DType::F32, &[2, 1], &[3, 1], false, ())?)
+    };
+    let x = counting(&backend, [2, 2]);
+    let negate = |x, y| backend.call(Op::Neg).input(x).output(y).run().map(drop);
+    let column = left.slice(1, 1..)?;
+    let writes: [(&dyn Fn() -> nn_host::Result<()>, _); 6] = [
+        (&|| left.copy_from(&x), [1.0, 2.0, 3.0, 4.0]),
+        (&|| left.neg_(), [-1.0, -2.0, -3.0, -4.0]),
+        (&|| left.write(&[4.0_f32, 3.0, 2.0, 1.0]), [4.0, 3.0, 2.0, 1.0]),
+        (&|| negate(&x, &left), [-1.0, -2.0, -3.0, -4.0]),
+        (&|| left.slice_assign(&x, 0, 0, 2.0), [-1.0, -2.0, -3.0, -4.0]),
+        (&|| negate(&right, &column), [-1.0, -7.0, -3.0, -8.0]),
+    ];
+    for (index, (write, expected)) in writes.iter().enumerate() {
+        write()?;
+        assert!(!Strided::borrowed(gap.addr()), "write {index}");
+        assert_eq!(values(&left), expected, "write {index}");
+    }
+    left.neg()?;
+    assert!(Strided::borrowed(gap.addr()), "an input alone is not copied");
+    drop((left, right));
+    assert_eq!([data[2], data[5]], [7.0, 8.0]);
+    Ok(())
+}
+
+#[test]
 fn any_byte_is_read_as_a_valid_bool() {
     let mut data = [0_u8, 1, 2, 255];
     // SAFETY: the tensor is dropped before `data`.

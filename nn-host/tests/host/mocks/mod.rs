@@ -3,10 +3,12 @@
 mod heap;
 mod plain;
 mod queued;
+mod strided;
 
 pub use heap::heap_balance;
 pub use plain::{Older, Plain};
 pub use queued::{Bare, Controls, Fault, LARGEST_BUFFER, Queued};
+pub use strided::Strided;
 
 use nn_backend_reference::Reference;
 use nn_host::{Backend, DType, ErrorKind, Options, Registry, Result, Tensor};
