@@ -81,13 +81,15 @@ impl Managed {
         };
         let shape = shape.sizes("shape", rank)?;
         let strides = strides.optional("strides", rank)?;
-        let stride = |axis: usize| match strides.get(axis) {
+        let stride = |axis: usize| {
+            match strides.get(axis) {
             // Producers put anything on an axis that is never stepped along.
             _ if shape[axis] == 1 || shape.contains(&0) => Ok(0),
             Some(&stride) => usize::try_from(stride).map_err(|_| {
-                unsupported(format!("the strides {strides:?} are negative: copy the array first"))
+                unsupported(format!("the strides {strides:?} are negative. Import a copy, and copy back what is written to it."))
             }),
             None => Ok(shape[axis + 1..].iter().fold(1_usize, |all, &len| all.saturating_mul(len))),
+        }
         };
         let strides = (0..shape.len()).map(stride).collect::<Result<_>>()?;
         Ok((shape, strides))
@@ -155,7 +157,8 @@ extern "C" fn nn_to_dlpack(tensor: In, export: New<Export>) -> Status {
         let Some(first) = tensor.host_address() else {
             let name = tensor.backend().name();
             return Err(unsupported(format!(
-                "backend {name:?} does not use host memory. Move the tensor with nn_tensor_to."
+                "backend {name:?} does not use host memory. Export a copy from nn_tensor_to, and copy \
+                 back what is written to it."
             )));
         };
         let (axes, (code, bits)) =

@@ -1,6 +1,6 @@
 //! What an operation's rule works out from a request: its outputs, and what the kernel will see.
 
-use super::{Arg, Request, push_with};
+use super::{Arg, Request, push_with, remedy};
 use crate::context::Context;
 use crate::error::{ensure, error};
 use crate::params::{Packed, Parameters};
@@ -171,13 +171,31 @@ impl<'a> Rule<'a> {
             Some(Arg::Tensor(tensor)) => ensure!(
                 tensor.dtype() == dtype,
                 DType,
-                "{} must be {dtype}, not {}. Nothing is promoted: cast it.",
+                "{} must be {dtype}, not {}. {}",
                 self.request.input_name(input),
-                tensor.dtype()
+                tensor.dtype(),
+                remedy::for_mismatch(
+                    dtype,
+                    tensor.dtype(),
+                    self.request.written().map(Tensor::dtype)
+                )
             ),
             Some(Arg::Scalar(value)) => drop(self.number(value)?),
             _ => {}
         }
+        Ok(())
+    }
+
+    /// Checks an input that chooses between elements.
+    pub fn expect_condition(&self, input: usize) -> Result<()> {
+        let dtype = self.tensor(input)?.dtype();
+        ensure!(
+            dtype == DType::Bool,
+            DType,
+            "{} must be bool, not {dtype}. Make it with a comparison, such as eq(0) or ne(0), that \
+             holds for the elements that you mean.",
+            self.request.input_name(input)
+        );
         Ok(())
     }
 

@@ -128,6 +128,12 @@ impl<'a> Request<'a> {
         self.outputs.get(output)?.tensor()
     }
 
+    /// The caller's tensors that the call writes.
+    pub fn written(&self) -> impl Iterator<Item = &'a Tensor> {
+        let updated = self.op.def().outputs.iter().filter_map(|slot| self.tensor(slot.updates?));
+        updated.chain(self.outputs.iter().filter_map(Out::tensor))
+    }
+
     /// Whether the caller does not want an output.
     #[inline]
     pub fn skips(&self, output: usize) -> bool {
@@ -168,7 +174,7 @@ impl<'a> Request<'a> {
                 own == backend,
                 Invalid,
                 "its tensors belong to two backends, {:?} and a separately opened {:?}. \
-                 Move one with to_backend.",
+                 Move one with to_backend, which copies it: so not one that the call writes.",
                 backend.name(),
                 own.name()
             );

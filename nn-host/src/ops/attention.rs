@@ -33,9 +33,13 @@ pub(super) fn attention(rule: &mut Rule) -> Result<()> {
     let at = if backward { 4 } else { 3 };
     if let Some(mask) = rule.request.tensor(at) {
         let scores = [batch, heads, queries, keys];
-        if mask.dtype() != DType::Bool {
-            rule.expect_dtype(at, rule.dtype())?;
-        }
+        let (dtype, found) = (rule.dtype(), mask.dtype());
+        ensure!(
+            found == DType::Bool || found == dtype,
+            DType,
+            "mask must be bool or {dtype}, not {found}. Cast a mask of 1 (attend) and 0 to bool: \
+             one of {dtype} is added to the scores."
+        );
         ensure!(
             mask.layout().broadcast(&scores).is_some(),
             Shape,

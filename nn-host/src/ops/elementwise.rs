@@ -74,14 +74,14 @@ pub(super) fn clamp(rule: &mut Rule) -> Result<()> {
 }
 
 pub(super) fn select(rule: &mut Rule) -> Result<()> {
-    rule.expect_dtype(0, DType::Bool)?;
+    rule.expect_condition(0)?;
     rule.expect_dtype(1, rule.dtype())?;
     rule.expect_dtype(2, rule.dtype())?;
     finish(rule, rule.dtype())
 }
 
 pub(super) fn masked_fill(rule: &mut Rule) -> Result<()> {
-    rule.expect_dtype(1, DType::Bool)?;
+    rule.expect_condition(1)?;
     let value = rule.number(rule.params::<MaskedFill>()?.value)?;
     rule.set_params(MaskedFill::new(value));
     finish(rule, rule.dtype())

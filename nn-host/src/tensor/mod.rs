@@ -202,7 +202,8 @@ impl Tensor {
         match self.sealed {
             Some(Seal::MaybeCopied) => Err(error!(
                 Invalid,
-                "comes from reshape or contiguous, which may copy, so it cannot be written. Use view or copy."
+                "comes from reshape or contiguous, which may copy, so it cannot be written. \
+                 Use view or copy: only a write to a view reaches the original."
             )),
             Some(Seal::ReadOnly) => Err(error!(Invalid, "was imported as read-only")),
             None if self.layout.is_contiguous() || !has_shared_places(&self.layout) => Ok(()),

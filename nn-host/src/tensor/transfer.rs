@@ -1,6 +1,6 @@
 //! Tensors to and from the caller's memory, and between backends.
 
-use crate::call::{dense_like, packed, zeroed};
+use crate::call::{dense_like, holds, packed, zeroed};
 use crate::error::{ensure, error};
 use crate::{Backend, DType, Element, Ints, Result, Tensor, bf16, f16, ints};
 
@@ -112,12 +112,12 @@ fn clean(bytes: &[u8], dtype: DType) -> std::borrow::Cow<'_, [u8]> {
 
 impl Tensor {
     fn check_element<T: Element>(&self) -> Result<()> {
+        let (own, asked) = (self.dtype(), T::DTYPE);
         ensure!(
-            T::DTYPE == self.dtype(),
+            own == asked,
             DType,
-            "the tensor is {}, not {}. Cast it first.",
-            self.dtype(),
-            T::DTYPE
+            "the tensor is {own}, not {asked}. {} it as {own}.",
+            if holds(asked, own) { "Cast it first, or read" } else { "Read" }
         );
         Ok(())
     }
@@ -178,7 +178,8 @@ impl Tensor {
 
     /// Overwrites its elements, in row-major order, after all queued work.
     pub fn write<T: Element>(&self, source: &[T]) -> Result<()> {
-        self.check_element::<T>()?;
+        let (own, given) = (self.dtype(), T::DTYPE);
+        ensure!(own == given, DType, "the tensor is {own}, not {given}. Give the data as {own}.");
         self.write_bytes(bytemuck::cast_slice(source))
     }
 

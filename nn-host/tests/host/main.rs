@@ -9,6 +9,7 @@ mod failures;
 mod memory;
 mod mocks;
 mod programs;
+mod remedies;
 mod routes;
 mod tensors;
 mod threads;

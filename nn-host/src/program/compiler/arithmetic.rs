@@ -25,16 +25,23 @@ fn common(values: &[Value]) -> Typed<DType> {
     use DType::{F32, F64, I32, I64, U32, U64};
     let has = |dtype: &DType| values.iter().any(|value| value.dtype == *dtype);
     match [F64, F32, U64, I64, U32].into_iter().find(has).unwrap_or(I32) {
-        unsigned @ (U32 | U64) => {
-            Err(format!("there is no arithmetic in {unsigned}: cast it to long or to float"))
+        U32 => Err("there is no arithmetic in u32: cast it to long".into()),
+        U64 => {
+            Err("there is no arithmetic in u64: cast it to long, which is exact below 2^63, or \
+                    to double, which is exact up to 2^53"
+                .into())
         }
         dtype => Ok(dtype),
     }
 }
 
 fn integers_only(symbol: &str, values: &[Value]) -> Typed<()> {
+    let remedy = match symbol {
+        "%" => "for positive floats, write a - b * floor(a / b)",
+        _ => "cast it to long only if it is a whole number",
+    };
     match values.iter().find(|value| value.dtype.is_float()) {
-        Some(float) => Err(format!("`{symbol}` takes integers, not {}: add a cast", float.dtype)),
+        Some(float) => Err(format!("`{symbol}` takes integers, not {}: {remedy}", float.dtype)),
         None => Ok(()),
     }
 }
