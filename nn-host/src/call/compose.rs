@@ -62,8 +62,10 @@ impl Queue<'_> {
         let mut parts = Vec::new();
         let mut start = 0;
         for part in job.request.inputs.iter().filter_map(Input::tensor) {
-            let part =
-                if part.may_overlap(target) { self.row_major_copy(part)? } else { part.clone() };
+            let part = match part.may_overlap(target) {
+                true => part.map_distinct(|distinct| self.row_major_copy(distinct))?,
+                false => part.clone(),
+            };
             parts.push(match cat.map(|cat| cat.axis as usize) {
                 Some(axis) => {
                     let len = part.shape()[axis];
@@ -81,9 +83,8 @@ impl Queue<'_> {
         let factor = job.request.factor(0);
         parts.iter().try_for_each(|(part, place)| self.check_copy(part, place, factor))?;
         parts.iter().try_for_each(|(part, place)| self.copy(part, place, factor))?;
-        if factor == 0.0 && !self.context.table.uses_host_memory() {
-            // No part alone replaces what an earlier failure left here.
-            target.storage().mark(Some(&self.state.epoch.borrow()), target.bytes());
+        if factor == 0.0 {
+            self.mark_replaced(target);
         }
         Ok(())
     }
@@ -113,7 +114,7 @@ impl Queue<'_> {
     /// Computes in f32, and rounds each result once.
     fn widen(&self, job: Job) -> Result<()> {
         let request = job.request;
-        let widen = |tensor: &Tensor| self.cast(tensor, DType::F32, Out::New);
+        let widen = |tensor: &Tensor| tensor.map_distinct(|x| self.cast(x, DType::F32, Out::New));
         let is_half = |tensor: &&Tensor| tensor.dtype().is_half();
         let wide = request
             .inputs

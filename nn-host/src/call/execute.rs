@@ -198,6 +198,11 @@ impl Queue<'_> {
         if op == Op::AttentionBackward && (5..7).any(|input| job.request.tensor(input).is_none()) {
             return self.attention_from_scratch(job);
         }
+        if let Some(batch) = plan.batch.as_ref().filter(|_| !plan.forms.is_empty())
+            && let Some((axis, step)) = batch.cut(job)
+        {
+            return self.run_in_pieces(job, batch, axis, step);
+        }
         let mut refusal = None;
         if let Some(row) = self.row_for(job.request, plan) {
             refusal = self.launch(row, job)?;

@@ -79,8 +79,9 @@ impl Queue<'_> {
             Ok(copy)
         };
         let request = job.request;
+        let fetch_input = |tensor: &Tensor| tensor.map_distinct(|distinct| fetch(distinct, true));
         let fetched =
-            request.inputs.iter().map(|input| input.tensor().map(|t| fetch(t, true)).transpose());
+            request.inputs.iter().map(|input| input.tensor().map(fetch_input).transpose());
         let fetched = fetched.collect::<Result<Vec<_>>>()?;
         let inputs: Vec<Input> = request
             .inputs

@@ -311,7 +311,7 @@ impl<'a> Launch<'a> {
         let mut current = tensor.clone();
         let overlaps = self.exposed.iter().any(|(_, output)| output.may_overlap(tensor));
         if overlaps || self.is_written_import(tensor) {
-            current = queue.row_major_copy(&current)?;
+            current = tensor.map_distinct(|distinct| queue.row_major_copy(distinct))?;
         }
         for form in self.job.plan.forms(index) {
             let layout = match form {

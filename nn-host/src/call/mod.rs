@@ -17,6 +17,7 @@ mod plan;
 mod remedy;
 mod request;
 mod shortcut;
+mod split;
 mod support;
 mod transfer;
 
@@ -29,6 +30,7 @@ pub(crate) use remedy::holds;
 pub(crate) use request::{Arg, Request};
 pub use request::{Input, Out};
 pub(crate) use shortcut::PlainOperands;
+pub(crate) use split::Batch;
 pub use support::Support;
 pub(crate) use transfer::zeroed;
 

@@ -1,6 +1,6 @@
 //! What an operation's rule works out from a request: its outputs, and what the kernel will see.
 
-use super::{Arg, Request, push_with, remedy};
+use super::{Arg, Batch, Request, push_with, remedy};
 use crate::context::Context;
 use crate::error::{ensure, error};
 use crate::params::{Packed, Parameters};
@@ -40,6 +40,7 @@ pub(super) struct Plan {
     pub half_weights: bool,
     /// Whether this call only reads the operands that its operation can update in place.
     pub frozen: bool,
+    pub batch: Option<Batch>,
 }
 
 impl Plan {
@@ -54,6 +55,7 @@ impl Plan {
             must_widen: false,
             half_weights: false,
             frozen: false,
+            batch: None,
         }
     }
 
@@ -319,6 +321,11 @@ impl<'a> Rule<'a> {
     pub fn output_updated(&mut self, input: usize) {
         let spec = |t: &Tensor| Spec { dtype: t.dtype(), layout: *t.layout(), kernel: None };
         self.plan.outputs.push(self.request.tensor(input).map(spec));
+    }
+
+    /// States that this call can be run in pieces.
+    pub fn set_batch(&mut self, batch: Batch) {
+        self.plan.batch = Some(batch);
     }
 
     /// States that this call only reads the inputs that its operation can update in place.

@@ -1,7 +1,7 @@
 //! Matrix products.
 
 use super::{as_rows, broadcast, with_width};
-use crate::call::{Form, Request, Rule, packed};
+use crate::call::{Batch, Form, Request, Rule, packed};
 use crate::error::{ensure, error};
 use crate::params::Linear;
 use crate::{Activation, Dims, Op, Out, Result, Tensor};
@@ -52,6 +52,7 @@ pub(super) fn linear(rule: &mut Rule) -> Result<()> {
     rule.expect(3, &shape)?;
     rule.reshape([0], [rows, width].into());
     rule.reshape([3], seen);
+    rule.set_batch(Batch { rank: x.rank() - 1, reduced: None, inputs: &[0, 3], outputs: &[0, 1] });
     rule.output_packed(&shape, Some(seen))?;
     rule.output_packed(&shape, Some(seen))
 }
@@ -69,6 +70,7 @@ pub(super) fn linear_backward(rule: &mut Rule) -> Result<()> {
     rule.expect(1, &[outputs, inputs])?;
     rule.reshape([0], seen);
     rule.reshape([2], [rows, outputs].into());
+    rule.set_batch(Batch { rank: dy.rank() - 1, reduced: None, inputs: &[0, 2], outputs: &[0] });
     match w {
         Some(_) => rule.output_packed(&x_shape, Some(seen))?,
         None => rule.no_output("w")?,

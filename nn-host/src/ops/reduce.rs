@@ -1,7 +1,7 @@
 //! Reductions along axes.
 
 use super::around;
-use crate::call::{Rule, packed};
+use crate::call::{Batch, Rule, packed};
 use crate::error::ensure;
 use crate::params::{ArgReduce, Reduce, Var};
 use crate::{DType, Dims, Int, Ints, Op, Result, Tensor, ints};
@@ -75,7 +75,9 @@ pub(super) fn arg_reduce(rule: &mut Rule) -> Result<()> {
     let shape = rule.tensor(0)?.layout().shape();
     let result = reduced(shape, &[axis].into())?;
     check_not_empty(shape, &result.axes)?;
-    let seen = around(shape, ints::axis(axis, shape.len())?);
+    let axis = ints::axis(axis, shape.len())?;
+    let seen = around(shape, axis);
+    rule.set_batch(Batch { rank: shape.len(), reduced: Some(axis), inputs: &[0], outputs: &[0] });
     rule.reshape([0], seen);
     rule.set_params(ArgReduce::new(1));
     let layout = packed(if keepdim { &result.kept } else { &result.dropped })?;

@@ -1,6 +1,6 @@
 //! Rows of a table, picked by index.
 
-use crate::call::Rule;
+use crate::call::{Batch, Rule};
 use crate::{Dims, Op, Result, Tensor};
 
 /// Checks the table and the indices, and gives the shape of the picked rows: the caller's and the
@@ -21,6 +21,7 @@ pub(super) fn scatter_add_rows(rule: &mut Rule) -> Result<()> {
     let (shape, seen) = picked(rule)?;
     rule.expect(2, &shape)?;
     rule.reshape([2], seen);
+    rule.set_batch(Batch { rank: shape.len() - 1, reduced: None, inputs: &[1, 2], outputs: &[] });
     rule.output_updated(0);
     Ok(())
 }

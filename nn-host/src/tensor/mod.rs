@@ -55,6 +55,11 @@ impl Tensor {
         Self { storage: self.storage.clone(), layout, ..*self }
     }
 
+    /// Makes a new tensor of only the distinct elements of a broadcast view, and repeats that.
+    pub(crate) fn map_distinct(&self, map: impl FnOnce(&Self) -> Result<Self>) -> Result<Self> {
+        map(&self.with_layout(unbroadcast(&self.layout)))?.expand(self.shape())
+    }
+
     pub(crate) fn seal(mut self, seal: Seal) -> Self {
         self.sealed.get_or_insert(seal);
         self

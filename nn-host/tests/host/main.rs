@@ -1,6 +1,7 @@
 //! nn-host through its public API.
 
 mod adapters;
+mod broadcasts;
 mod builders;
 mod detours;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]

@@ -1,0 +1,108 @@
+//! The host takes no memory in proportion to the broadcast size of a view.
+
+use crate::mocks::*;
+use nn_backend_cpu::Cpu;
+use nn_backend_reference::Reference;
+use nn_host::params::Conv2d;
+use nn_host::{Activation, Backend, DType, Op, Out, Result, Tensor};
+use nn_plugin_api::DTypes;
+use nn_plugin_api::sdk::{Definition, Flags, Open, Plugin};
+
+const MIB: usize = 1 << 20;
+
+/// Runs `work`, and checks that it needs no more than `limit` bytes at once.
+#[track_caller]
+fn within<T>(backend: &Backend, limit: usize, work: impl FnOnce() -> Result<T>) -> T {
+    backend.reset_peak_memory();
+    let before = backend.memory().in_use;
+    let result = work().unwrap();
+    let taken = (backend.memory().peak - before) as usize;
+    assert!(taken <= limit, "it took {taken} bytes");
+    result
+}
+
+/// `[96, 4, 32768]`, which is 48 MiB. Each of its four rows is 0 but for its number plus 1, there.
+fn expanded(backend: &Backend) -> Result<Tensor> {
+    let rows = backend.zeros([4, 32768], DType::F32)?;
+    (0..4).try_for_each(|row| rows.select(0, row)?.select(0, row)?.fill_(row + 1))?;
+    rows.expand([96, 4, 32768])
+}
+
+#[test]
+fn a_view_without_its_kernels_flat_shape_is_taken_in_pieces() -> Result<()> {
+    let backend = open_with::<Cpu>(&options(true).set("threads", "2"));
+    let x = expanded(&backend)?;
+    let limit = 24 * MIB;
+    let positions = [0, 1, 2, 3].repeat(96);
+    assert_eq!(within(&backend, limit, || x.argmax(2)).to_vec::<i64>()?, positions);
+    let turned = x.permute([2, 0, 1])?;
+    assert_eq!(within(&backend, limit, || turned.argmax(0)).to_vec::<i64>()?, positions);
+    assert_eq!(within(&backend, limit, || turned.argmax_keepdim(0)).to_vec::<i64>()?, positions);
+
+    let w = counting(&backend, [1, 32768]);
+    let y = within(&backend, limit, || x.linear(&w, None, Activation::Identity));
+    assert_eq!(values(&y), [1.0, 4.0, 9.0, 16.0].repeat(96));
+
+    let dw = backend.ones([1, 32768], DType::F32)?;
+    let outputs = [Out::Skip, Out::Accumulate(&dw, 0.5), Out::New];
+    let [.., db] = within(&backend, limit, || y.linear_backward(Some(&x), None, outputs));
+    assert_eq!(values(&dw)[..5], [96.5, 768.5, 2592.5, 6144.5, 0.5]);
+    assert_eq!(values(&db.unwrap()), [96.0 * 30.0]);
+
+    let table = backend.zeros([2, 32768], DType::F32)?;
+    let indices = backend.tensor(&[0, 1, 1, 0])?.expand([96, 4])?;
+    within(&backend, limit, || table.scatter_add_rows(&indices, &x));
+    assert_eq!(values(&table.slice(1, ..4)?), [96.0, 0.0, 0.0, 384.0, 0.0, 192.0, 288.0, 0.0]);
+    Ok(())
+}
+
+/// It has casts, and a strided maximum of everything in f32.
+struct Largest;
+
+impl Plugin for Largest {
+    const NAME: &'static str = "largest";
+
+    fn define(plugin: &mut Definition<Self>) {
+        plugin.kernel(&[Op::Cast], DTypes::FLOATS, Flags::NONE, |_, call| Reference::run(call));
+        plugin.kernel(&[Op::Max], DType::F32, Flags::STRIDED, |_, call| {
+            let x = call.read::<f32>(0)?;
+            call.write::<f32>(0)?[0] = x.iter().copied().fold(f32::MIN, f32::max);
+            Ok(())
+        });
+    }
+
+    fn open(_: &Open) -> nn_plugin_api::sdk::Result<Self> {
+        Ok(Self)
+    }
+}
+
+#[test]
+fn an_input_that_overlaps_the_output_is_copied_without_its_repeats() -> Result<()> {
+    let backend = strict::<Largest>();
+    let row = counting(&backend, [3]);
+    let (first, repeated) = (row.select(0, 0)?, row.expand([1 << 20, 3])?);
+    within(&backend, 1024, || backend.call(Op::Max).input(&repeated).output(&first).run());
+    assert_eq!(values(&row), [3.0, 2.0, 3.0]);
+    Ok(())
+}
+
+#[test]
+fn a_view_is_widened_without_its_repeats() -> Result<()> {
+    let backend = strict::<Largest>();
+    let x = counting(&backend, [3]).cast(DType::F16)?.expand([1 << 20, 3])?;
+    assert_eq!(values(&within(&backend, 1024, || x.max(..))), [3.0]);
+    Ok(())
+}
+
+#[test]
+fn a_fallback_moves_a_view_without_its_repeats() -> Result<()> {
+    let registry = nn_host::Registry::empty().with_plugin::<Bare>().with_plugin::<Cpu>();
+    let backend = registry.open_with("bare", &options(false))?;
+    // In full, x would not fit any machine's memory. Only its shape is used.
+    let x = counting(&backend, [1, 1, 1, 1]).expand([1, 1 << 20, 1 << 15, 1 << 15])?;
+    let dy = counting(&backend, [1, 1, 1, 2]);
+    let [.., db] =
+        dy.conv2d_backward(Some(&x), None, Conv2d::new(), [Out::Skip, Out::Skip, Out::New])?;
+    assert_eq!(values(&db.unwrap()), [3.0]);
+    Ok(())
+}
