@@ -87,6 +87,11 @@ impl Counter {
     pub fn advance(&self, by: u64) -> u64 {
         self.0.fetch_add(by, Ordering::Relaxed)
     }
+
+    /// Whether one is a clone of the other.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
 }
 
 /// Implements [`Module`] for a struct from the fields that hold its state:

@@ -34,6 +34,15 @@ pub(crate) fn file_error(path: &Path, cause: impl Display) -> Error {
     error!(File, "{}", printable(&format!("{}: {cause}", path.display())))
 }
 
+/// Where in the metadata a checkpoint keeps a tensor's [`checksum`].
+pub(crate) fn checksum_key(name: &str) -> String {
+    format!("nn_crc32.{name}")
+}
+
+pub(crate) fn checksum(bytes: &[u8]) -> String {
+    format!("{:08x}", crc32fast::hash(bytes))
+}
+
 /// Zeroed bytes, or an error where `vec!` would abort.
 pub(crate) fn buffer(len: usize) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
@@ -118,7 +127,8 @@ impl Weights {
     /// Reads a tensor onto a backend.
     ///
     /// # Errors
-    /// It is missing, has a dtype that nn lacks, cannot be read, or memory is out.
+    /// It is missing, has a dtype that nn lacks, cannot be read, does not match the checksum that a
+    /// checkpoint has for it, or memory is out.
     pub fn tensor(&self, name: &str, backend: &Backend) -> Result<Tensor> {
         let (info, dtype) = self.find(name)?;
         let tensor = backend.from_bytes(&self.bytes(name)?, dtype, &info.shape);
@@ -154,6 +164,10 @@ impl Weights {
             .seek(SeekFrom::Start(self.start + first as u64))
             .and_then(|_| file.read_exact(&mut bytes));
         read.map_err(|cause| self.fault(name, format!("cannot be read: {cause}")))?;
+        if self.metadata(&checksum_key(name)).is_some_and(|saved| saved != checksum(&bytes)) {
+            let rest = "is damaged: it does not match its checksum. Use another copy of the file.";
+            return Err(self.fault(name, rest));
+        }
         Ok(bytes)
     }
 }

@@ -2,14 +2,15 @@
 
 use crate::{assert_fails, cpu, fast_backends, noise, reference, values};
 use nn_host::params::{self, CrossEntropy};
-use nn_host::{Backend, DType, Result};
+use nn_host::{Backend, DType, Result, Tensor};
 use nn_test_support::folder;
 use nn_train::layers::{BatchNorm, Conv2d, Dropout, Linear};
 use nn_train::{Checkpoint, Counter, Init, Module, Optimizer, Rng, State, Var, Weights};
 use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::process::Command;
 
 struct Net {
     conv: Conv2d,
@@ -104,7 +105,7 @@ fn a_checkpoint_goes_through_every_backend_unchanged() -> Result<()> {
 
 /// The file must never be made again: it stands for those that users hold.
 #[test]
-fn a_file_of_version_1_still_loads_and_is_still_what_is_written() -> Result<()> {
+fn a_file_of_version_1_still_loads_and_lacks_only_the_checksums() -> Result<()> {
     let frozen = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/version-1.safetensors");
     let run = Run::new(&cpu(), 0, 2)?;
     whole(&run).load(&frozen)?;
@@ -124,8 +125,18 @@ fn a_file_of_version_1_still_loads_and_is_still_what_is_written() -> Result<()> 
     }
     let folder = folder();
     whole(&run).save(folder.path().join("again"))?;
-    assert!(fs::read(folder.path().join("again")).unwrap() == fs::read(frozen).unwrap());
+    let (mut header, data) = read_raw(&folder.path().join("again"));
+    let metadata = header["__metadata__"].as_object_mut().unwrap();
+    metadata.retain(|key, _| !key.starts_with("nn_crc32."));
+    assert_eq!((header, data), read_raw(&frozen));
     Ok(())
+}
+
+fn read_raw(path: &Path) -> (serde_json::Value, Vec<u8>) {
+    let bytes = fs::read(path).unwrap();
+    let (length, rest) = bytes.split_first_chunk().unwrap();
+    let (header, data) = rest.split_at(u64::from_le_bytes(*length) as usize);
+    (serde_json::from_slice(header).unwrap(), data.to_vec())
 }
 
 fn write_raw(path: &Path, header: &str, data: &[u8]) {
@@ -156,7 +167,7 @@ fn unaligned_data_loads() -> Result<()> {
 fn a_bad_file_is_named_with_its_tensor_and_changes_nothing() -> Result<()> {
     let (folder, backend) = (folder(), cpu());
     let (path, run) = (folder.path().join("bad"), Run::new(&backend, 1, 2)?.train(1)?);
-    let (before, other) = (bits(&run), Run::new(&backend, 2, 2)?);
+    let (before, other) = (bits(&run), Run::new(&backend, 2, 2)?.train(1)?);
     let refused = |parts: &[&str]| {
         assert_fails(whole(&run).load(&path), &[parts, &[path.to_str().unwrap()]].concat());
         assert_eq!(bits(&run), before);
@@ -190,58 +201,141 @@ fn a_bad_file_is_named_with_its_tensor_and_changes_nothing() -> Result<()> {
 
     whole(&other).save(&path)?;
     let (bytes, names) = (fs::read(&path).unwrap(), Weights::open(&path)?.names());
+    let data_len = read_raw(&path).1.len();
     fs::write(&path, &bytes[..bytes.len() - 1]).unwrap();
     refused(&["cut short", names.last().unwrap()]);
     for len in (0..bytes.len()).step_by(53) {
         fs::write(&path, &bytes[..len]).unwrap();
         refused(&["cut short"]);
     }
+    let start = bytes.len() - data_len;
+    for at in (start..bytes.len()).step_by(7) {
+        let mut flipped = bytes.clone();
+        flipped[at] ^= 1 << (at % 8);
+        fs::write(&path, flipped).unwrap();
+        refused(&["is damaged", "checksum"]);
+    }
+    let mut zeroed = bytes.clone();
+    zeroed[start + data_len / 2..].fill(0);
+    fs::write(&path, zeroed).unwrap();
+    refused(&["is damaged", "checksum"]);
     Ok(())
 }
 
 #[test]
-fn a_save_that_fails_says_why() -> Result<()> {
+fn metadata_and_checksums_can_be_read_by_others() -> Result<()> {
+    let folder = folder();
+    let path = folder.path().join("run");
+    let checkpoint = Checkpoint::new().with("digits", &cpu().tensor(b"123456789")?);
+    checkpoint.clone().with_metadata("kind", "mlp").save(&path)?;
+    let file = Weights::open(&path)?;
+    assert_eq!(file.metadata("kind"), Some("mlp"));
+    // The check value that CRC-32's definition gives.
+    assert_eq!(file.metadata("nn_crc32.digits"), Some("cbf43926"));
+    assert_fails(checkpoint.with_metadata("nn_checkpoint", "2").save(&path), &["nn_checkpoint"]);
+    Ok(())
+}
+
+#[test]
+fn a_file_must_agree_on_what_the_model_ties() -> Result<()> {
+    let folder = folder();
+    let path = folder.path().join("tied");
+    let pair = |a: &dyn Module, b: &dyn Module| Checkpoint::new().with("a", &a).with("b", &b);
+    let ties: [fn(&Tensor) -> Result<Tensor>; 3] =
+        [|whole| Ok(whole.clone()), Tensor::transpose, |whole| whole.slice(1, 1..)];
+    for backend in fast_backends() {
+        let saved = noise(&backend, [3, 3], 1);
+        for tie in ties {
+            let weight = backend.zeros([3, 3], DType::F32)?;
+            let model = pair(&Var::parameter(weight.clone())?, &tie(&weight)?);
+            pair(&saved, &tie(&noise(&backend, [3, 3], 2))?).save(&path)?;
+            assert_fails(model.load(&path), &["\"a\"", "\"b\"", "ties"]);
+            assert_eq!(values(&weight), [0.0; 9]);
+            pair(&saved, &tie(&saved)?).save(&path)?;
+            model.load(&path)?;
+            assert_eq!(values(&weight), values(&saved));
+        }
+        // Columns of one matrix interleave, and share nothing.
+        let columns = backend.zeros([2, 2], DType::F32)?;
+        pair(&backend.tensor(&[1.0_f32, 3.0])?, &backend.tensor(&[2.0_f32, 4.0])?).save(&path)?;
+        pair(&columns.select(1, 0)?, &columns.select(1, 1)?).load(&path)?;
+        assert_eq!(values(&columns), [1.0, 2.0, 3.0, 4.0]);
+    }
+    let shared = Counter::new(7);
+    pair(&Counter::new(1), &Counter::new(2)).save(&path)?;
+    assert_fails(pair(&shared, &shared).load(&path), &["\"a\"", "\"b\"", "ties"]);
+    assert_eq!(shared.get(), 7);
+    Ok(())
+}
+
+#[test]
+fn a_save_that_fails_says_why_and_can_be_foreseen() -> Result<()> {
     let (folder, counter) = (folder(), Counter::new(1));
-    assert_fails(whole(&counter).save(folder.path()), &["not a regular file"]);
-    assert_fails(whole(&counter).save(folder.path().join("no/file")), &["no/file", "cannot save"]);
+    let kept = folder.path().join("kept");
+    fs::write(&kept, "precious").unwrap();
+    fs::set_permissions(&kept, fs::Permissions::from_mode(0o444)).unwrap();
+    symlink("loop", folder.path().join("loop")).unwrap();
+    for (name, cause) in [
+        ("", "not a regular file"),
+        ("no/file", "No such file"),
+        ("new/", "No such file"),
+        ("kept", "read-only"),
+        ("loop", "symbolic links"),
+    ] {
+        let path = folder.path().join(name);
+        assert_fails(Checkpoint::check_destination(&path), &[name, "cannot save", cause]);
+        assert_fails(whole(&counter).save(&path), &[name, "cannot save", cause]);
+    }
     assert_fails(
         Checkpoint::new().with("a", &counter).with("a", &counter).save(folder.path().join("twice")),
         &["\"a\" is taken"],
     );
-    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    Checkpoint::check_destination(folder.path().join("fine"))?;
+    assert_eq!(fs::read(kept).unwrap(), b"precious");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
     Ok(())
 }
 
 #[test]
-fn a_kill_during_a_save_leaves_the_previous_file_whole() -> Result<()> {
+fn a_save_goes_through_a_link_and_keeps_the_permissions() -> Result<()> {
+    let folder = folder();
+    let link = folder.path().join("latest");
+    let target = folder.path().join("run");
+    symlink("run", &link).unwrap();
+    whole(&Counter::new(1)).save(&link)?;
+    fs::set_permissions(&target, fs::Permissions::from_mode(0o640)).unwrap();
+    whole(&Counter::new(2)).save(&link)?;
+
+    assert!(link.is_symlink());
+    assert_eq!(target.metadata().unwrap().permissions().mode() & 0o777, 0o640);
+    let counter = Counter::default();
+    whole(&counter).load(&target)?;
+    assert_eq!(counter.get(), 2);
+    Ok(())
+}
+
+#[test]
+fn a_kill_during_a_save_leaves_the_previous_file_whole_and_no_other() -> Result<()> {
     const CHILD: &str = "CHECKPOINT_TO_SAVE_UNTIL_KILLED";
-    let (tensor, round) = (reference().zeros(1 << 20, DType::F32)?, Counter::default());
-    let checkpoint = Checkpoint::new().with("tensor", &tensor).with("round", &round);
+    let tensor = reference().ones(1 << 20, DType::F32)?;
     if let Some(path) = std::env::var_os(CHILD) {
-        loop {
-            tensor.fill_(round.advance(1) + 1)?;
-            checkpoint.save(&path)?;
-        }
+        return whole(&tensor.add(1)?).save(path);
     }
-    for _ in 0..3 {
-        let folder = folder();
-        let path = folder.path().join("run");
-        let mut child = Command::new(std::env::current_exe().unwrap());
-        child.arg("a_kill_during_a_save").env(CHILD, &path).stdout(Stdio::null());
-        let (mut child, start) = (child.spawn().unwrap(), Instant::now());
-        // A second file in the folder is a save under way.
-        let is_saving = || path.exists() && fs::read_dir(folder.path()).unwrap().count() == 2;
-        let mut seen = false;
-        while !seen && start.elapsed() < Duration::from_secs(60) {
-            std::thread::sleep(Duration::from_micros(200));
-            seen = is_saving();
-        }
-        child.kill().and_then(|()| child.wait()).unwrap();
-        assert!(seen);
-        checkpoint.load(&path)?;
-        assert!(
-            round.get() > 0 && values(&tensor).iter().all(|&value| value == round.get() as f64)
-        );
+    let folder = folder();
+    let path = folder.path().join("run");
+    whole(&tensor).save(&path)?;
+    let before = fs::read(&path).unwrap();
+    // A write past the limit on a file's size ends the child with a signal.
+    let child = Command::new("sh")
+        .args(["-c", r#"ulimit -c 0; ulimit -f 1000; exec "$0" a_kill_during_a_save"#])
+        .arg(std::env::current_exe().unwrap())
+        .env(CHILD, &path)
+        .output()
+        .unwrap();
+    assert!(child.status.signal().is_some(), "{child:?}");
+    assert!(fs::read(&path).unwrap() == before);
+    if cfg!(target_os = "linux") {
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     }
     Ok(())
 }

@@ -1,14 +1,16 @@
 //! Saving and loading the state of a run. `docs/training.md` defines the format.
 
-use crate::weights::{DTYPES, buffer, file_error};
+mod replace;
+mod ties;
+
+use crate::weights::{DTYPES, buffer, checksum, checksum_key, file_error};
 use crate::{Module, State, Weights, ensure, error};
-use nn_host::{DType, Result, Tensor};
+use nn_host::{DType, Error, Result, Tensor};
+use replace::Replacement;
 use serde_json::json;
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Seek, Write};
 use std::path::Path;
-use tempfile::NamedTempFile;
 
 const VERSION_KEY: &str = "nn_checkpoint";
 const VERSION: &str = "1";
@@ -39,6 +41,7 @@ const VERSION: &str = "1";
 pub struct Checkpoint {
     parts: Vec<String>,
     entries: Vec<(String, State)>,
+    metadata: BTreeMap<String, String>,
 }
 
 /// How a piece of state is stored. A counter is one u64.
@@ -64,6 +67,23 @@ impl Checkpoint {
         self
     }
 
+    /// Adds a text to the file's metadata, where [`Weights::metadata`] finds it. Loading passes it
+    /// over. Keys that begin with `nn_` are the format's own, and make saving fail.
+    pub fn with_metadata(mut self, key: &str, text: &str) -> Self {
+        self.metadata.insert(key.into(), text.into());
+        self
+    }
+
+    /// Finds out, before a run has begun, whether [`save`](Self::save) could write to this path.
+    /// It changes nothing.
+    ///
+    /// # Errors
+    /// The file is read-only or no regular file, or its folder is missing or cannot be written.
+    pub fn check_destination(path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        Replacement::begin(path).map(drop).map_err(|cause| cannot_save(path, &cause))
+    }
+
     fn by_name(&self) -> Result<BTreeMap<&str, &State>> {
         let mut all = BTreeMap::new();
         for (name, state) in &self.entries {
@@ -81,40 +101,50 @@ impl Checkpoint {
     /// the previous file or the new one, whole. The same state always gives the same bytes.
     ///
     /// # Errors
-    /// Two pieces of state have one name, a tensor cannot be read, or the file cannot be written.
-    /// The previous file is then as it was.
+    /// Two pieces of state have one name, a tensor cannot be read, or the file is read-only or
+    /// cannot be written. The previous file is then as it was.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         // With the widest dtypes first, every tensor is aligned.
         let mut entries = Vec::from_iter(self.by_name()?);
         entries.sort_by_key(|(_, state)| std::cmp::Reverse(form(state).0.size()));
-        let header = header(&entries)?;
+        if let Some(key) = self.metadata.keys().find(|key| key.starts_with("nn_")) {
+            return Err(error!(
+                Invalid,
+                "checkpoint: the metadata key {key:?} begins with \"nn_\", as only the format's own \
+                 may. Choose another."
+            ));
+        }
+        let mut metadata = self.metadata.clone();
+        metadata.insert(VERSION_KEY.into(), VERSION.into());
+        // Checksums have one length, so the header keeps its size when it gets the real ones.
+        metadata.extend(entries.iter().map(|(name, _)| (checksum_key(name), checksum(&[]))));
 
-        let failed = |cause: io::Error| file_error(path, format_args!("cannot save: {cause}"));
-        let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
-        let mut file = BufWriter::new(temporary_beside(&target).map_err(failed)?);
-        file.write_all(&header).map_err(failed)?;
-        for (_, state) in entries {
+        let failed = |cause: io::Error| cannot_save(path, &cause);
+        let replacement = Replacement::begin(path).map_err(failed)?;
+        let mut file = BufWriter::new(&replacement.file);
+        file.write_all(&header(&entries, &metadata)?).map_err(failed)?;
+        for &(name, state) in &entries {
             let mut bytes = buffer(byte_len(state))?;
             if let State::Counter(counter) = state {
                 bytes.copy_from_slice(&counter.get().to_le_bytes());
             }
             state.tensor().map_or(Ok(()), |tensor| tensor.read_bytes(&mut bytes))?;
+            metadata.insert(checksum_key(name), checksum(&bytes));
             file.write_all(&bytes).map_err(failed)?;
         }
-        let file = file.into_inner().map_err(|error| failed(error.into_error()))?;
-        file.as_file().sync_all().map_err(failed)?;
-        file.persist(&target).map_err(|error| failed(error.error))?;
-        // This makes the new name outlast a power cut, where a folder can be synced at all.
-        let _ = File::open(folder_of(&target)).and_then(|folder| folder.sync_all());
-        Ok(())
+        file.rewind().map_err(failed)?;
+        file.write_all(&header(&entries, &metadata)?).map_err(failed)?;
+        file.into_inner().map_err(|error| failed(error.into_error()))?;
+        replacement.commit().map_err(failed)
     }
 
     /// Overwrites the parts' state from a file. Other parts in the file are passed over.
     ///
     /// # Errors
     /// The file is damaged or no checkpoint; or within these parts, a tensor is missing, is extra,
-    /// or has another shape or dtype. The error names it, and no state has changed.
+    /// has another shape or dtype, or differs from one that the model ties it to. The error names
+    /// it, and no state has changed.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<()> {
         let (path, entries) = (path.as_ref(), self.by_name()?);
         let file = Weights::open(path)?;
@@ -131,6 +161,7 @@ impl Checkpoint {
             }
         }
         self.check_fit(&file, &entries)?;
+        ties::check(&file, &self.entries)?;
 
         // All that can fail for want of memory or of a readable disk comes before the first change.
         let (mut tensors, mut counts) = (Vec::<(&Tensor, Tensor)>::new(), Vec::new());
@@ -181,8 +212,8 @@ impl Checkpoint {
 }
 
 /// The header, with its length before it, padded to a multiple of 8 bytes.
-fn header(entries: &[(&str, &State)]) -> Result<Vec<u8>> {
-    let mut header = BTreeMap::from([("__metadata__", json!({ VERSION_KEY: VERSION }))]);
+fn header(entries: &[(&str, &State)], metadata: &BTreeMap<String, String>) -> Result<Vec<u8>> {
+    let mut header = BTreeMap::from([("__metadata__", json!(metadata))]);
     let mut start = 0;
     for &(name, state) in entries {
         let ((dtype, shape), end) = (form(state), start + byte_len(state));
@@ -199,21 +230,6 @@ fn header(entries: &[(&str, &State)]) -> Result<Vec<u8>> {
     Ok([&(text.len() as u64).to_le_bytes()[..], &text].concat())
 }
 
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// A new file on the same file system, with the permissions of the one that it will replace.
-fn temporary_beside(target: &Path) -> io::Result<NamedTempFile> {
-    let old = fs::metadata(target).ok();
-    if old.as_ref().is_some_and(|old| !old.is_file()) {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    let create = |path: &Path| File::create_new(path);
-    let file = tempfile::Builder::new()
-        .prefix(".nn-")
-        .suffix(".partial")
-        .make_in(folder_of(target), create)?;
-    old.map_or(Ok(()), |old| file.as_file().set_permissions(old.permissions()))?;
-    Ok(file)
+fn cannot_save(path: &Path, cause: &io::Error) -> Error {
+    file_error(path, format_args!("cannot save: {cause}"))
 }
