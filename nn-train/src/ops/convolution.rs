@@ -3,7 +3,7 @@
 use super::{any_tracked, value};
 use crate::{Var, ensure, error};
 use nn_host::params::Conv2d;
-use nn_host::{Activation, Op, Out, Result};
+use nn_host::{Activation, Op, Out, Result, Tensor};
 
 /// The activation that a kernel with one result can apply: none, where the gradient will need the
 /// value before it.
@@ -53,7 +53,7 @@ impl Var {
     /// The transpose of [`conv2d`](Self::conv2d), with w of
     /// `[channels, outputs / groups, height, width]`. Each length becomes
     /// `(length - 1) * stride - 2 * padding + dilation * (window - 1) + 1 + output_padding`, where
-    /// the output padding is less than the stride.
+    /// the output padding is less than the stride or the dilation.
     pub fn conv_transpose2d(
         &self,
         w: &Var,
@@ -74,10 +74,12 @@ impl Var {
             }
             None => self.backend().zeros((), self.dtype())?,
         };
-        let y = start.expand(shape)?.copy_in_order(self.backend().device().image_order)?;
-        let plain = params.activation(Activation::Identity);
-        let outputs = [Out::Accumulate(&y, 1.0), Out::Skip, Out::Skip];
+        let canvas = Canvas::new(shape, params, output_padding);
+        let (whole, plain) = (canvas.filled(&start)?, canvas.params);
+        let covered = canvas.covered(&whole)?;
+        let outputs = [Out::Accumulate(&covered, 1.0), Out::Skip, Out::Skip];
         self.value.conv2d_backward(None, Some(&w.value), plain, outputs)?;
+        let y = canvas.crop(whole)?;
         let saved = [self.value.clone(), w.value.clone()];
         let y = Var::record(
             "conv_transpose2d",
@@ -86,14 +88,77 @@ impl Var {
             saved,
             move |[x, w], flow| {
                 let dy = flow.dy()?;
-                flow.add(0, || dy.conv2d(&w, None, plain))?;
+                let covered = canvas.covered(&canvas.pad(&dy)?)?;
+                flow.add(0, || covered.conv2d(&w, None, plain))?;
                 flow.fused([None, Some(1), None], |outputs| {
-                    x.conv2d_backward(Some(&dy), Some(&w), plain, outputs)
+                    x.conv2d_backward(Some(&covered), Some(&w), plain, outputs)
                 })?;
                 flow.add(2, || dy.sum([0, 2, 3]))
             },
         )?;
         y.activate(params.activation)
+    }
+}
+
+/// The image on which a transposed convolution is computed.
+///
+/// `conv2d_backward` needs an image that `conv2d` maps to x's shape, and an output padding of a
+/// stride or more is too long for that. Along such an axis, the output padding is traded for less
+/// padding on both sides. That adds a margin in front of the result, and what the padding cannot
+/// make up for lies past the last window. Along any other axis, the canvas is the result.
+#[derive(Clone, Copy)]
+struct Canvas {
+    shape: [usize; 4],
+    /// The rows and columns in front of the result.
+    margin: [usize; 2],
+    /// The rows and columns that the kernel sees, from the first on.
+    covered: [usize; 2],
+    /// The kernel's parameters.
+    params: Conv2d,
+}
+
+impl Canvas {
+    fn new(mut shape: [usize; 4], params: Conv2d, output_padding: [usize; 2]) -> Self {
+        let mut params = params.activation(Activation::Identity);
+        let mut margin = [0; 2];
+        let mut covered = [shape[2], shape[3]];
+        for (axis, extra) in output_padding.into_iter().enumerate() {
+            if extra >= params.stride[axis] {
+                margin[axis] = extra.min(params.padding[axis]);
+                params.padding[axis] -= margin[axis];
+                shape[2 + axis] += margin[axis];
+                covered[axis] = shape[2 + axis] - (extra - margin[axis]);
+            }
+        }
+        Self { shape, margin, covered, params }
+    }
+
+    /// A new canvas, to which `start` is broadcast.
+    fn filled(&self, start: &Tensor) -> Result<Tensor> {
+        start.expand(self.shape)?.copy_in_order(start.backend().device().image_order)
+    }
+
+    fn covered(&self, whole: &Tensor) -> Result<Tensor> {
+        whole.slice(2, ..self.covered[0])?.slice(3, ..self.covered[1])
+    }
+
+    fn result(&self, whole: &Tensor) -> Result<Tensor> {
+        whole.slice(2, self.margin[0]..)?.slice(3, self.margin[1]..)
+    }
+
+    /// The result as a tensor without gaps.
+    fn crop(&self, whole: Tensor) -> Result<Tensor> {
+        if self.margin == [0; 2] { Ok(whole) } else { self.result(&whole)?.copy() }
+    }
+
+    /// The canvas with this result, and zeros in the margin.
+    fn pad(&self, result: &Tensor) -> Result<Tensor> {
+        if self.margin == [0; 2] {
+            return Ok(result.clone());
+        }
+        let whole = self.filled(&result.backend().zeros((), result.dtype())?)?;
+        self.result(&whole)?.copy_from(result)?;
+        Ok(whole)
     }
 }
 
@@ -106,10 +171,12 @@ fn transposed_shape(
     let misfit =
         || error!(Shape, "conv_transpose2d: x {x:?} and w {w:?} give no image with {params:?}");
     ensure!(
-        extra[0] < params.stride[0] && extra[1] < params.stride[1],
+        (0..2).all(|i| extra[i] < params.stride[i].max(params.dilation[i])),
         Invalid,
-        "conv_transpose2d: the output padding {extra:?} must be less than the stride {:?}",
-        params.stride
+        "conv_transpose2d: the output padding {extra:?} must be less than the stride {:?} or the \
+         dilation {:?}",
+        params.stride,
+        params.dilation
     );
     if x.len() != 4 || w.len() != 4 || x[1] != w[0] {
         return Err(misfit());

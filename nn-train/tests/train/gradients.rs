@@ -297,6 +297,39 @@ fn convolutions() {
         Conv2d::new().stride([3, 2]).activation(Activation::Tanh),
         [2, 1]
     ));
+    // Output paddings of a stride or more: above, below and equal to the padding.
+    let dilated = Conv2d::new().stride([2, 1]).dilation([4, 3]).groups(2);
+    for (padding, extra) in [([0, 0], [3, 2]), ([1, 2], [3, 1]), ([2, 1], [2, 0])] {
+        each!(&[&[2, 2, 2, 3], &[2, 2, 2, 2], &[4]], |x| x[0].conv_transpose2d(
+            &x[1],
+            Some(&x[2]),
+            dilated.padding(padding),
+            extra
+        ));
+    }
+}
+
+#[test]
+fn a_transposed_convolution_takes_an_output_padding_below_the_dilation() -> Result<()> {
+    let full = [1.0, 2.0, 3.0, 10.0, 20.0, 30.0, 0.0, 0.0];
+    for backend in fast_backends().into_iter().chain([reference()]) {
+        for (padding, extra) in [(0, 2), (1, 2), (2, 2), (2, 1), (3, 1)] {
+            let x = Var::parameter(backend.tensor(&[[[[1.0_f32, 2.0, 3.0]]]])?)?;
+            let w = Var::parameter(backend.tensor(&[[[[1.0_f32, 10.0]]]])?)?;
+            let params = Conv2d::new().dilation([1, 3]).padding([0, padding]);
+            let y = x.conv_transpose2d(&w, None, params, [0, extra])?;
+            let kept = padding..6 - padding + extra;
+            assert_eq!(values(y.value()), full[kept.clone()], "{padding}, {extra} on {backend:?}");
+
+            y.sum(..)?.backward()?;
+            let dy = |at: usize| f64::from(kept.contains(&at));
+            let dx = [0, 1, 2].map(|i| dy(i) + 10.0 * dy(i + 3));
+            let dw = [0, 3].map(|tap| dy(tap) + 2.0 * dy(tap + 1) + 3.0 * dy(tap + 2));
+            assert_eq!((grad(&x), grad(&w)), (dx.to_vec(), dw.to_vec()));
+            assert!(x.conv_transpose2d(&w, None, params, [0, 3]).is_err());
+        }
+    }
+    Ok(())
 }
 
 #[test]
