@@ -230,6 +230,31 @@ impl Queue<'_> {
         self.deliver(job, &[dx.transpose()?, dw.transpose()?, db.transpose()?])
     }
 
+    /// Whether a gather picks few rows of a large table, all of which would be copied for its kernel.
+    pub(super) fn would_copy_table(&self, job: Job, needs_row_major: bool) -> bool {
+        const LARGE: usize = 1 << 20;
+        job.request.tensor(0).zip(job.target(0)).is_some_and(|(table, y)| {
+            let unfit = needs_row_major && !table.is_contiguous();
+            table.bytes() > y.bytes().max(LARGE)
+                && (y.may_overlap(table) || (unfit && self.context.table.uses_host_memory()))
+        })
+    }
+
+    /// Gathers into a temporary: by the kernel if only the output was in its way, else on the host.
+    #[cold]
+    pub(super) fn gather_apart(&self, job: Job) -> Result<()> {
+        let found = job.request.tensor(0).zip(job.request.tensor(1));
+        let (table, indices) = found.ok_or_else(misfit)?;
+        if job.target(0).is_some_and(|y| y.may_overlap(table)) {
+            return self.deliver(job, &self.run(job.request.to(&[]))?);
+        }
+        let rows = self.allocate(table.dtype(), &packed(&[indices.len(), table.shape()[1]])?)?;
+        self.gather_on_host(table, indices, &rows)?;
+        self.deliver(job, &[Some(rows)])?;
+        self.state.tally.of(Op::GatherRows).composed.add();
+        Ok(())
+    }
+
     /// Gives the mean and rstd of a frozen batch_norm whose x is empty. They do not depend on x, so
     /// any one row stands in for it.
     #[cold]

@@ -198,13 +198,19 @@ impl Queue<'_> {
         if op == Op::AttentionBackward && (5..7).any(|input| job.request.tensor(input).is_none()) {
             return self.attention_from_scratch(job);
         }
-        if let Some(batch) = plan.batch.as_ref().filter(|_| !plan.forms.is_empty())
-            && let Some((axis, step)) = batch.cut(job)
+        let row = self.row_for(job.request, plan);
+        let needs_row_major = row.is_some_and(|row| !row.has(abi::NN_ROW_STRIDED));
+        if let Some(batch) = plan.batch.as_ref()
+            && (needs_row_major || !plan.forms.is_empty())
+            && let Some((axis, step)) = batch.cut(job, row)
         {
             return self.run_in_pieces(job, batch, axis, step);
         }
+        if op == Op::GatherRows && self.would_copy_table(job, needs_row_major) {
+            return self.gather_apart(job);
+        }
         let mut refusal = None;
-        if let Some(row) = self.row_for(job.request, plan) {
+        if let Some(row) = row {
             refusal = self.launch(row, job)?;
             if refusal.is_none() {
                 return Ok(());

@@ -1,9 +1,10 @@
-//! A call in pieces, where a large view would have to be copied to get its kernel's flat shape.
+//! A call in pieces, where a large view would have to be copied to suit its kernel.
 
 use super::execute::Job;
-use super::launch::{formed, misfit};
-use super::{Input, Out, Request};
+use super::launch::{formed, misfit, takes};
+use super::{Form, Input, Out, Request};
 use crate::context::Queue;
+use crate::table::Row;
 use crate::{Result, Tensor};
 use std::ops::RangeInclusive;
 
@@ -14,7 +15,7 @@ const BYTES: RangeInclusive<usize> = (16 << 20) + 1..=1 << 40;
 /// The axes along which a call's results do not depend on each other.
 #[derive(Clone, Copy)]
 pub(crate) struct Batch {
-    /// They are the first so many of each operand below, apart from `reduced`.
+    /// They are the first so many of each operand below, once it is broadcast, apart from `reduced`.
     pub rank: usize,
     pub reduced: Option<usize>,
     pub inputs: &'static [usize],
@@ -24,10 +25,12 @@ pub(crate) struct Batch {
 
 impl Batch {
     /// The axis to cut and the length of a piece along it, if the call is better run in pieces.
-    pub(super) fn cut(&self, job: Job) -> Option<(usize, usize)> {
+    pub(super) fn cut(&self, job: Job, row: Option<Row>) -> Option<(usize, usize)> {
         let copied = self.inputs.iter().filter_map(|&index| {
-            let input = job.request.tensor(index)?;
-            formed(job.plan, index, input.layout(), &mut None).is_none().then_some(input)
+            let layout = job.request.tensor(index)?.layout();
+            let fits = formed(job.plan, index, layout, &mut None)
+                .is_some_and(|layout| row.is_none_or(|row| takes(row, layout)));
+            if fits { None } else { broadcast_input(job, index) }
         });
         let largest = copied.max_by_key(|input| input.bytes())?;
         let bytes = largest.bytes();
@@ -51,6 +54,14 @@ impl Batch {
     }
 }
 
+fn broadcast_input(job: Job, index: usize) -> Option<Tensor> {
+    let input = job.request.tensor(index)?;
+    match job.plan.forms(index).next() {
+        Some(Form::Broadcast(shape)) => Some(input.with_layout(input.layout().broadcast(shape)?)),
+        _ => Some(input.clone()),
+    }
+}
+
 impl Queue<'_> {
     #[cold]
     pub(super) fn run_in_pieces(
@@ -61,7 +72,7 @@ impl Queue<'_> {
         step: usize,
     ) -> Result<()> {
         let request = job.request;
-        let first = batch.inputs.iter().find_map(|&index| request.tensor(index));
+        let first = batch.inputs.iter().find_map(|&index| broadcast_input(job, index));
         for start in (0..first.ok_or_else(misfit)?.shape()[axis]).step_by(step) {
             let piece = |tensor: &Tensor, is_cut: bool| {
                 let lacks_reduced = tensor.rank() < batch.rank && batch.reduced < Some(axis);
@@ -69,7 +80,8 @@ impl Queue<'_> {
                 if is_cut { tensor.slice(axis, start..start + step) } else { Ok(tensor.clone()) }
             };
             let inputs = (0..request.inputs.len()).map(|index| {
-                request.tensor(index).map(|x| piece(x, batch.inputs.contains(&index))).transpose()
+                let input = broadcast_input(job, index);
+                input.map(|x| piece(&x, batch.inputs.contains(&index))).transpose()
             });
             let outputs = job.outputs.iter().enumerate().map(|(index, output)| {
                 output.as_ref().map(|y| piece(y, batch.outputs.contains(&index))).transpose()

@@ -1,7 +1,7 @@
 //! Bytes between tensors and the host, and the host's own strided copy.
 
 use crate::context::Queue;
-use crate::error::error;
+use crate::error::{ensure, error};
 use crate::{DType, ErrorKind, Result, Tensor, bf16, f16};
 use nn_plugin_api::Layout;
 
@@ -113,6 +113,34 @@ impl Queue<'_> {
             Some(_) => Ok(()),
             None => self.upload(target, bytemuck::cast_slice(&to)),
         }
+    }
+
+    /// `rows[i] = table[indices[i]]` with no kernel. All are in host memory, and `rows` is apart.
+    pub(super) fn gather_on_host(
+        &self,
+        table: &Tensor,
+        indices: &Tensor,
+        rows: &Tensor,
+    ) -> Result<()> {
+        let first = indices.host_address().ok_or_else(super::launch::misfit)?;
+        let count = table.shape()[0];
+        for (position, at) in indices.layout().offsets().enumerate() {
+            // SAFETY: this is an element of `indices`, in host memory that the lock guards.
+            let index = unsafe {
+                match indices.dtype() {
+                    DType::I64 => first.cast::<i64>().add(at).read(),
+                    DType::I32 => first.cast::<i32>().add(at).read().into(),
+                    _ => return Err(super::launch::misfit()),
+                }
+            };
+            ensure!(
+                (0..count as i64).contains(&index),
+                Invalid,
+                "index {index}, at position {position}, is out of range for {count} entries"
+            );
+            self.copy_on_host(&table.select(0, index)?, &rows.select(0, position)?, 0.0)?;
+        }
+        Ok(())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Scaled dot-product attention.
 
-use crate::call::{Form, Request, Rule, dense_like, packed};
+use crate::call::{Batch, Form, Request, Rule, dense_like, packed};
 use crate::error::ensure;
 use crate::params::Attention;
 use crate::{DType, Op, Out, Result, Tensor};
@@ -50,6 +50,11 @@ pub(super) fn attention(rule: &mut Rule) -> Result<()> {
     }
 
     let (y, lse) = ([batch, heads, queries, value_width], [batch, heads, queries]);
+    // Heads that share their keys cannot be parted.
+    let rank = if heads == groups { 2 } else { 1 };
+    let (inputs, outputs): (&[usize], &[usize]) =
+        if backward { (&[0, 1, 2, 3, 4, 5, 6], &[0, 1, 2]) } else { (&[0, 1, 2, 3], &[0, 1]) };
+    rule.set_batch(Batch { rank, reduced: None, inputs, outputs });
     if backward {
         rule.expect(3, &y)?;
         rule.expect(5, &y)?;

@@ -20,8 +20,11 @@ pub(super) fn matmul(rule: &mut Rule) -> Result<()> {
     let batched =
         |last: [usize; 2]| Dims::collect(batch.iter().copied().chain(last)).unwrap_or_default();
     let layout = packed(&batched([m, n]))?;
-    let strided =
-        rule.context.table.row(Op::Matmul, rule.dtype()).is_some_and(|row| row.has(NN_ROW_STRIDED));
+    let row = rule.context.table.row(Op::Matmul, rule.dtype());
+    let strided = row.is_some_and(|row| row.has(NN_ROW_STRIDED));
+    if row.is_some() && !strided {
+        rule.set_batch(Batch { rank: batch.len(), reduced: None, inputs: &[0, 1], outputs: &[0] });
+    }
     let flat = |[rows, columns]: [usize; 2]| Dims::from([batch.iter().product(), rows, columns]);
     for (input, own, last) in [(0, a_batch, [m, k]), (1, b_batch, [k, n])] {
         if own != batch {

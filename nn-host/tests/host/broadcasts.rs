@@ -3,8 +3,8 @@
 use crate::mocks::*;
 use nn_backend_cpu::Cpu;
 use nn_backend_reference::Reference;
-use nn_host::params::Conv2d;
-use nn_host::{Activation, Backend, DType, Op, Out, Result, Tensor};
+use nn_host::params::{Attention, Conv2d};
+use nn_host::{Activation, Backend, DType, ErrorKind, Op, Out, Result, Tensor};
 use nn_plugin_api::DTypes;
 use nn_plugin_api::sdk::{Definition, Flags, Open, Plugin};
 
@@ -53,6 +53,82 @@ fn a_view_without_its_kernels_flat_shape_is_taken_in_pieces() -> Result<()> {
     let indices = backend.tensor(&[0, 1, 1, 0])?.expand([96, 4])?;
     within(&backend, limit, || table.scatter_add_rows(&indices, &x));
     assert_eq!(values(&table.slice(1, ..4)?), [96.0, 0.0, 0.0, 384.0, 0.0, 192.0, 288.0, 0.0]);
+    Ok(())
+}
+
+/// Its rows take only row-major operands, and are quick on large ones.
+struct RowMajor;
+
+impl Plugin for RowMajor {
+    const NAME: &'static str = "row-major";
+
+    fn define(plugin: &mut Definition<Self>) {
+        plugin.kernel(&[Op::GatherRows], DType::F32, Flags::NONE, |_, call| Reference::run(call));
+        plugin.kernel(&[Op::Matmul], DType::F32, Flags::NONE, |_, call| {
+            let [_, k, n] = call.input(1)?.dims()?;
+            let [_, m, _] = call.input(0)?.dims()?;
+            let (a, b) = (call.read::<f32>(0)?, call.read::<f32>(1)?);
+            for (at, y) in call.write::<f32>(0)?.iter_mut().enumerate() {
+                let column = b[at / (m * n) * k * n + at % n..].iter().step_by(n);
+                *y = a[at / n * k..][..k].iter().zip(column).map(|(a, b)| a * b).sum();
+            }
+            Ok(())
+        });
+        // For a mask that lets each query see one key, whose value is then the result.
+        plugin.kernel(&[Op::Attention], DType::F32, Flags::NONE, |_, call| {
+            let [.., queries, keys] = call.input(3)?.dims::<4>()?;
+            let (v, mask) = (call.read::<f32>(2)?, call.read::<u8>(3)?);
+            for (at, y) in call.write::<f32>(0)?.iter_mut().enumerate() {
+                let key = mask[at * keys..].iter().position(|&seen| seen != 0).unwrap();
+                *y = v[at / queries * keys + key];
+            }
+            Ok(())
+        });
+    }
+
+    fn open(_: &Open) -> nn_plugin_api::sdk::Result<Self> {
+        Ok(Self)
+    }
+}
+
+#[test]
+fn a_shared_side_and_a_mask_are_made_real_in_pieces() -> Result<()> {
+    let backend = strict::<RowMajor>();
+    let scales = counting(&backend, [2, 24, 1, 1]);
+    let b = counting(&backend, [1, 512]).expand([512, 512])?.copy()?;
+    let y = within(&backend, 24 * MIB, || scales.expand([2, 24, 1, 512])?.matmul(&b));
+    let expected = (1..=48).flat_map(|i| (1..=512).map(move |j| (512 * i * j) as f32));
+    assert_eq!(values(&y), expected.collect::<Vec<_>>());
+
+    let x = counting(&backend, [2, 6, 2048, 1]);
+    let mask = backend.tensor(&(0..2048).map(|key| key == 5).collect::<Vec<_>>())?;
+    let (y, _) = within(&backend, 24 * MIB, || x.attention(&x, &x, Some(&mask), Attention::new()));
+    let expected = (0..12).flat_map(|head| [(head * 2048 + 6) as f32; 2048]);
+    assert_eq!(values(&y), expected.collect::<Vec<_>>());
+    Ok(())
+}
+
+#[test]
+fn a_table_that_is_only_sampled_is_not_copied() -> Result<()> {
+    let backend = strict::<RowMajor>();
+    let data = counting(&backend, [100_000, 5]);
+    let (table, indices) = (data.slice(1, 1..)?, backend.tensor(&[[2, 7], [0, 7]])?.select(1, 0)?);
+    let rows = within(&backend, 1024, || table.gather_rows(&indices));
+    assert_eq!(values(&rows), [12.0, 13.0, 14.0, 15.0, 2.0, 3.0, 4.0, 5.0]);
+
+    let gather = |index: i64| {
+        let indices = backend.tensor(&[0, index])?;
+        let call = backend.call(Op::GatherRows).inputs([&table, &indices]);
+        call.output(Out::Accumulate(&rows, -1.0)).tensor()
+    };
+    assert_fails(gather(100_000), ErrorKind::Invalid, "index 100000, at position 1");
+    assert_fails(gather(-1), ErrorKind::Invalid, "index -1");
+    assert_eq!(values(&gather(1)?), [-10.0, -10.0, -10.0, -10.0, 5.0, 5.0, 5.0, 5.0]);
+
+    let top = data.slice(0, ..2)?;
+    let onto_itself = backend.call(Op::GatherRows).inputs([&data, &indices]).output(&top);
+    within(&backend, 1024, || onto_itself.run());
+    assert_eq!(values(&top.select(1, 0)?), [11.0, 1.0]);
     Ok(())
 }
 
