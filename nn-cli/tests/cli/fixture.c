@@ -22,8 +22,12 @@
 #ifndef ON_OPEN
 #define ON_OPEN
 #endif
+#ifndef MORE_ROWS
+#define MORE_ROWS
+#endif
 
 void missing_function(void);
+const char *helper_name(void);
 
 // Every build exports this name.
 const char *device_name(void) { return DEVICE; }
@@ -52,7 +56,7 @@ static NnStatus open_device(const NnOpen *request, void **context, const NnError
   return NN_OK;
 }
 
-static const NnRow rows[] = {{NN_OP_NEG, NN_DTYPE_F32, 0, neg}};
+static const NnRow rows[] = {{NN_OP_NEG, NN_DTYPE_F32, 0, neg}, MORE_ROWS};
 static NnPlugin plugin = {NN_PLUGIN(NAME, rows), .list_devices = list_devices, .open = open_device};
 
 const NnPlugin *nn_plugin_entry(const NnHost *host) {

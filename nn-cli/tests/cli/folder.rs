@@ -27,13 +27,18 @@ impl Folder {
 
     /// Builds fixture.c as `libNAME.so`, and gives its path.
     pub fn library(&self, name: &str, defines: &[&str]) -> PathBuf {
+        self.linked_library(name, defines, &[])
+    }
+
+    /// Does the same, with more arguments for the compiler.
+    pub fn linked_library(&self, name: &str, defines: &[&str], more: &[&str]) -> PathBuf {
         let library = self.path().join(format!("lib{name}.so"));
         let mut args = vec![format!("-DNAME=\"{name}\"")];
         args.extend(defines.iter().map(|define| format!("-D{define}")));
         if cfg!(target_os = "macos") {
             args.push("-Wl,-undefined,dynamic_lookup".into());
         }
-        let args: Vec<_> = args.iter().map(String::as_str).collect();
+        let args: Vec<_> = args.iter().map(String::as_str).chain(more.iter().copied()).collect();
         support::c_library(&support::root().join("nn-cli/tests/cli/fixture.c"), &library, &args);
         library
     }

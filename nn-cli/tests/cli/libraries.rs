@@ -4,9 +4,9 @@ use crate::folder::{Folder, Listing, mentions, text};
 use abi_stable::StableAbi;
 use nn_host::discovery::{Candidate, Manifest};
 use nn_plugin_api::{abi, sdk};
-use nn_test_support::{Need, fail, have, succeed};
+use nn_test_support::{Need, c_library, fail, have, succeed};
 use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 const CRASH: &str = "ON_ENTRY=raise(SIGKILL)";
 const HANG: &str = "ON_ENTRY=for (;;) pause()";
@@ -84,8 +84,9 @@ fn another_layout_is_refused_only_under_the_same_minor() {
     let right = format!("LAYOUT={:p}", sdk::layout());
     let load =
         |name, defines: &[&str]| Candidate::from_manifest(folder.plugin(name, defines)).devices();
-    mentions(&load("wrong", &[&wrong]).unwrap_err().reason, &["libwrong.so", "lays out"]);
-    load("right", &[&right]).unwrap();
+    let same = "NN_PLUGIN_MINOR=NN_ABI_MINOR";
+    mentions(&load("wrong", &[&wrong, same]).unwrap_err().reason, &["libwrong.so", "lays out"]);
+    load("right", &[&right, same]).unwrap();
     load("older", &[&wrong, "ON_ENTRY=plugin.abi_minor = 0"]).unwrap();
     load("newer", &[&wrong, "ON_ENTRY=plugin.abi_minor = 99"]).unwrap();
 }
@@ -100,6 +101,28 @@ fn plugins_with_the_same_symbols_answer_for_themselves() {
         let devices = Candidate::from_manifest(folder.plugin(name, &[])).devices().unwrap();
         assert_eq!(devices[0].name, format!("{name} device"));
     }
+}
+
+#[test]
+fn a_linked_library_finds_its_helper_beside_the_target_or_the_link() {
+    if !have(Need::COMPILERS) || !cfg!(target_os = "linux") {
+        return;
+    }
+    let (real, links) = (Folder::new(), Folder::new());
+    let source = real.write("helper.c", "const char *helper_name(void) { return \"helped\"; }\n");
+    let helper = real.path().join("libhelper.so.1");
+    c_library(&source, &helper, &["-Wl,-soname,libhelper.so.1"]);
+    let flags = [helper.to_str().unwrap(), "-Wl,-rpath,$ORIGIN"];
+    let library = real.linked_library("needy", &["DEVICE=helper_name()"], &flags);
+    symlink(library, links.path().join("libneedy.so")).unwrap();
+    links.manifest("needy", "");
+    assert_eq!(links.list().get("needy")["devices"][0]["name"], "helped");
+
+    let moved = links.path().join("libhelper.so.1");
+    fs::rename(&helper, &moved).unwrap();
+    assert_eq!(links.list().get("needy")["devices"][0]["name"], "helped");
+    fs::remove_file(moved).unwrap();
+    links.list().explains("needy", "rejected", &["does not load", "libhelper.so.1"]);
 }
 
 #[test]

@@ -24,8 +24,7 @@ pub(super) fn load(path: &Path) -> Result<Table, Rejection> {
 
     // It is never unloaded, even when it is rejected: its initializers may have started threads
     // or registered destructors.
-    let library = ManuallyDrop::new(open(path).map_err(|error| {
-        let why = error.source().map_or_else(|| error.to_string(), ToString::to_string);
+    let library = ManuallyDrop::new(open_link_or_target(path).map_err(|why| {
         let remedy = "Install what the library needs, or a build of it for this system.";
         rejected(&format!("does not load: {}", one_line(&why)), remedy)
     })?);
@@ -51,6 +50,19 @@ pub(super) fn load(path: &Path) -> Result<Table, Rejection> {
         return Err(rejected(what, REBUILD));
     }
     Ok(table)
+}
+
+/// `$ORIGIN` is the folder of the path as it is given, so a link finds the libraries that it needs
+/// beside itself, or else beside the real file. An attempt that fails has run no code.
+fn open_link_or_target(path: &Path) -> Result<Library, String> {
+    let attempt =
+        |path: &Path| open(path).map_err(|error| error.source().unwrap_or(&error).to_string());
+    attempt(path).or_else(|by_link| match path.canonicalize() {
+        Ok(target) if path.is_symlink() => attempt(&target).map_err(|by_target| {
+            if by_target == by_link { by_link } else { format!("{by_link}; {by_target}") }
+        }),
+        _ => Err(by_link),
+    })
 }
 
 /// Binding is immediate, so that a missing symbol is an error now and not a crash later, and
