@@ -10,6 +10,11 @@ use std::mem::{MaybeUninit, offset_of};
 /// More rows than this mean a damaged table.
 const MOST_ROWS: usize = 1 << 20;
 const DTYPE_SLOTS: usize = DType::ALL.len() + 1;
+const KNOWN_FLAGS: u32 = abi::NN_ROW_STRIDED
+    | abi::NN_ROW_ACCUMULATE
+    | abi::NN_ROW_IN_PLACE
+    | abi::NN_ROW_SCALARS
+    | abi::NN_ROW_HALF_WEIGHTS;
 
 /// The length of an array that operations' numbers index.
 pub(crate) fn op_slots() -> usize {
@@ -42,6 +47,8 @@ pub(crate) struct Table {
     pub device_kind: Option<DeviceKind>,
     /// The functions. Those past the end of a shorter table are `None`.
     pub slots: NnPlugin,
+    /// A sentence for each row, or part of one, that this host does not use.
+    pub ignored: Vec<String>,
     /// By operation and then by dtype.
     rows: Vec<Option<Row>>,
 }
@@ -171,6 +178,8 @@ impl Table {
         );
         let platforms = platforms.unwrap_or_default();
         let platforms = platforms.split(',').map(str::trim).filter(|os| !os.is_empty());
+        // SAFETY: the table obeys the ABI.
+        let (rows, ignored) = unsafe { flatten(&slots) }?;
         Ok(Self {
             name,
             version,
@@ -178,8 +187,8 @@ impl Table {
             platforms: platforms.map(String::from).collect(),
             priority: slots.priority,
             device_kind: DeviceKind::from_code(slots.device_kind),
-            // SAFETY: the table obeys the ABI.
-            rows: unsafe { flatten(&slots) }?,
+            ignored,
+            rows,
             slots,
         })
     }
@@ -238,9 +247,11 @@ pub(crate) fn is_name(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_' || c == b'-')
 }
 
+/// The rows by operation and dtype, and what was left out of them.
+///
 /// # Safety
 /// `table` obeys the ABI.
-unsafe fn flatten(table: &NnPlugin) -> Result<Vec<Option<Row>>> {
+unsafe fn flatten(table: &NnPlugin) -> Result<(Vec<Option<Row>>, Vec<String>)> {
     let (count, size) = (table.row_count, table.row_size);
     ensure!(
         count == 0 || (!table.rows.is_null() && count <= MOST_ROWS && size >= size_of::<NnRow>()),
@@ -248,21 +259,58 @@ unsafe fn flatten(table: &NnPlugin) -> Result<Vec<Option<Row>>> {
         "its rows cannot be read: row_count is {count} and row_size is {size}"
     );
     let mut rows = vec![None; op_slots() * DTYPE_SLOTS];
+    let mut ignored = Vec::new();
     for i in 0..count {
         // SAFETY: there are `count` rows, `size` bytes apart.
-        let NnRow { op, dtype, flags, kernel, .. } =
-            unsafe { read_sized(table.rows.byte_add(i * size), size) };
-        if let (Some(op), Some(dtype), Some(kernel)) =
-            (Op::from_code(op), DType::from_code(dtype), kernel)
-            && op.def().key != Key::View
-            && op.def().dtypes.contains(dtype)
-            && op.since().max(dtype.since()) <= table.abi_minor
-        {
-            rows[op.code() as usize * DTYPE_SLOTS + dtype.code() as usize] =
-                Some(Row { flags, kernel });
+        let raw = unsafe { read_sized(table.rows.byte_add(i * size), size) };
+        let (op, dtype, row) = match understand(&raw, table.abi_minor) {
+            Ok(known) => known,
+            Err(why) => {
+                ignored.push(format!("row {i} of the library is ignored: {why}"));
+                continue;
+            }
+        };
+        let unknown_flags = row.flags & !KNOWN_FLAGS;
+        if unknown_flags != 0 {
+            ignored.push(format!(
+                "row {i} of the library, {op} in {dtype}, has the unknown flags {unknown_flags:#x}, \
+                 which are ignored. {USE_A_NEWER_HOST}"
+            ));
+        }
+        if rows[op.code() as usize * DTYPE_SLOTS + dtype.code() as usize].replace(row).is_some() {
+            ignored.push(format!(
+                "row {i} of the library repeats {op} in {dtype}, so the earlier row is ignored."
+            ));
         }
     }
-    Ok(rows)
+    Ok((rows, ignored))
+}
+
+const USE_A_NEWER_HOST: &str = "Correct the row, or use a newer nn.";
+
+/// A row of a plugin that states this ABI minor, or why the host cannot use it.
+fn understand(raw: &NnRow, minor: u32) -> Result<(Op, DType, Row), String> {
+    let op = Op::from_code(raw.op)
+        .ok_or_else(|| format!("its operation {} is unknown. {USE_A_NEWER_HOST}", raw.op))?;
+    let dtype = DType::from_code(raw.dtype).ok_or_else(|| {
+        format!("its dtype {} for {op} is unknown. {USE_A_NEWER_HOST}", raw.dtype)
+    })?;
+    if op.def().key == Key::View {
+        return Err(format!("{op} makes a view, which needs no kernel."));
+    }
+    if !op.def().dtypes.contains(dtype) {
+        return Err(format!("{op} is not defined for {dtype}. {USE_A_NEWER_HOST}"));
+    }
+    let since = op.since().max(dtype.since());
+    if since > minor {
+        let major = abi::NN_ABI_MAJOR;
+        return Err(format!(
+            "{op} in {dtype} came with ABI {major}.{since}, and the plugin states {major}.{minor}. \
+             Raise its minor once it handles or declines all that {major}.{since} adds."
+        ));
+    }
+    let kernel = raw.kernel.ok_or_else(|| format!("its kernel for {op} in {dtype} is null."))?;
+    Ok((op, dtype, Row { flags: raw.flags, kernel }))
 }
 
 /// # Safety

@@ -1,9 +1,9 @@
 //! One plugin that a search came across, usable or not.
 
 use super::library::{self, REBUILD};
-use super::{Manifest, binary, choose, one_line, shown};
+use super::{Manifest, Rejection, binary, choose, one_line, shown};
 use crate::table::Table;
-use crate::{Backend, Device, ErrorKind, Options};
+use crate::{Backend, Device, Options};
 use nn_plugin_api::abi::{self, NN_ABI_MAJOR};
 use std::env::consts::OS;
 use std::fmt;
@@ -37,37 +37,6 @@ impl fmt::Display for Source {
         f.pad(&self.path().map_or_else(|| "built-in".into(), shown))
     }
 }
-
-/// Why a plugin cannot be used. Its text is safe to print.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Rejection {
-    /// [`ErrorKind::Unavailable`] where the plugin is sound but has no device on this machine,
-    /// and otherwise [`ErrorKind::Rejected`].
-    pub kind: ErrorKind,
-    /// The cause, as a clause.
-    pub reason: String,
-    /// What to do about it, as a sentence.
-    pub remedy: String,
-}
-
-impl Rejection {
-    pub(super) fn rejected(reason: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Rejected, reason: reason.into(), remedy: remedy.into() }
-    }
-
-    fn unavailable(reason: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Unavailable, ..Self::rejected(reason, remedy) }
-    }
-}
-
-impl fmt::Display for Rejection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}. {}", self.reason.trim_end_matches('.'), self.remedy)
-    }
-}
-
-impl std::error::Error for Rejection {}
 
 /// A plugin that a search came across, usable or not. Only [`devices`](Self::devices) loads it.
 #[derive(Clone)]
@@ -103,8 +72,13 @@ impl Candidate {
         let stem = stem(&path);
         let name = stem.strip_prefix("lib").unwrap_or(&stem);
         let name = name.strip_prefix("nn_").unwrap_or(name);
-        let manifest = shown(&path.with_file_name(format!("{name}.toml")));
-        let remedy = format!("Write one with `nn manifest {} > {manifest}`.", shown(&path));
+        let manifest = path.with_file_name(format!("{name}.toml"));
+        let remedy = if manifest.exists() {
+            format!("If it is the plugin to use, name it as the `library` in {}.", shown(&manifest))
+        } else {
+            let [library, manifest] = [&path, &manifest].map(|path| shell_word(path));
+            format!("If it is a plugin, write one with `nn manifest {library} > {manifest}`.")
+        };
         let why = Rejection::rejected("no manifest names this library", remedy);
         Self::failed(name.into(), Source::StrayLibrary(path), why)
     }
@@ -164,11 +138,18 @@ impl Candidate {
     /// # Errors
     /// Why it does not load, finds no device, or can open none.
     pub fn devices(&self) -> Result<Vec<Device>, Rejection> {
+        self.devices_with(&Options::new())
+    }
+
+    /// Does the same, and opens the device with these options.
+    ///
+    /// # Errors
+    /// Why it does not load, finds no device, or can open none.
+    pub fn devices_with(&self, options: &Options) -> Result<Vec<Device>, Rejection> {
         let devices = self.listed_devices()?;
         let mut failures = Vec::new();
         for index in choose::best_first(&devices) {
-            match Backend::open(self.table()?, self.source.clone(), index, &Options::new(), || None)
-            {
+            match Backend::open(self.table()?, self.source.clone(), index, options, || None) {
                 Ok(_) => return Ok(devices),
                 Err(error) => failures.push(format!("device {index} does not open: {error}")),
             }
@@ -179,13 +160,20 @@ impl Candidate {
 
     pub(super) fn listed_devices(&self) -> Result<Vec<Device>, Rejection> {
         self.table()?.devices().map_err(|error| {
-            let remedy = "Install the device's driver, or choose another backend.";
+            let remedy = "Install or repair the device's driver, or choose another backend.";
             Rejection::unavailable(error.to_string(), remedy)
         })
     }
 
     pub(super) fn table(&self) -> Result<Arc<Table>, Rejection> {
-        self.table.get_or_init(|| self.load().map(Arc::new)).clone()
+        if let Some(known) = self.table.get() {
+            return known.clone();
+        }
+        match self.load() {
+            // It may have passed by the next attempt.
+            Err(why) if why.is_shortage() => Err(why),
+            loaded => self.table.get_or_init(|| loaded.map(Arc::new)).clone(),
+        }
     }
 
     fn load(&self) -> Result<Table, Rejection> {
@@ -215,6 +203,12 @@ impl fmt::Debug for Candidate {
 
 fn stem(path: &Path) -> String {
     one_line(&path.file_stem().unwrap_or_default().to_string_lossy()).to_lowercase()
+}
+
+/// A path as it is typed in a command.
+fn shell_word(path: &Path) -> String {
+    let text = shown(path);
+    shlex::try_quote(&text).map_or_else(|_| text.clone(), String::from)
 }
 
 /// A manifest that is a link finds its library beside the link, or else beside the real file.

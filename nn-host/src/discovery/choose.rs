@@ -1,15 +1,15 @@
 //! From a request such as `auto` or `vulkan:1` to an open backend, or to an error that explains.
 
-use super::{Candidate, Origin, Registry, Rejection, Source, folders, quoted, scan, shown};
+use super::{
+    Candidate, Origin, Registry, Rejection, Source, at_most, folders, quoted, rejection, scan,
+    shown,
+};
 use crate::error::error;
 use crate::table::Table;
 use crate::{Backend, Device, DeviceKind, Error, ErrorKind, Options, Result};
 use std::cmp::Reverse;
 use std::path::Path;
 use std::sync::Arc;
-
-/// An error lists at most this many names or rejections.
-const MOST_LISTED: usize = 12;
 
 pub(super) fn open(registry: &Registry, request: &str, options: &Options) -> Result<Backend> {
     let is_default = ["", "auto"].iter().any(|word| request.trim().eq_ignore_ascii_case(word));
@@ -164,9 +164,10 @@ fn open_best(registry: &Registry, only_gpus: bool, options: &Options) -> Result<
             Ok(devices) => devices,
             Err(why) => {
                 let text = explain(candidate, &why);
-                match why.kind {
-                    ErrorKind::Unavailable => tracing::info!(target: "nn::discovery", "{text}"),
-                    _ => tracing::warn!(target: "nn::discovery", "{text}"),
+                if why.is_lack_of_device() {
+                    tracing::info!(target: "nn::discovery", "{text}");
+                } else {
+                    tracing::warn!(target: "nn::discovery", "{text}");
                 }
                 reasons.push(text);
                 continue;
@@ -225,10 +226,8 @@ fn fallback(registry: &Registry, own: &Arc<Table>) -> Option<Arc<Table>> {
 }
 
 fn explain(candidate: &Candidate, why: &Rejection) -> String {
-    let state = match why.kind {
-        ErrorKind::Unavailable => "is installed but found no device",
-        _ => "cannot be used",
-    };
+    let state =
+        if why.is_lack_of_device() { "is installed but found no device" } else { "cannot be used" };
     format!("backend \"{}\" {state} ({}): {why}", candidate.name(), candidate.source())
 }
 
@@ -257,8 +256,9 @@ fn not_found(registry: &Registry, name: &str) -> Error {
 fn advice(registry: &Registry) -> Vec<String> {
     let mut lines = Vec::new();
     for place in registry.places() {
-        if let (Origin::Program | Origin::Variable, Some(problem)) = (place.origin, &place.problem)
-        {
+        let Some(problem) = &place.problem else { continue };
+        // Most of the default folders do not exist.
+        if matches!(place.origin, Origin::Program | Origin::Variable) || place.path.is_dir() {
             lines.push(format!("{} ({}): {problem}.", shown(&place.path), place.origin));
         }
     }
@@ -266,17 +266,9 @@ fn advice(registry: &Registry) -> Vec<String> {
         names if names.is_empty() => "No backend is installed.".into(),
         names => format!("Installed backends: {}.", at_most(names).join(", ")),
     });
-    lines.push(
-        "To add one, put its manifest and library in a folder that `nn list --verbose` shows."
-            .into(),
-    );
+    let mut problems = registry.places().iter().filter_map(|place| place.problem.as_deref());
+    let add =
+        "To add one, put its manifest and library in a folder that `nn list --verbose` shows.";
+    lines.push(problems.find_map(rejection::shortage).unwrap_or(add).into());
     lines
-}
-
-fn at_most(mut items: Vec<String>) -> Vec<String> {
-    if items.len() > MOST_LISTED {
-        let more = items.split_off(MOST_LISTED).len();
-        items.push(format!("and {more} more"));
-    }
-    items
 }

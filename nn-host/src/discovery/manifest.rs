@@ -1,6 +1,6 @@
 //! A plugin's manifest: reading one as people save it, and writing one from a binary.
 
-use super::{Rejection, cause, library, one_line, quoted, shown};
+use super::{Rejection, at_most, cause, library, one_line, quoted, shown};
 use crate::error::error;
 use crate::table::{Table, is_name};
 use crate::{DType, DeviceKind, Op, Result};
@@ -15,6 +15,8 @@ use toml::de::{DeTable, DeValue};
 
 const REMEDY: &str = "Correct the manifest, or write it anew with `nn manifest LIBRARY`.";
 const LONGEST_NAME: usize = 64;
+const KEYS: [&str; 8] =
+    ["name", "abi", "library", "version", "platforms", "priority", "device_kind", "operations"];
 
 /// What a plugin declares about itself. It displays as the TOML of its file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +38,17 @@ pub struct Manifest {
     pub device_kind: Option<DeviceKind>,
     /// The operations that it has kernels for. Those that this host does not know are left out.
     pub operations: BTreeMap<DType, BTreeSet<Op>>,
+    ignored: Remarks,
+}
+
+/// Sentences about a manifest. They are no part of what it declares, so all compare equal.
+#[derive(Clone, Debug, Default, Eq)]
+struct Remarks(Vec<String>);
+
+impl PartialEq for Remarks {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl Manifest {
@@ -78,6 +91,12 @@ impl Manifest {
         self.operations.get(&dtype).is_some_and(|ops| ops.contains(&op))
     }
 
+    /// What this host passed over, as sentences for people: the unknown keys, dtypes and operations
+    /// of a manifest's text, or the rows and flags of a library that it cannot use.
+    pub fn ignored(&self) -> &[String] {
+        &self.ignored.0
+    }
+
     pub(super) fn of_table(table: &Table) -> Self {
         let mut operations = BTreeMap::<_, BTreeSet<_>>::new();
         for (op, dtypes) in table.operations() {
@@ -94,6 +113,7 @@ impl Manifest {
             priority: table.priority,
             device_kind: table.device_kind,
             operations,
+            ignored: Remarks(at_most(table.ignored.clone())),
         }
     }
 
@@ -149,10 +169,12 @@ fn parse(bytes: &[u8]) -> Result<Manifest, String> {
         priority: 0,
         device_kind: None,
         operations: BTreeMap::new(),
+        ignored: Remarks::default(),
     };
     // Under another major the other keys may mean anything, and the major is the reason to give.
     if abi.0 == NN_ABI_MAJOR {
         document.read_optional_keys(&mut manifest)?;
+        manifest.ignored = Remarks(at_most(document.unknown_words()));
     }
     Ok(manifest)
 }
@@ -237,6 +259,41 @@ impl<'a> Document<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A sentence for each key, dtype and operation that is not read, in the file's order.
+    fn unknown_words(&self) -> Vec<String> {
+        let mut found = Vec::new();
+        for (key, value) in self.table {
+            let name = folded(key.get_ref());
+            if !KEYS.contains(&name.as_str()) {
+                found
+                    .push((key.span().start, format!("the unknown key {}", quoted(key.get_ref()))));
+            }
+            let lists = value.get_ref().as_table().filter(|_| name == "operations");
+            for (key, value) in lists.into_iter().flatten() {
+                let name = folded(key.get_ref());
+                let mut note = |what| found.push((key.span().start, what));
+                if KEYS.contains(&name.as_str()) {
+                    note(format!("`{name}`, which must come before any [table],"));
+                } else if DType::from_name(&name).is_none() {
+                    note(format!("the unknown dtype {}", quoted(key.get_ref())));
+                } else {
+                    let words = Field { text: self.text, key: &name, value }.words();
+                    for word in words.iter().flatten().filter(|word| Op::from_name(word).is_none())
+                    {
+                        note(format!("the unknown operation {}", quoted(word)));
+                    }
+                }
+            }
+        }
+        found.sort_by_key(|&(offset, _)| offset);
+        let breaks: Vec<_> = self.text.match_indices('\n').map(|(offset, _)| offset).collect();
+        let sentence = |(offset, what)| {
+            let line = 1 + breaks.partition_point(|&at| at < offset);
+            format!("line {line} of the manifest: {what} is ignored.")
+        };
+        found.into_iter().map(sentence).collect()
     }
 }
 

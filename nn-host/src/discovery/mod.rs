@@ -13,12 +13,14 @@ mod folders;
 mod library;
 mod manifest;
 mod registry;
+mod rejection;
 mod scan;
 
-pub use candidate::{Candidate, Rejection, Source};
+pub use candidate::{Candidate, Source};
 pub use folders::{Listed, Origin, Place};
 pub use manifest::Manifest;
 pub use registry::Registry;
+pub use rejection::Rejection;
 
 use crate::{Backend, Result};
 
@@ -48,6 +50,16 @@ fn shown(path: &std::path::Path) -> String {
 /// Foreign text as one line that is safe to print.
 fn one_line(text: &str) -> String {
     crate::error::printable(text).replace('\n', "\\n")
+}
+
+/// A long list, cut short.
+fn at_most(mut items: Vec<String>) -> Vec<String> {
+    const MOST_LISTED: usize = 12;
+    if items.len() > MOST_LISTED {
+        let more = items.split_off(MOST_LISTED).len();
+        items.push(format!("and {more} more"));
+    }
+    items
 }
 
 /// Foreign text in quotes, cut short where it is long.
