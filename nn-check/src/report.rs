@@ -6,6 +6,8 @@ use std::fmt;
 
 /// The longest case line that a report's text shows.
 const LONGEST_LINE: usize = 20_000;
+/// The table shows this many lines or columns in which no case ran. More are all left out.
+const MOST_EMPTY: usize = 5;
 
 /// A case that went wrong.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -63,6 +65,11 @@ impl Row {
         self.failures.push(Failure { name: name.into(), reason: reason.to_string(), case });
     }
 
+    /// Whether any of its cases reached a kernel.
+    fn ran(&self) -> bool {
+        self.passed > 0 || !self.failures.is_empty()
+    }
+
     /// Its entry in the support table.
     fn cell(&self) -> String {
         match (self.failures.len(), self.passed, self.unsupported) {
@@ -116,13 +123,18 @@ impl Report {
     fn table(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let in_dtype = |row: &Row, dtype: DType| row.dtype == Some(dtype);
         let is_used = |&dtype: &DType| self.rows.iter().any(|row| in_dtype(row, dtype));
-        let dtypes: Vec<_> = DType::ALL.iter().copied().filter(is_used).collect();
+        let mut dtypes: Vec<_> = DType::ALL.iter().copied().filter(is_used).collect();
+        let mut subjects: Vec<_> = self.rows.chunk_by(|a, b| a.subject == b.subject).collect();
+        let idle_subjects = leave_out_empty(&mut subjects, |rows| rows.iter().any(Row::ran));
+        let idle_dtypes = leave_out_empty(&mut dtypes, |&dtype| {
+            self.rows.iter().any(|row| in_dtype(row, dtype) && row.ran())
+        });
         if !dtypes.is_empty() {
             write!(f, "{:20}", "cases passed")?;
             dtypes.iter().try_for_each(|dtype| write!(f, "{dtype:>8}"))?;
             writeln!(f)?;
         }
-        for rows in self.rows.chunk_by(|a, b| a.subject == b.subject) {
+        for rows in subjects {
             let cell = |&dtype: &DType| {
                 let row = rows.iter().find(|row| in_dtype(row, dtype));
                 format!("{:>8}", row.map(Row::cell).unwrap_or_default())
@@ -133,8 +145,25 @@ impl Report {
             };
             writeln!(f, "{:20}{}", rows[0].subject, cells.trim_end())?;
         }
-        Ok(())
+        match (idle_subjects, idle_dtypes) {
+            (0, 0) => Ok(()),
+            (count, 0) => writeln!(f, "Not shown, as no case ran: {count} operations."),
+            (0, count) => writeln!(f, "Not shown, as no case ran: {count} dtypes."),
+            (ops, dtypes) => {
+                writeln!(f, "Not shown, as no case ran: {ops} operations and {dtypes} dtypes.")
+            }
+        }
     }
+}
+
+/// Removes the lines or columns in which nothing ran, unless they are few. Gives how many went.
+fn leave_out_empty<T>(items: &mut Vec<T>, ran: impl Fn(&T) -> bool) -> usize {
+    let empty = items.iter().filter(|item| !ran(item)).count();
+    if empty <= MOST_EMPTY {
+        return 0;
+    }
+    items.retain(ran);
+    empty
 }
 
 impl fmt::Display for Report {

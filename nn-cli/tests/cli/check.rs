@@ -66,6 +66,17 @@ fn plain_f32_loops_pass() {
 }
 
 #[test]
+fn the_table_leaves_out_what_a_small_plugin_lacks() {
+    let Some(plain) = Plain::with("NONE") else { return };
+    let text = succeed(nn().args(["check", "--small"]).arg(&plain.manifest));
+    let has_line = |start: &str| text.lines().any(|line| line.starts_with(start));
+    for start in ["neg ", "lt ", "le ", "matmul ", "softmax ", "layer_norm ", "Not shown"] {
+        assert!(has_line(start), "{start}: {text}");
+    }
+    assert!(!has_line("abs ") && !text.contains("i64") && text.lines().count() < 15, "{text}");
+}
+
+#[test]
 fn each_fault_fails_its_own_operations_and_no_other() {
     for (fault, operations, says) in [
         ("TAIL", &["matmul"][..], "(wrong elements: 1)"),
