@@ -6,6 +6,11 @@ use std::io::{self, BufRead, ErrorKind, Read};
 /// The most bytes of values that one file may hold.
 pub const MOST_BYTES: u64 = 1 << 30;
 
+const UNSIGNED_BYTE: u8 = 8;
+const INT: u8 = 12;
+/// A label of QMNIST is a row of this many i32, of which the first is the class.
+const QMNIST_COLUMNS: usize = 8;
+
 /// An array of unsigned bytes.
 #[derive(Debug)]
 pub struct Array {
@@ -13,7 +18,8 @@ pub struct Array {
     pub values: Vec<u8>,
 }
 
-/// Reads an array of this rank, gzipped or not. An error's text is only the cause.
+/// Reads an array of this rank, gzipped or not. QMNIST's rows of labels count as rank 1, and give
+/// their classes. An error's text is only the cause.
 pub fn read(mut source: impl BufRead, rank: usize) -> Result<Array, String> {
     // Browsers unpack a download and leave its name alone, so the name says nothing.
     if source.fill_buf().map_err(|error| error.to_string())?.starts_with(&[0x1f, 0x8b]) {
@@ -35,19 +41,23 @@ fn read_plain(mut source: impl Read, rank: usize) -> Result<Array, String> {
         let mut bytes = [0; 4];
         source.read_exact(&mut bytes).map(|()| bytes).map_err(|e| explain(e, "inside its header"))
     };
-    match word()? {
-        [0, 0, 8, found] if usize::from(found) == rank => {}
-        [0, 0, 8, found] => return Err(format!("it has rank {found}, and must have rank {rank}")),
+    let (rank, value_size) = match word()? {
+        [0, 0, UNSIGNED_BYTE, found] if usize::from(found) == rank => (rank, 1),
+        [0, 0, INT, 2] if rank == 1 => (2, size_of::<i32>()),
+        [0, 0, UNSIGNED_BYTE, found] => {
+            return Err(format!("it has rank {found}, and must have rank {rank}"));
+        }
         [0, 0, kind @ 9..=14, _] => {
             return Err(format!(
-                "its values are of IDX type {kind}, and must be unsigned bytes (8)"
+                "its values are of IDX type {kind}, and must be unsigned bytes ({UNSIGNED_BYTE})"
             ));
         }
         start => return Err(format!("it is not an IDX file: it begins with {start:02x?}")),
-    }
+    };
     let shape = (0..rank).map(|_| word().map(|bytes| u32::from_be_bytes(bytes) as usize));
     let shape = shape.collect::<Result<Vec<_>, _>>()?;
-    let count = shape.iter().fold(1_u64, |count, &len| count.saturating_mul(len as u64));
+    let count =
+        shape.iter().fold(value_size as u64, |count, &len| count.saturating_mul(len as u64));
     if count == 0 {
         return Err(format!("it is empty: its shape is {shape:?}"));
     }
@@ -65,6 +75,23 @@ fn read_plain(mut source: impl Read, rank: usize) -> Result<Array, String> {
         found if found > count => {
             Err(format!("it goes on after the {count} bytes of shape {shape:?}"))
         }
-        _ => Ok(Array { shape, values }),
+        _ if value_size == 1 => Ok(Array { shape, values }),
+        _ => qmnist_classes(shape[1], &values),
     }
+}
+
+fn qmnist_classes(columns: usize, bytes: &[u8]) -> Result<Array, String> {
+    if columns != QMNIST_COLUMNS {
+        return Err(format!(
+            "its rows have {columns} integers. A label is one unsigned byte, or a row of \
+             {QMNIST_COLUMNS} integers as in QMNIST"
+        ));
+    }
+    let firsts = bytes.as_chunks().0.iter().step_by(columns).map(|&it| i32::from_be_bytes(it));
+    let classes = firsts.enumerate().map(|(row, class)| {
+        u8::try_from(class)
+            .map_err(|_| format!("its row {row} has the class {class}, outside 0 to 255"))
+    });
+    let values = classes.collect::<Result<Vec<_>, _>>()?;
+    Ok(Array { shape: vec![values.len()], values })
 }

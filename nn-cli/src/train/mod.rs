@@ -4,6 +4,7 @@ mod data;
 mod idx;
 mod model;
 mod report;
+mod sets;
 
 use crate::{Result, output};
 use data::{Dataset, Images};
@@ -23,7 +24,7 @@ pub struct Args {
     /// The network
     #[arg(long, value_enum, default_value = "mlp", ignore_case = true)]
     model: model::Kind,
-    /// A folder of IDX files in MNIST's format, gzipped or not [default: the embedded UCI digits]
+    /// A folder of IDX files in MNIST's format, or FOLDER/PREFIX for one of several sets [default: the embedded UCI digits]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
     /// A backend's name, NAME:DEVICE, a manifest's path, `gpu` or `auto`
@@ -82,7 +83,7 @@ pub fn run(args: &Args) -> Result {
     let named = (!is_auto).then(|| nn_host::open(&args.backend)).transpose()?;
     args.save.as_deref().map_or(Ok(()), check_destination)?;
     let (data, default_epochs) = match &args.data {
-        Some(folder) => (Dataset::from_folder(folder)?, 5),
+        Some(path) => (Dataset::from_files(path)?, 5),
         None => (Dataset::digits()?, 30),
     };
     let epochs = args.epochs.unwrap_or(default_epochs);
@@ -92,7 +93,7 @@ pub fn run(args: &Args) -> Result {
     let end = (u64::from(epochs) * per_epoch).min(args.steps.unwrap_or(u64::MAX));
     let steps = end.saturating_sub(resumed_steps);
 
-    let values = data.standardized();
+    let values = data.scale().inputs();
     let build = |backend: &Backend| {
         Model::new(args.model, backend, [data.height, data.width], classes, seed)
     };

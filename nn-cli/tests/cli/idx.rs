@@ -5,9 +5,10 @@ use flate2::{Compression, write::GzEncoder};
 use nn_test_support::{self as support, fail, succeed};
 use serde_json::Value;
 use std::io::Write;
+use std::path::Path;
 use std::process::Command;
 
-const NAMES: [&str; 4] = [
+pub const NAMES: [&str; 4] = [
     "train-images-idx3-ubyte",
     "train-labels-idx1-ubyte",
     "t10k-images-idx3-ubyte",
@@ -29,7 +30,7 @@ fn part(count: u32) -> [Vec<u8>; 2] {
     ]
 }
 
-fn files() -> Vec<Vec<u8>> {
+pub fn files() -> Vec<Vec<u8>> {
     [part(300), part(30)].concat()
 }
 
@@ -39,7 +40,7 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-fn folder_of(files: Vec<Vec<u8>>, rename: impl Fn(&str) -> String) -> Folder {
+pub fn folder_of(files: Vec<Vec<u8>>, rename: impl Fn(&str) -> String) -> Folder {
     let folder = Folder::new();
     for (name, bytes) in NAMES.iter().zip(files) {
         folder.write(rename(name), bytes);
@@ -47,7 +48,7 @@ fn folder_of(files: Vec<Vec<u8>>, rename: impl Fn(&str) -> String) -> Folder {
     folder
 }
 
-fn train(folder: &Folder) -> Command {
+pub fn train(folder: &Folder) -> Command {
     let mut nn = support::nn();
     nn.args(["train", "--json", "--data"]).arg(folder.path());
     nn
@@ -118,4 +119,69 @@ fn a_missing_or_ambiguous_file_is_an_error() {
     folder.write("other-train-images-idx3-ubyte", "");
     mentions(&fail(&mut train(&folder), 1), &["other-train-images", "two data sets"]);
     mentions(&fail(support::nn().args(["train", "--data", "/no/such"]), 1), &["/no/such"]);
+}
+
+fn losses(data: &Path) -> Value {
+    let json = succeed(support::nn().args(["train", "--json", "--data"]).arg(data));
+    serde_json::from_str::<Value>(&json).unwrap()["epoch_losses"].take()
+}
+
+/// A label file as rows of big-endian i32, with the class first.
+fn as_rows(labels: &[u8], columns: u32) -> Vec<u8> {
+    let classes = &labels[8..];
+    let mut bytes = header(&[classes.len() as u32, columns]);
+    bytes[2] = 12;
+    for &class in classes {
+        bytes.extend(i32::from(class).to_be_bytes());
+        bytes.extend((1..columns).flat_map(|column| (1000 + column).to_be_bytes()));
+    }
+    bytes
+}
+
+#[test]
+fn qmnists_labels_are_the_first_of_eight_columns() {
+    let qmnist = |columns, edit: fn(&mut [u8])| {
+        let mut files = files();
+        for at in [1, 3] {
+            files[at] = as_rows(&files[at], columns);
+            edit(&mut files[at]);
+        }
+        folder_of(files, |name| {
+            format!("qmnist-{name}").replace("t10k", "test").replace("idx1-ubyte", "idx2-int")
+        })
+    };
+    let plain = folder_of(files(), str::to_string);
+    assert_eq!(losses(qmnist(8, |_| {}).path()), losses(plain.path()));
+    mentions(&fail(&mut train(&qmnist(6, |_| {})), 1), &["idx2-int", "6 integers"]);
+    mentions(&fail(&mut train(&qmnist(8, |bytes| bytes[14] = 1)), 1), &["row 0", "class 256"]);
+}
+
+#[test]
+fn a_prefix_or_a_root_leads_to_the_right_set() {
+    let sets = [files(), [part(200), part(30)].concat()];
+    let want = sets.clone().map(|files| losses(folder_of(files, str::to_string).path()));
+    assert_ne!(want[0], want[1]);
+    let root = Folder::new();
+    let add = |set: usize, start: &str| {
+        for (name, bytes) in NAMES.iter().zip(&sets[set]) {
+            root.write(format!("{start}{name}"), bytes);
+        }
+    };
+    let refused =
+        |data: &str| fail(support::nn().args(["train", "--data"]).arg(root.path().join(data)), 1);
+    add(0, "FashionMNIST/raw/");
+    assert_eq!(losses(root.path()), want[0]);
+
+    add(0, "EMNIST/raw/emnist-digits-");
+    add(1, "EMNIST/raw/emnist-digits-small-");
+    mentions(&refused(""), &["3 data sets", "/FashionMNIST ", "/EMNIST/emnist-digits-small "]);
+    mentions(&refused("EMNIST/emnist-letters"), &["emnist-letters", "/EMNIST/emnist-digits "]);
+    for (data, set) in [
+        ("FashionMNIST", 0),
+        ("EMNIST/emnist-digits", 0),
+        ("EMNIST/raw/EMNIST_Digits_", 0),
+        ("EMNIST/raw/emnist-digits-small", 1),
+    ] {
+        assert_eq!(losses(&root.path().join(data)), want[set], "{data}");
+    }
 }
