@@ -1,12 +1,18 @@
 //! `nn check`: the conformance kit. It runs in a child, so that a crash is a failure like another.
 
+use crate::child::Death;
+use crate::files::{InUse, cannot_write};
+use crate::list::probe::ignored_in;
+use crate::settings::Settings;
 use crate::{Result, child, output};
 use indicatif::{ProgressBar, ProgressStyle};
 use nn_check::{Kit, Progress, Report, Row};
-use nn_host::{DType, Op, Options, Registry};
+use nn_host::discovery::Candidate;
+use nn_host::{DType, Op, Registry};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -29,9 +35,8 @@ pub struct Args {
     /// Draw other cases
     #[arg(long, default_value_t = 0)]
     seed: u64,
-    /// Open the backend with this option, such as threads=3
-    #[arg(long, value_name = "KEY=VALUE", value_parser = option)]
-    option: Vec<(String, String)>,
+    #[command(flatten)]
+    settings: Settings,
     /// Write the cases that fail to this file, for `nn eval`
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
@@ -51,14 +56,11 @@ fn dtype(name: &str) -> Result<DType, &'static str> {
     DType::from_name(name.trim()).ok_or("no dtype has this name. Give one such as f32 or i64")
 }
 
-fn option(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("give it as KEY=VALUE")?;
-    Ok((key.into(), value.into()))
-}
-
 /// What the child tells the parent.
 #[derive(Serialize, Deserialize)]
 enum Message {
+    /// What the host passed over in the plugin.
+    Ignored(Vec<String>),
     Case(String),
     Row(Row),
     /// The end: nothing, or why the backend did not open.
@@ -66,14 +68,21 @@ enum Message {
 }
 
 fn kit(args: &Args) -> Kit {
-    let options = args.option.iter().fold(Options::new(), |all, (key, value)| all.set(key, value));
     let kit = Kit::new().only(args.only.clone()).dtypes(args.dtype.clone());
-    kit.small(args.small).seed(args.seed).options(options)
+    kit.small(args.small).seed(args.seed).options(args.settings.options())
 }
 
 fn run_in_child(args: &Args) -> Result {
+    child::send(&Message::Done(check(args).err().map(|error| error.to_string())))
+}
+
+fn check(args: &Args) -> Result<Report> {
     let registry = Registry::discover();
-    let outcome = kit(args).run_with(&registry, &args.backend, |progress| {
+    let source = registry.open_with(&args.backend, &args.settings.options())?.source().clone();
+    if let Some(manifest) = source.path() {
+        child::send(&Message::Ignored(ignored_in(&Candidate::from_manifest(manifest))))?;
+    }
+    let report = kit(args).run_with(&registry, &args.backend, |progress| {
         let message = match progress {
             Progress::Case(name) => Message::Case(name.into()),
             Progress::Row(row) => Message::Row(row.clone()),
@@ -84,10 +93,11 @@ fn run_in_child(args: &Args) -> Result {
             std::process::exit(1);
         }
     });
-    child::send(&Message::Done(outcome.err().map(|error| error.to_string())))
+    Ok(report?)
 }
 
-fn supervise(args: &Args) -> Report {
+/// Gives the report, and what the host passed over in the plugin.
+fn supervise(args: &Args) -> (Report, Vec<String>) {
     let mut words: Vec<OsString> = std::env::args_os().skip(1).collect();
     let subcommand = words.iter().position(|word| word == "check").unwrap_or(0);
     words.insert(subcommand + 1, "--in-child".into());
@@ -95,7 +105,9 @@ fn supervise(args: &Args) -> Report {
     let bar =
         ProgressBar::no_length().with_style(style.unwrap_or(ProgressStyle::default_spinner()));
     let (mut report, mut step, mut end) = (Report::default(), "loading".to_string(), None);
+    let mut ignored = Vec::new();
     let death = child::supervise(words, args.timeout, |message| match message {
+        Message::Ignored(all) => ignored = all,
         Message::Case(name) => {
             bar.inc(1);
             bar.set_message(name.clone());
@@ -107,23 +119,28 @@ fn supervise(args: &Args) -> Report {
     bar.finish_and_clear();
     let mut row = Row::new("process", None);
     match (end, death) {
-        (Some(None), Ok(())) => return report,
+        (Some(None), Ok(())) => return (report, ignored),
         (Some(Some(error)), _) => row.fail("loading", error, None),
         (_, death) => {
-            let death = death.err().map_or("ended the process".into(), |death| death.to_string());
-            let reason = format!("the backend {death}, so no later case ran");
+            let death = death.err();
+            let what = death.as_ref().map_or("ended the process".into(), Death::to_string);
+            let mut reason = format!("the backend {what}, so no later case ran");
+            reason.extend(death.and_then(|it| it.outside_remedy()).map(|text| format!(". {text}")));
             row.fail(&step, reason, kit(args).case_line(&step));
         }
     }
     report.rows.push(row);
-    report
+    (report, ignored)
 }
 
 pub fn run(args: &Args) -> Result {
     if args.in_child {
         return run_in_child(args);
     }
-    let report = supervise(args);
+    let open = |path: &PathBuf| InUse::common(&args.backend).open_another("--save", path);
+    let destination = args.save.as_ref().map(open).transpose()?;
+    let (report, ignored) = supervise(args);
+    let has_run = report.rows.iter().any(|row| row.dtype.is_some());
     let failures: Vec<_> = report.failures().collect();
     if args.json {
         let row = |row: &Row| {
@@ -135,24 +152,34 @@ pub fn run(args: &Args) -> Result {
         output::json(&json!({
             "backend": args.backend, "seed": args.seed,
             "passed": report.passed(), "failed": failures.len(), "unsupported": report.unsupported(),
-            "failures": failures, "rows": report.rows.iter().map(row).collect::<Vec<_>>(),
+            "ignored": ignored, "failures": failures, "rows": report.rows.iter().map(row).collect::<Vec<_>>(),
         }))?;
-    } else if report.rows.iter().any(|row| row.dtype.is_some()) {
+    } else if has_run {
         output::line(&report)?;
     }
-    if let Some(path) = &args.save {
-        let lines = failures.iter().filter_map(|failure| failure.case.as_deref());
-        std::fs::write(path, lines.flat_map(|line| [line, "\n"]).collect::<String>())
-            .map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+    ignored.iter().for_each(output::warn);
+    let lines = failures.iter().filter_map(|failure| failure.case.as_deref());
+    let cases: String = lines.flat_map(|line| [line, "\n"]).collect();
+    // A backend that did not even open leaves the cases of an earlier check alone.
+    if let Some((path, mut destination)) = args.save.as_ref().zip(destination)
+        && (has_run || !cases.is_empty())
+    {
+        let written = destination.write_all(cases.as_bytes()).and_then(|()| destination.flush());
+        written.map_err(|error| cannot_write(path, error))?;
     }
     match failures[..] {
         [] if report.passed() > 0 => Ok(()),
         [] => Err(format!("nothing passed: {} has no kernel to check", args.backend).into()),
         [only] if only.case.is_none() => Err(format!("{}: {}", only.name, only.reason).into()),
-        _ => Err(format!(
-            "{} failed. `--save FILE` keeps the cases, and `nn eval FILE` replays them.",
-            args.backend
-        )
-        .into()),
+        _ => Err(format!("{} failed. {}", args.backend, how_to_replay(args)).into()),
+    }
+}
+
+fn how_to_replay(args: &Args) -> String {
+    let file = args.save.as_ref().map_or("FILE".into(), |path| path.to_string_lossy());
+    let eval = args.settings.command(&["eval", &file, "--backend", &args.backend]);
+    match args.save {
+        Some(_) => format!("`{eval}` replays the cases."),
+        None => format!("`--save FILE` keeps the cases, and `{eval}` replays them."),
     }
 }

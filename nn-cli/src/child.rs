@@ -7,16 +7,22 @@ use crate::{Result, output};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::ffi::OsStr;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 use std::{env, fmt, thread};
 
-/// Begins a line that is a message, since a plugin can write to standard output too.
+/// Begins a line that is a message, among the lines that a plugin prints.
 const MARK: &str = "\u{1e}nn ";
+/// A child's first line. No plugin is to blame for a death before it.
+const STARTED: &str = "\u{1e}nn started";
 /// Tells a child that its standard input stays open for as long as its parent lives.
 const SUPERVISED: &str = "NN_SUPERVISED";
+/// Signals that no fault in a plugin's code raises.
+const OUTSIDE_SIGNALS: [i32; 5] =
+    [libc::SIGKILL, libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGXCPU];
 const LONGEST_LINE: u64 = 1 << 28;
 /// How many other lines are passed on, unless `NN_LOG` asks for them.
 const MOST_NOTES: usize = 100;
@@ -29,7 +35,7 @@ pub enum Death {
     Crashed(ExitStatus),
     /// It sent nothing for this long, and was killed.
     Hung(Duration),
-    /// It could not be run.
+    /// It could not be started, so no plugin was loaded.
     NotRun(String),
 }
 
@@ -41,8 +47,30 @@ impl fmt::Display for Death {
             }
             Self::Crashed(status) => write!(f, "crashed ({status})"),
             Self::Hung(limit) => write!(f, "hung: it gave no answer in {} s", limit.as_secs_f64()),
-            Self::NotRun(why) => write!(f, "could not be run in a child process: {why}"),
+            Self::NotRun(why) => write!(f, "was not tried, as no child process starts: {why}"),
         }
+    }
+}
+
+impl Death {
+    /// What to do, where the plugin may well be sound.
+    pub fn outside_remedy(&self) -> Option<&'static str> {
+        match self {
+            Self::Hung(_) => Some("If it is only slow, allow it longer with --timeout."),
+            Self::NotRun(_) => Some(
+                "Raise the limit on open files, processes or memory that `ulimit -a` shows, and \
+                 try again.",
+            ),
+            Self::Crashed(status) => OUTSIDE_SIGNALS.contains(&status.signal()?).then_some(
+                "That signal comes from outside, as when memory or processor time runs out. Free \
+                 some, and try again.",
+            ),
+        }
+    }
+
+    /// The predicate, and then any [remedy](Self::outside_remedy).
+    pub fn with_remedy(&self) -> String {
+        self.outside_remedy().map_or_else(|| self.to_string(), |remedy| format!("{self}. {remedy}"))
     }
 }
 
@@ -52,21 +80,24 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds above 0, up to a million")
 }
 
-/// In a child: ends it if its parent is killed, which would leave a hanging plugin to run for ever.
-pub fn follow_parent() {
-    if env::var_os(SUPERVISED).is_some() {
-        let _ = thread::Builder::new().spawn(|| {
-            let _ = io::copy(&mut io::stdin(), &mut io::sink());
-            // An orderly exit would wait for a library that is still being loaded.
-            std::process::abort()
-        });
+/// In a child: tells the parent that it has started. It will end if its parent is killed, which
+/// would leave a hanging plugin to run for ever.
+pub fn join_parent() -> Result {
+    if env::var_os(SUPERVISED).is_none() {
+        return Ok(());
     }
+    let _ = thread::Builder::new().spawn(|| {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        // An orderly exit would wait for a library that is still being loaded.
+        std::process::abort()
+    });
+    output::reserve()?;
+    output::write_line(&format!("\n{STARTED}"))
 }
 
 /// In the child: sends a message to the parent.
 pub fn send(message: &impl Serialize) -> Result {
-    let line = format!("\n{MARK}{}\n", serde_json::to_string(message)?);
-    Ok(io::stdout().write_all(line.as_bytes())?)
+    output::write_line(&format!("{MARK}{}", serde_json::to_string(message)?))
 }
 
 /// Runs `nn` with these arguments, and gives each of its messages to `receive`.
@@ -85,12 +116,14 @@ pub fn supervise<T: DeserializeOwned>(
     let mut child = command.spawn().map_err(not_run)?;
 
     let (sender, lines) = mpsc::sync_channel(64);
+    let mut has_started = false;
     let result = forward(child.stdout.take(), sender.clone())
         .and_then(|()| forward(child.stderr.take(), sender))
-        .and_then(|()| watch(&mut child, &lines, limit, receive));
+        .and_then(|()| watch(&mut child, &lines, limit, &mut has_started, receive));
     match result {
         Ok(Some(status)) if status.success() => Ok(()),
-        Ok(Some(status)) => Err(Death::Crashed(status)),
+        Ok(Some(status)) if has_started => Err(Death::Crashed(status)),
+        Ok(Some(status)) => Err(Death::NotRun(format!("it ended at once ({status})"))),
         Ok(None) | Err(_) => {
             // A child that is stuck in a driver cannot be killed, so nothing here waits for it.
             let _ = child.kill();
@@ -101,7 +134,10 @@ pub fn supervise<T: DeserializeOwned>(
 }
 
 /// Runs a child that sends one message, and gives that.
-pub fn ask<T: DeserializeOwned>(args: &[&OsStr], limit: Duration) -> Result<T, Death> {
+pub fn ask<T: DeserializeOwned>(
+    args: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    limit: Duration,
+) -> Result<T, Death> {
     let mut answer = None;
     supervise(args, limit, |message| answer = Some(message))?;
     answer.ok_or(Death::Crashed(ExitStatus::default()))
@@ -126,6 +162,7 @@ fn watch<T: DeserializeOwned>(
     child: &mut Child,
     lines: &Receiver<String>,
     limit: Duration,
+    has_started: &mut bool,
     mut receive: impl FnMut(T),
 ) -> io::Result<Option<ExitStatus>> {
     let mut notes_left = if env::var_os("NN_LOG").is_some() { usize::MAX } else { MOST_NOTES };
@@ -133,6 +170,7 @@ fn watch<T: DeserializeOwned>(
     let mut quiet_ticks_since_exit = 0;
     while last_message.elapsed() < limit && quiet_ticks_since_exit < 40 {
         match lines.recv_timeout(TICK) {
+            Ok(line) if line == STARTED => *has_started = true,
             Ok(line) => match line.strip_prefix(MARK).map(serde_json::from_str) {
                 Some(Ok(message)) => {
                     receive(message);

@@ -1,11 +1,13 @@
 //! `nn eval`: runs a case file, and prints a line for each case.
 
+use crate::files::InUse;
+use crate::settings::Settings;
 use crate::{Result, output};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use nn_host::Registry;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,9 +16,18 @@ pub struct Args {
     /// A backend's name, NAME:DEVICE, or the path of a manifest
     #[arg(long, default_value = "auto")]
     backend: String,
+    #[command(flatten)]
+    settings: Settings,
     /// The output is JSON Lines all the same
     #[arg(long, hide = true)]
     json: bool,
+}
+
+impl Args {
+    pub fn files(&self) -> InUse {
+        let cases = if self.file == Path::new("-") { Path::new("/dev/stdin") } else { &self.file };
+        InUse::common(&self.backend).and("the case file", [cases])
+    }
 }
 
 pub fn run(args: &Args) -> Result {
@@ -26,7 +37,7 @@ pub fn run(args: &Args) -> Result {
         _ => Box::new(File::open(&args.file).map_err(unreadable)?),
     };
     let text = DecodeReaderBytesBuilder::new().strip_bom(true).build(source);
-    let backend = Registry::discover().open(&args.backend)?;
+    let backend = Registry::discover().open_with(&args.backend, &args.settings.options())?;
     for (index, line) in BufReader::new(text).split(b'\n').enumerate() {
         let line = line.map_err(unreadable)?;
         // Files that were joined with `cat` have a byte-order mark at each seam.

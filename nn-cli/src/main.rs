@@ -7,17 +7,18 @@ mod bench;
 mod check;
 mod child;
 mod eval;
+mod files;
 mod list;
+mod log;
 mod manifest;
 mod output;
 mod profile;
+mod settings;
 mod train;
 
 use clap::{Parser, Subcommand};
 use profile::Profile;
 use std::process::ExitCode;
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
 /// An error is printed after "error: ", and makes the exit status 1.
 type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -51,6 +52,15 @@ struct Profiled<A: clap::Args> {
     profile: profile::Flags,
 }
 
+impl<A: clap::Args> Profiled<A> {
+    /// Readies this process for a plugin's code. From then on, /dev/stdout leads to standard error.
+    fn start(&self, files: fn(&A) -> files::InUse) -> Result<Option<Profile>> {
+        let profile = Profile::start(&self.profile, || files(&self.args))?;
+        output::reserve()?;
+        Ok(profile)
+    }
+}
+
 #[derive(Subcommand)]
 enum Command {
     /// List the backends, their devices, and why any cannot be used
@@ -70,9 +80,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    child::follow_parent();
-    match run(cli) {
+    match run(Cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::Closed>() => ExitCode::FAILURE,
         Err(error) => {
@@ -83,13 +91,17 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result {
+    child::join_parent()?;
     let profile = match &cli.command {
-        Command::Train(Profiled { profile, .. })
-        | Command::Bench(Profiled { profile, .. })
-        | Command::Eval(Profiled { profile, .. }) => Profile::start(profile)?,
+        Command::Train(command) => {
+            command.args.check_destination()?;
+            command.start(train::Args::files)?
+        }
+        Command::Bench(command) => command.start(bench::Args::files)?,
+        Command::Eval(command) => command.start(eval::Args::files)?,
         _ => None,
     };
-    start_log(profile.clone());
+    log::start(profile.clone());
     let result = match cli.command {
         Command::List(args) => list::run(&args),
         Command::Train(Profiled { args, .. }) => train::run(&args),
@@ -99,30 +111,6 @@ fn run(cli: Cli) -> Result {
         Command::Manifest(args) => manifest::run(&args),
         Command::Probe(args) => list::probe::run(&args),
     };
-    result.and(profile.map_or(Ok(()), |profile| profile.finish()))
-}
-
-/// A word that is no level would count as a target, and silence all the others.
-fn log_filter(text: &str) -> Result<Targets> {
-    let filter: Targets = text.parse()?;
-    if let Some((word, _)) = filter.iter().find(|(target, _)| !target.starts_with("nn")) {
-        let levels = "off, error, warn, info, debug or trace";
-        return Err(format!("{word:?} is neither one of nn's targets nor {levels}").into());
-    }
-    let level = filter.default_level().unwrap_or(LevelFilter::WARN);
-    Ok(filter.with_default(level))
-}
-
-fn start_log(profile: Option<Profile>) {
-    let default = || Targets::new().with_default(LevelFilter::WARN);
-    let filter = match std::env::var("NN_LOG").unwrap_or_default().trim() {
-        "" => default(),
-        text => log_filter(text).unwrap_or_else(|error| {
-            output::note(format_args!("warning: NN_LOG is ignored: {error}"));
-            default()
-        }),
-    };
-    let lines = tracing_subscriber::fmt::layer().without_time().with_writer(std::io::stderr);
-    let profile = profile.map(|profile| profile.with_filter(Profile::filter()));
-    tracing_subscriber::registry().with(lines.with_filter(filter)).with(profile).init();
+    let finished = profile.map_or(Ok(()), |profile| profile.finish(result.is_err()));
+    result.and(finished)
 }

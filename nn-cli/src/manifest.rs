@@ -19,13 +19,22 @@ pub struct Args {
     in_child: bool,
 }
 
+/// The manifest's text, and what the host passed over in the library.
+type Answer = Result<(String, Vec<String>), String>;
+
 pub fn run(args: &Args) -> Result {
     if args.in_child {
-        let manifest = Manifest::of_library(&args.library);
-        return child::send(&manifest.map(|it| it.to_string()).map_err(|error| error.to_string()));
+        let answer: Answer = match Manifest::of_library(&args.library) {
+            Ok(manifest) => Ok((manifest.to_string(), manifest.ignored().into())),
+            Err(error) => Err(error.to_string()),
+        };
+        return child::send(&answer);
     }
-    let words = ["manifest".as_ref(), "--in-child".as_ref(), "--".as_ref(), args.library.as_ref()];
-    let answer: Result<String, String> = child::ask(&words, args.timeout)
-        .map_err(|death| format!("the library {} {death}", args.library.display()))?;
-    output::line(answer?.trim_end())
+    let words = ["manifest".as_ref(), "--in-child".as_ref(), "--".as_ref(), args.library.as_path()];
+    let answer: Answer = child::ask(words, args.timeout).map_err(|death| {
+        format!("the library {} {}", args.library.display(), death.with_remedy())
+    })?;
+    let (text, ignored) = answer?;
+    ignored.iter().for_each(output::warn);
+    output::line(text.trim_end())
 }

@@ -4,7 +4,13 @@ use crate::Result;
 use nn_host::printable;
 use serde::Serialize;
 use std::fmt::{self, Display};
+use std::fs::File;
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsFd;
+use std::sync::OnceLock;
+
+/// The real standard output, once it is [reserved](reserve).
+static RESULTS: OnceLock<File> = OnceLock::new();
 
 /// The reader of standard output has gone, as `head` does. It needs no message.
 #[derive(Debug)]
@@ -17,6 +23,22 @@ impl Display for Closed {
 }
 
 impl std::error::Error for Closed {}
+
+/// Keeps standard output for this module. Whatever a plugin or its driver prints from now on goes
+/// to standard error. That is never undone, since C's buffers are flushed only at exit.
+pub fn reserve() -> Result {
+    if RESULTS.get().is_some() {
+        return Ok(());
+    }
+    let failed = |error| format!("cannot set standard output aside for the results: {error}");
+    let results = io::stdout().as_fd().try_clone_to_owned().map_err(failed)?;
+    RESULTS.get_or_init(|| results.into());
+    // SAFETY: both descriptors stay open, and nothing owns either.
+    if unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO) } < 0 {
+        return Err(failed(io::Error::last_os_error()).into());
+    }
+    Ok(())
+}
 
 /// Writes a line of the result to standard output.
 pub fn line(text: impl Display) -> Result {
@@ -37,13 +59,24 @@ pub fn json(value: &impl Serialize) -> Result {
     write_line(&text)
 }
 
-/// Writes a line of progress, a warning or an error to standard error.
+/// Writes a line of progress or an error to standard error.
 pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
 }
 
-fn write_line(text: &str) -> Result {
-    writeln!(io::stdout(), "{text}").map_err(|error| match error.kind() {
+/// Writes a warning to standard error.
+pub fn warn(text: impl Display) {
+    note(format_args!("warning: {text}"));
+}
+
+/// Writes a line to standard output as it is, for a reader that is no terminal.
+pub fn write_line(text: &str) -> Result {
+    let line = format!("{text}\n");
+    let written = match RESULTS.get() {
+        Some(mut results) => results.write_all(line.as_bytes()),
+        None => io::stdout().write_all(line.as_bytes()),
+    };
+    written.map_err(|error| match error.kind() {
         ErrorKind::BrokenPipe => Closed.into(),
         _ => format!("cannot write to standard output: {error}").into(),
     })

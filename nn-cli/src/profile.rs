@@ -1,9 +1,9 @@
 //! `--profile` and `--trace`: a subscriber to the span that the host opens for each call.
 
+use crate::files::{Destination, InUse, cannot_write};
 use crate::{Result, output};
 use serde_json::json;
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -38,7 +38,7 @@ struct Total {
 
 struct Trace {
     path: PathBuf,
-    file: BufWriter<File>,
+    file: BufWriter<Destination>,
     calls: u64,
     outcome: std::io::Result<()>,
 }
@@ -68,12 +68,10 @@ impl Visit for Operation {
 
 impl Profile {
     /// Nothing where neither was asked for, so that the host's spans stay off.
-    pub fn start(args: &Flags) -> Result<Option<Self>> {
+    pub fn start(args: &Flags, in_use: impl Fn() -> InUse) -> Result<Option<Self>> {
         let create = |path: &PathBuf| -> Result<Trace> {
-            let file = File::create(path)
-                .map_err(|error| format!("cannot write {}: {error}", path.display()))?;
-            let mut file = BufWriter::new(file);
-            Ok(Trace { path: path.clone(), outcome: write!(file, "["), file, calls: 0 })
+            let file = BufWriter::new(in_use().open_another("--trace", path)?);
+            Ok(Trace { path: path.clone(), file, calls: 0, outcome: Ok(()) })
         };
         let (totals, trace) =
             (args.profile.then(BTreeMap::new), args.trace.as_ref().map(create).transpose()?);
@@ -91,8 +89,9 @@ impl Profile {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Prints the table, and closes the trace.
-    pub fn finish(&self) -> Result {
+    /// Prints the table, and closes the trace. A command that failed before its first call leaves
+    /// an earlier trace as it was.
+    pub fn finish(&self, has_failed: bool) -> Result {
         let mut record = self.record();
         if let Some(totals) = record.totals.take() {
             let mut rows: Vec<_> = totals.into_iter().collect();
@@ -113,16 +112,19 @@ impl Profile {
                 ));
             }
         }
-        let Some(Trace { path, mut file, calls, outcome }) = record.trace.take() else {
+        let Some(Trace { path, mut file, calls, outcome }) =
+            record.trace.take().filter(|trace| trace.calls > 0 || !has_failed)
+        else {
             return Ok(());
         };
         if calls > MOST_TRACED {
-            output::note(format_args!(
-                "warning: the trace has only the first {MOST_TRACED} of {calls} calls"
+            output::warn(format_args!(
+                "the trace has only the first {MOST_TRACED} of {calls} calls"
             ));
         }
-        let closed = outcome.and_then(|()| writeln!(file, "\n]")).and_then(|()| file.flush());
-        Ok(closed.map_err(|error| format!("cannot write {}: {error}", path.display()))?)
+        let end = if calls > 0 { "\n]" } else { "[]" };
+        let closed = outcome.and_then(|()| writeln!(file, "{end}")).and_then(|()| file.flush());
+        closed.map_err(|error| cannot_write(&path, error))
     }
 }
 
@@ -155,7 +157,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Profile {
                 let slice =
                     json!({ "name": name, "ph": "X", "pid": 1, "tid": 1, "ts": ts, "dur": dur });
                 trace.outcome =
-                    write!(trace.file, "{}\n{slice}", if trace.calls > 1 { "," } else { "" });
+                    write!(trace.file, "{}\n{slice}", if trace.calls > 1 { "," } else { "[" });
             }
         }
         if let Some(totals) = &mut record.totals {

@@ -20,11 +20,13 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn measure(backend: &Backend) -> Self {
+    /// `threads` is the backend's option of that name.
+    pub fn measure(backend: &Backend, threads: Option<&str>) -> Self {
         if !matches!(backend.device().kind, DeviceKind::Cpu | DeviceKind::SoftwareGpu) {
             return Self { flops: device_fma(backend).ok(), bytes: device_copy(backend).ok() };
         }
-        let asked = std::env::var("NN_THREADS").ok().and_then(|text| text.trim().parse().ok());
+        let variable = std::env::var("NN_THREADS").ok();
+        let asked = threads.or(variable.as_deref()).and_then(|text| text.trim().parse().ok());
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let threads = asked.filter(|count| (1..cores).contains(count)).unwrap_or(cores);
         Self {

@@ -4,9 +4,11 @@ mod limits;
 mod timing;
 mod workloads;
 
+use crate::files::InUse;
+use crate::settings::Settings;
 use crate::{Result, output};
 use limits::Limits;
-use nn_host::DeviceKind;
+use nn_host::{DeviceKind, Registry};
 use serde::Serialize;
 use std::time::Duration;
 use timing::Measurement;
@@ -21,6 +23,8 @@ pub struct Args {
     /// A backend's name, NAME:DEVICE, a manifest's path, `gpu` or `auto`
     #[arg(long, value_name = "B", default_value = "auto")]
     backend: String,
+    #[command(flatten)]
+    settings: Settings,
     /// How long to time each workload, after warming it up
     #[arg(long, value_name = "S", default_value = "1", value_parser = duration)]
     seconds: Duration,
@@ -33,6 +37,12 @@ pub struct Args {
     /// Print a line of JSON for each workload
     #[arg(long)]
     json: bool,
+}
+
+impl Args {
+    pub fn files(&self) -> InUse {
+        InUse::common(&self.backend)
+    }
 }
 
 fn duration(text: &str) -> Result<Duration> {
@@ -49,13 +59,14 @@ struct Line<'a> {
 }
 
 pub fn run(args: &Args) -> Result {
-    let backend = nn_host::open(&args.backend)?;
+    let backend = Registry::discover().open_with(&args.backend, &args.settings.options())?;
     let device = backend.device();
     let is_gpu = !matches!(device.kind, DeviceKind::Cpu | DeviceKind::SoftwareGpu);
     let [batch, channels] = [args.batch, args.channels].map(|size| size.map(|size| size as usize));
     let mut limits = None;
     if !args.json {
-        let Limits { flops, bytes } = *limits.insert(Limits::measure(&backend));
+        let Limits { flops, bytes } =
+            *limits.insert(Limits::measure(&backend, args.settings.get("threads")));
         let show =
             |rate: Option<f64>| rate.map_or("unknown".into(), |rate| format!("{:.1}", rate / 1e9));
         output::line(format_args!(

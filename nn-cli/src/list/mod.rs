@@ -3,6 +3,7 @@
 pub mod probe;
 mod survey;
 
+use crate::settings::Settings;
 use crate::{Result, child, output};
 use nn_host::Registry;
 use nn_host::discovery::{Origin, Place};
@@ -21,6 +22,8 @@ pub struct Args {
     /// How long each plugin may take to load and open a device
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = child::seconds)]
     timeout: Duration,
+    #[command(flatten)]
+    settings: Settings,
 }
 
 #[derive(Serialize)]
@@ -40,8 +43,14 @@ pub fn run(args: &Args) -> Result {
             _ if args.verbose && args.json => output::note(describe_place(place)),
             _ if args.verbose => output::line(describe_place(place))?,
             Some(problem) if place.origin == Origin::Variable => {
-                output::note(format_args!(
-                    "warning: NN_PLUGIN_PATH has {}: {problem}",
+                output::warn(format_args!(
+                    "NN_PLUGIN_PATH has {}: {problem}",
+                    place.path.display()
+                ));
+            }
+            Some(problem) if place.path.is_dir() => {
+                output::warn(format_args!(
+                    "{} cannot be searched: {problem}",
                     place.path.display()
                 ));
             }
@@ -49,7 +58,7 @@ pub fn run(args: &Args) -> Result {
         }
     }
 
-    let findings = survey::survey(registry.candidates(), args.timeout);
+    let findings = survey::survey(registry.candidates(), args.timeout, &args.settings);
     let entries = registry.candidates().iter().zip(findings).map(|(candidate, finding)| Entry {
         name: candidate.name(),
         version: candidate.manifest().and_then(|manifest| manifest.version.as_deref()),
@@ -105,6 +114,7 @@ fn describe(entry: &Entry, width: usize, verbose: bool) -> String {
     }
     lines.extend(entry.warnings.iter().map(|warning| format!("warning: {warning}")));
     if verbose {
+        lines.extend(finding.ignored.iter().map(|sentence| format!("warning: {sentence}")));
         lines.extend(entry.version.map(|version| format!("version {version}")));
         let mut by_dtypes = std::collections::BTreeMap::<_, Vec<_>>::new();
         for (op, dtypes) in &finding.operations {

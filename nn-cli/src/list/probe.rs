@@ -1,8 +1,9 @@
 //! The hidden `nn probe`: loads one plugin, and tells `nn list` what it found.
 
+use crate::settings::Settings;
 use crate::{Result, child};
 use nn_host::discovery::{Candidate, Manifest, Rejection};
-use nn_host::{Accelerates, Device, ErrorKind};
+use nn_host::{Accelerates, Device, ErrorKind, Options};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -10,6 +11,8 @@ use std::path::PathBuf;
 #[derive(clap::Args)]
 pub struct Args {
     manifest: PathBuf,
+    #[command(flatten)]
+    settings: Settings,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +36,8 @@ pub struct Finding {
     pub devices: Vec<DeviceRecord>,
     /// The binary's where it is available, and otherwise the manifest's.
     pub operations: Operations,
+    /// What the host passed over in the manifest and in the library.
+    pub ignored: Vec<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -46,13 +51,13 @@ pub struct DeviceRecord {
 }
 
 pub fn run(args: &Args) -> Result {
-    child::send(&Finding::of(&Candidate::from_manifest(&args.manifest)))
+    child::send(&Finding::of(&Candidate::from_manifest(&args.manifest), &args.settings.options()))
 }
 
 impl Finding {
     /// Loads the plugin into this process, unless it is rejected already.
-    pub fn of(candidate: &Candidate) -> Self {
-        match candidate.devices() {
+    pub fn of(candidate: &Candidate, options: &Options) -> Self {
+        let finding = match candidate.devices_with(options) {
             Ok(devices) => {
                 let binary = candidate.library().and_then(|path| Manifest::of_library(path).ok());
                 Self {
@@ -61,13 +66,15 @@ impl Finding {
                     remedy: None,
                     devices: devices.into_iter().map(DeviceRecord::from).collect(),
                     operations: operations(binary.as_ref().or(candidate.manifest())),
+                    ignored: Vec::new(),
                 }
             }
             Err(Rejection { kind: ErrorKind::Unavailable, reason, remedy, .. }) => {
                 Self::unusable(candidate, Status::Unavailable, reason, &remedy)
             }
             Err(why) => Self::unusable(candidate, Status::Rejected, why.reason, &why.remedy),
-        }
+        };
+        Self { ignored: ignored_in(candidate), ..finding }
     }
 
     pub fn unusable(candidate: &Candidate, status: Status, reason: String, remedy: &str) -> Self {
@@ -77,8 +84,16 @@ impl Finding {
             remedy: Some(remedy.into()),
             devices: Vec::new(),
             operations: operations(candidate.manifest()),
+            ignored: candidate.manifest().map_or_else(Vec::new, |it| it.ignored().into()),
         }
     }
+}
+
+/// What the host passes over in a plugin. It loads the library, unless that is rejected already.
+pub fn ignored_in(candidate: &Candidate) -> Vec<String> {
+    let library = candidate.library().filter(|_| candidate.rejection().is_none());
+    let binary = library.and_then(|path| Manifest::of_library(path).ok());
+    candidate.manifest().into_iter().chain(&binary).flat_map(Manifest::ignored).cloned().collect()
 }
 
 pub fn operations(manifest: Option<&Manifest>) -> Operations {

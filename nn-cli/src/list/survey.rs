@@ -2,10 +2,13 @@
 
 use super::probe::{self, Finding, Status};
 use crate::child::{self, Death};
+use crate::settings::Settings;
 use nn_host::discovery::Candidate;
 use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError, RwLock};
 use std::thread;
 use std::time::Duration;
 
@@ -13,12 +16,12 @@ use std::time::Duration;
 const CHILDREN: usize = 8;
 
 /// A finding for each candidate, in the same order.
-pub fn survey(candidates: &[Candidate], limit: Duration) -> Vec<Finding> {
+pub fn survey(candidates: &[Candidate], limit: Duration, settings: &Settings) -> Vec<Finding> {
     let mut by_name = BTreeMap::<_, Vec<_>>::new();
     for (at, candidate) in candidates.iter().enumerate() {
         by_name.entry(candidate.name()).or_default().push((at, candidate));
     }
-    let prober = Prober { limit, hung: Mutex::default() };
+    let prober = Prober { limit, settings, hung: Mutex::default(), turn: RwLock::default() };
     let (groups, findings) = (Mutex::new(by_name.into_values()), Mutex::new(BTreeMap::new()));
     let next_group = || lock(&groups).next();
     let work = || {
@@ -47,30 +50,33 @@ fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-struct Prober {
+struct Prober<'a> {
     limit: Duration,
+    settings: &'a Settings,
+    /// Children share it, but for one that must run alone.
+    turn: RwLock<()>,
     /// Many manifests can name one library, and it need not be waited for again.
     hung: Mutex<HashMap<PathBuf, Death>>,
 }
 
-impl Prober {
+impl Prober<'_> {
     fn examine(&self, candidate: &Candidate, winner: Option<&Candidate>) -> Finding {
         match (candidate.source().path().zip(candidate.library()), winner) {
-            _ if candidate.rejection().is_some() => Finding::of(candidate),
+            _ if candidate.rejection().is_some() => {
+                Finding::of(candidate, &self.settings.options())
+            }
             (_, Some(winner)) => {
                 let reason = format!("{} comes first", winner.source());
                 let remedy = "To use this one, remove that or give this one an earlier place.";
                 Finding::unusable(candidate, Status::Shadowed, reason, remedy)
             }
-            (None, None) => Finding::of(candidate),
+            (None, None) => Finding::of(candidate, &self.settings.options()),
             (Some((manifest, library)), None) => {
                 self.ask(manifest, library).unwrap_or_else(|death| {
                     let reason = format!("the library {} {death}", library.display());
-                    let remedy = match death {
-                        Death::Hung(_) => "Remove the plugin, or allow it longer with --timeout.",
-                        _ => "Remove the plugin, and report this to its author.",
-                    };
-                    Finding::unusable(candidate, Status::Rejected, reason, remedy)
+                    let is_untried = matches!(death, Death::NotRun(_));
+                    let status = if is_untried { Status::Unavailable } else { Status::Rejected };
+                    Finding::unusable(candidate, status, reason, &remedy(&death))
                 })
             }
         }
@@ -80,11 +86,31 @@ impl Prober {
         if let Some(death) = lock(&self.hung).get(library) {
             return Err(death.clone());
         }
-        child::ask(&["probe".as_ref(), manifest.as_ref()], self.limit).inspect_err(|death| {
+        let mut words: Vec<OsString> = vec!["probe".into(), manifest.into()];
+        words.extend(self.settings.words().into_iter().map(OsString::from));
+        let shared = self.turn.read();
+        let mut answer = child::ask(&words, self.limit);
+        drop(shared);
+        // The other children may have held the last file handles or processes.
+        if matches!(answer, Err(Death::NotRun(_))) {
+            let _alone = self.turn.write();
+            answer = child::ask(&words, self.limit);
+        }
+        answer.inspect_err(|death| {
             if matches!(death, Death::Hung(_)) {
                 lock(&self.hung).insert(library.into(), death.clone());
             }
         })
+    }
+}
+
+fn remedy(death: &Death) -> String {
+    match (death.outside_remedy(), death) {
+        (Some(remedy), Death::Hung(_)) => format!("{remedy} Otherwise, remove the plugin."),
+        (Some(remedy), _) => remedy.into(),
+        (None, _) => "Unless it only ran out of memory or file handles, report this to its \
+            author and remove it."
+            .into(),
     }
 }
 
@@ -93,9 +119,10 @@ pub fn warnings(candidate: &Candidate, finding: &Finding) -> Vec<String> {
     let mut warnings = Vec::new();
     let files = candidate.source().path().into_iter().chain(candidate.library());
     for open in files.filter_map(writable_by_all) {
-        let open = open.display();
+        let open = open.to_string_lossy();
+        let word = shlex::try_quote(&open).unwrap_or_default();
         let text =
-            format!("anyone can overwrite this plugin through {open}. Run `chmod o-w {open}`.");
+            format!("anyone can overwrite this plugin through {open}. Run `chmod o-w {word}`.");
         if !warnings.contains(&text) {
             warnings.push(text);
         }
@@ -111,10 +138,7 @@ pub fn warnings(candidate: &Candidate, finding: &Finding) -> Vec<String> {
 }
 
 /// The file, or a folder above it, that lets any user replace it.
-#[cfg(unix)]
 fn writable_by_all(file: &Path) -> Option<PathBuf> {
-    use std::os::unix::fs::PermissionsExt;
-
     let is_open = |path: &&Path| {
         path.metadata().is_ok_and(|metadata| {
             let mode = metadata.permissions().mode();
@@ -124,9 +148,4 @@ fn writable_by_all(file: &Path) -> Option<PathBuf> {
     };
     let real = file.canonicalize().ok()?;
     file.ancestors().chain(real.ancestors()).find(is_open).map(Path::to_path_buf)
-}
-
-#[cfg(not(unix))]
-fn writable_by_all(_: &Path) -> Option<PathBuf> {
-    None
 }

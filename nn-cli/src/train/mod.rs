@@ -6,13 +6,15 @@ mod model;
 mod report;
 mod sets;
 
+use crate::files::InUse;
+use crate::settings::Settings;
 use crate::{Result, output};
 use data::{Dataset, Images};
 use model::Model;
-use nn_host::{Backend, DType, Options, Registry, Tensor};
+use nn_host::{Backend, DType, Registry, Tensor};
 use nn_train::{Checkpoint, Counter, Rng};
 use report::{Progress, Summary};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
 const BATCH: usize = 128;
@@ -30,6 +32,8 @@ pub struct Args {
     /// A backend's name, NAME:DEVICE, a manifest's path, `gpu` or `auto`
     #[arg(long, value_name = "B", default_value = "auto")]
     backend: String,
+    #[command(flatten)]
+    settings: Settings,
     /// Passes over the data, with those before --resume [default: 30, or 5 with --data]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     epochs: Option<u32>,
@@ -48,6 +52,32 @@ pub struct Args {
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
+}
+
+impl Args {
+    /// The files that it only reads.
+    fn inputs(&self) -> InUse {
+        let data = self.data.as_deref().map(sets::files_near).unwrap_or_default();
+        InUse::common(&self.backend).and("a data file", data)
+    }
+
+    pub fn files(&self) -> InUse {
+        self.inputs()
+            .and("the file of --resume", &self.resume)
+            .and("the file of --save", &self.save)
+    }
+
+    /// Finds a --save that cannot work before an epoch has been spent.
+    pub fn check_destination(&self) -> Result {
+        let Some(path) = &self.save else { return Ok(()) };
+        self.inputs().spare("--save", path)?;
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+        if path.is_dir() || folder.is_some_and(|folder| !folder.is_dir()) {
+            let text = format!("{}: --save takes a file in a folder that exists", path.display());
+            return Err(text.into());
+        }
+        Ok(Checkpoint::check_destination(path)?)
+    }
 }
 
 /// Where a run is. With the model, that decides all its later steps.
@@ -80,8 +110,9 @@ impl Position {
 
 pub fn run(args: &Args) -> Result {
     let is_auto = ["", "auto"].iter().any(|word| args.backend.trim().eq_ignore_ascii_case(word));
-    let named = (!is_auto).then(|| nn_host::open(&args.backend)).transpose()?;
-    args.save.as_deref().map_or(Ok(()), check_destination)?;
+    let registry = Registry::discover();
+    let options = args.settings.options();
+    let named = (!is_auto).then(|| registry.open_with(&args.backend, &options)).transpose()?;
     let (data, default_epochs) = match &args.data {
         Some(path) => (Dataset::from_files(path)?, 5),
         None => (Dataset::digits()?, 30),
@@ -106,17 +137,12 @@ pub fn run(args: &Args) -> Result {
                 .map(|&it| values[usize::from(it)])
                 .collect();
             let labels: Vec<i32> = data.train.labels[..rows].iter().map(|&it| it.into()).collect();
-            let choice = nn_train::choose_backend(
-                &Registry::discover(),
-                &Options::new(),
-                steps,
-                |backend| {
-                    let (x, labels) =
-                        (backend.from_slice(&pixels, [rows, width])?, backend.tensor(&labels)?);
-                    let mut model = build(backend)?;
-                    Ok(move || model.step(&x, &labels).map(drop))
-                },
-            )?;
+            let choice = nn_train::choose_backend(&registry, &options, steps, |backend| {
+                let (x, labels) =
+                    (backend.from_slice(&pixels, [rows, width])?, backend.tensor(&labels)?);
+                let mut model = build(backend)?;
+                Ok(move || model.step(&x, &labels).map(drop))
+            })?;
             (choice.backend, choice.trials)
         }
     };
@@ -185,17 +211,6 @@ pub fn run(args: &Args) -> Result {
         trials: trials.into_iter().map(Into::into).collect(),
     };
     summary.print(args.json)
-}
-
-/// Finds a mistyped --save before an epoch has been spent.
-fn check_destination(path: &Path) -> Result {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    if path.is_dir() || folder.is_some_and(|folder| !folder.is_dir()) {
-        return Err(
-            format!("{}: --save takes a file in a folder that exists", path.display()).into()
-        );
-    }
-    Ok(())
 }
 
 /// The images as rows of f32. They go up in parts, so that the host holds no second whole copy.

@@ -92,6 +92,12 @@ pub fn choose(path: &Path) -> Result<Set> {
     sets.pop().ok_or_else(|| lacks(path, "train", "images"))
 }
 
+/// The files of every set that a value of `--data` might mean.
+pub fn files_near(path: &Path) -> Vec<PathBuf> {
+    let sets = sets_in(path).or_else(|_| sets_in(folder_above(path))).unwrap_or_default();
+    sets.into_iter().flat_map(|set| set.files).map(|(_, path)| path).collect()
+}
+
 fn folder_above(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

@@ -1,6 +1,7 @@
 //! `nn check`, on a plugin in C that is right and on the same one with each kind of fault.
 
-use nn_test_support::{Need, TempDir, c_library, fail, folder, have, nn, root, succeed};
+use crate::folder::Listing;
+use nn_test_support::{Need, TempDir, c_library, fail, folder, have, nn, plugins, root, succeed};
 use serde_json::Value as Json;
 use std::fs;
 use std::path::PathBuf;
@@ -148,8 +149,19 @@ fn nothing_passed_is_a_failure() {
 }
 
 #[test]
-fn options_reach_the_backend_and_wrong_usage_is_status_2() {
-    assert!(fail(nn().args(["check", "cpu", "--option", "threads=many"]), 1).contains("many"));
+fn options_reach_the_backend_from_every_command() {
+    for command in [&["check", "cpu"][..], &["train"], &["bench", "call"], &["eval", "-"]] {
+        let message = fail(nn().args(command).args(["--option", "threads=many"]), 1);
+        assert!(message.contains("many"), "{command:?}: {message}");
+    }
+    let plugins = plugins(&["cpu"]);
+    let mut list = nn();
+    list.env("NN_PLUGIN_PATH", plugins.path());
+    Listing::of(&mut list, &["--option", "threads=many"]).explains("cpu", "unavailable", &["many"]);
+}
+
+#[test]
+fn wrong_usage_is_status_2() {
     assert!(fail(nn().args(["check", "nonesuch"]), 1).contains("nonesuch"));
     for args in [&["--only", "frob"], &["--dtype", "f8"], &["--option", "threads"]] {
         assert!(fail(nn().args(["check", "cpu"]).args(args), 2).contains(args[1]));
