@@ -14,6 +14,7 @@ mod manifest;
 mod output;
 mod profile;
 mod settings;
+mod signals;
 mod train;
 
 use clap::{Parser, Subcommand};

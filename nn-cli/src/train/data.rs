@@ -2,6 +2,7 @@
 
 use super::{idx, sets};
 use crate::Result;
+use flate2::Crc;
 use flate2::bufread::GzDecoder;
 use std::fs::File;
 use std::io::{self, BufReader};
@@ -70,6 +71,16 @@ impl Dataset {
         let count = self.train.pixels.len() as f64;
         let mean = sum as f64 / count;
         Scale { mean, deviation: (squares as f64 / count - mean * mean).max(1e-6).sqrt() }
+    }
+
+    /// The CRC-32 of the height and width as big-endian u32, the training pixels and their labels.
+    pub fn checksum(&self) -> u32 {
+        let mut crc = Crc::new();
+        crc.update(&(self.height as u32).to_be_bytes());
+        crc.update(&(self.width as u32).to_be_bytes());
+        crc.update(&self.train.pixels);
+        crc.update(&self.train.labels);
+        crc.sum()
     }
 }
 

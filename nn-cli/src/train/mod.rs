@@ -1,5 +1,7 @@
 //! `nn train`: fits a small classifier, to show a backend at real work.
 
+mod checkpoint;
+mod damage;
 mod data;
 mod idx;
 mod model;
@@ -9,10 +11,11 @@ mod sets;
 use crate::files::InUse;
 use crate::settings::Settings;
 use crate::{Result, output};
+use checkpoint::Run;
 use data::{Dataset, Images};
 use model::Model;
 use nn_host::{Backend, DType, Registry, Tensor};
-use nn_train::{Checkpoint, Counter, Rng};
+use nn_train::{Checkpoint, Rng};
 use report::{Progress, Summary};
 use std::path::PathBuf;
 use std::time::Instant;
@@ -78,33 +81,21 @@ impl Args {
         }
         Ok(Checkpoint::check_destination(path)?)
     }
-}
 
-/// Where a run is. With the model, that decides all its later steps.
-struct Position {
-    seed: Counter,
-    images: Counter,
-    steps: Counter,
-}
-nn_train::module!(Position: seed, images, steps);
-
-impl Position {
-    fn new(args: &Args, images: u64) -> Result<Self> {
-        let [seed, count, steps] = [args.seed.unwrap_or(0), images, 0].map(Counter::new);
-        let position = Self { seed, images: count, steps };
-        let Some(path) = &args.resume else { return Ok(position) };
-        Checkpoint::new().with("run", &position).load(path)?;
-        let (path, seed, count) = (path.display(), position.seed.get(), position.images.get());
-        if count != images {
-            return Err(format!(
-                "{path}: its run has {count} images, not {images}. Give the same --data."
-            )
-            .into());
+    /// The error for a number that training has spoilt, on the backend that `request` opens.
+    fn not_finite(&self, what: &str, request: &str) -> crate::Error {
+        match &self.resume {
+            None => {
+                let check = self.settings.command(&["check", request]);
+                format!("{what}. Run `{check}` to test the kernels.")
+            }
+            Some(path) => format!(
+                "{what}. The numbers in {} may be at fault: use another copy, or train anew \
+                 without --resume.",
+                path.display()
+            ),
         }
-        if args.seed.is_some_and(|given| given != seed) {
-            return Err(format!("{path}: its run has the seed {seed}. Leave out --seed.").into());
-        }
-        Ok(position)
+        .into()
     }
 }
 
@@ -119,12 +110,18 @@ pub fn run(args: &Args) -> Result {
     };
     let epochs = args.epochs.unwrap_or(default_epochs);
     let (count, classes) = (data.train.labels.len(), data.classes());
-    let (position, per_epoch) = (Position::new(args, count as u64)?, count.div_ceil(BATCH) as u64);
+    let per_epoch = count.div_ceil(BATCH) as u64;
+    let scale = data.scale();
+    let run = Run::new(args.model, &data, scale, args.seed.unwrap_or(0));
+    if let Some(path) = &args.resume {
+        run.resume_position(path, args.seed)?;
+    }
+    let position = &run.position;
     let (seed, resumed_steps) = (position.seed.get(), position.steps.get());
     let end = (u64::from(epochs) * per_epoch).min(args.steps.unwrap_or(u64::MAX));
     let steps = end.saturating_sub(resumed_steps);
 
-    let values = data.scale().inputs();
+    let values = scale.inputs();
     let build = |backend: &Backend| {
         Model::new(args.model, backend, [data.height, data.width], classes, seed)
     };
@@ -148,9 +145,8 @@ pub fn run(args: &Args) -> Result {
     };
     trials.iter().for_each(|trial| output::note(format_args!("tried {trial}")));
     let mut model = build(&backend)?;
-    let checkpoint = model.checkpoint().with("run", &position);
     if let Some(path) = &args.resume {
-        checkpoint.load(path)?;
+        run.resume_model(path, &model, &backend)?;
         output::note(format_args!("resuming after {resumed_steps} steps, with {steps} to go"));
     }
     output::note(format_args!(
@@ -162,7 +158,15 @@ pub fn run(args: &Args) -> Result {
     let images = upload(&backend, &data.train, &values)?;
     backend.sync()?;
 
-    let save = || args.save.as_ref().map_or(Ok(()), |path| checkpoint.save(path));
+    let request = if is_auto { backend.name() } else { &args.backend };
+    let save = |model: &Model| -> Result {
+        let Some(path) = &args.save else { return Ok(()) };
+        // The last update of an epoch is in no loss yet, and must not replace a sound file.
+        match model.first_non_finite()? {
+            Some((name, value)) => Err(args.not_finite(&format!("{name} holds {value}"), request)),
+            None => run.save(path, model),
+        }
+    };
     let progress = Progress::new(epochs, steps)?;
     let (mut epoch_losses, mut first_losses, mut train_seconds) = (Vec::new(), Vec::new(), 0.0);
     while position.steps.get() < end {
@@ -180,20 +184,17 @@ pub fn run(args: &Args) -> Result {
             / order.len() as f64;
         progress.epoch(epoch + 1, loss, seconds);
         if !loss.is_finite() {
-            let name = backend.name();
-            return Err(
-                format!("the loss is {loss}. Run `nn check {name}` to test the kernels").into()
-            );
+            return Err(args.not_finite(&format!("the loss is {loss}"), request));
         }
         epoch_losses.push(loss);
         first_losses.extend(losses.into_iter().take(FIRST_LOSSES - first_losses.len()));
         train_seconds += seconds;
         position.steps.advance(last - first);
-        save()?;
+        save(&model)?;
     }
     drop(progress);
     if steps == 0 {
-        save()?;
+        save(&model)?;
     }
 
     let test_accuracy =

@@ -18,6 +18,16 @@ pub enum Kind {
     Cnn,
 }
 
+impl Kind {
+    /// As `--model` takes it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Mlp => "mlp",
+            Self::Cnn => "cnn",
+        }
+    }
+}
+
 enum Network {
     Mlp(Box<Mlp>),
     Cnn(Box<Cnn>, [usize; 2]),
@@ -74,6 +84,19 @@ impl Model {
 
     pub fn checkpoint(&self) -> Checkpoint {
         Checkpoint::new().with("model", &self.network.module()).with("optimizer", &self.optimizer)
+    }
+
+    /// A NaN or an infinity among its numbers, with its tensor's name in a checkpoint.
+    pub fn first_non_finite(&self) -> Result<Option<(String, f32)>> {
+        for (part, module) in [("model", self.network.module()), ("optimizer", &self.optimizer)] {
+            for (name, state) in module.state() {
+                let values = state.tensor().map_or(Ok(Vec::new()), Tensor::to_vec::<f32>)?;
+                if let Some(value) = values.into_iter().find(|value| !value.is_finite()) {
+                    return Ok(Some((format!("{part}.{name}"), value)));
+                }
+            }
+        }
+        Ok(None)
     }
 
     pub fn logits(&self, x: &Tensor) -> Result<Tensor> {

@@ -3,6 +3,7 @@
 
 mod bench;
 mod check;
+mod checkpoints;
 mod choosing;
 mod eval;
 mod folder;

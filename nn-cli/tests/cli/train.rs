@@ -94,7 +94,7 @@ fn a_run_that_is_stopped_and_resumed_ends_with_the_same_bits() {
     let refused = |args: &[&str], words: &[&str]| {
         mentions(&fail(support::nn().arg("train").args(args), 1), words)
     };
-    refused(&["--resume", &whole], &[&whole, "\"model.hidden.weight\" is missing"]);
+    refused(&["--resume", &whole], &[&whole, "\"model.hidden.weight\" is missing", "--model cnn"]);
     refused(&["--resume", &whole, "--seed", "5"], &["seed 4"]);
     refused(&["--save", &format!("{whole}/below")], &["folder that exists"]);
 }
