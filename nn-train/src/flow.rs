@@ -4,6 +4,7 @@
 //! fork in the model costs no pass of its own.
 
 use crate::graph::Node;
+use crate::precision::{in_dtype, widen};
 use nn_host::{Out, Result, Tensor};
 use std::sync::Arc;
 
@@ -24,16 +25,16 @@ pub(crate) fn is_owned(tensor: &Tensor) -> bool {
 
 /// The sum of two gradients, in the place of one of them if it can be.
 pub(crate) fn sum(old: Option<Tensor>, new: Tensor) -> Result<Tensor> {
-    match old {
-        None => Ok(new),
-        Some(old) if is_owned(&old) => old.add_(&new).map(|()| old),
-        Some(old) if is_owned(&new) => new.add_(&old).map(|()| new),
-        Some(old) => old.add(&new),
+    let Some(old) = old else { return Ok(new) };
+    match (widen(old)?, widen(new)?) {
+        (old, new) if is_owned(&old) => old.add_(&new).map(|()| old),
+        (old, new) if is_owned(&new) => new.add_(&old).map(|()| new),
+        (old, new) => old.add(&new),
     }
 }
 
 /// Sums a gradient over the axes along which an input of this shape was broadcast.
-pub(crate) fn unbroadcast(gradient: Tensor, shape: &[usize]) -> Result<Tensor> {
+fn unbroadcast(gradient: Tensor, shape: &[usize]) -> Result<Tensor> {
     if gradient.shape() == shape {
         return Ok(gradient);
     }
@@ -41,7 +42,8 @@ pub(crate) fn unbroadcast(gradient: Tensor, shape: &[usize]) -> Result<Tensor> {
     let repeated =
         |&axis: &usize| gradient.shape()[axis] != 1 && (axis < extra || shape[axis - extra] == 1);
     let axes: Vec<usize> = (0..gradient.rank()).filter(repeated).collect();
-    if axes.is_empty() { gradient.view(shape) } else { gradient.sum_keepdim(axes)?.view(shape) }
+    let summed = if axes.is_empty() { gradient } else { widen(gradient)?.sum_keepdim(axes)? };
+    summed.view(shape)
 }
 
 impl<'a> Flow<'a> {
@@ -54,10 +56,15 @@ impl<'a> Flow<'a> {
         self.upstream.take()
     }
 
-    /// Takes the result's gradient.
+    /// Takes the result's gradient. That of a 16-bit result may be f32.
     pub fn dy(&mut self) -> Result<Tensor> {
         let Node { backend, shape, dtype, .. } = self.node;
         self.upstream().map_or_else(|| backend.ones(&shape[..], *dtype), Ok)
+    }
+
+    /// Takes it in the result's own dtype, for a kernel that has other operands of that dtype.
+    pub fn rounded_dy(&mut self) -> Result<Tensor> {
+        in_dtype(self.dy()?, self.node.dtype)
     }
 
     /// An input, if its gradient is wanted.
@@ -73,32 +80,36 @@ impl<'a> Flow<'a> {
         Ok(())
     }
 
-    /// Lets `body` add to parts of an input's gradient, which starts as zeros.
-    pub fn add_in_place(
+    /// Lets `body` add dy to parts of the only input's gradient, which starts as zeros. It gets that
+    /// gradient and dy, in one dtype.
+    pub fn add_to_parts(
         &mut self,
-        input: usize,
-        body: impl FnOnce(&Tensor) -> Result<()>,
+        body: impl FnOnce(&Tensor, &Tensor) -> Result<()>,
     ) -> Result<()> {
-        if let Some(Some((node, total))) = self.slots.get_mut(input) {
-            let start = match total.take() {
+        let dy = self.dy()?;
+        if let Some(Some((node, total))) = self.slots.first_mut() {
+            let start = match total.take().map(widen).transpose()? {
                 Some(old) if is_owned(&old) => old,
                 Some(old) => old.copy()?,
-                None => node.backend.zeros(&node.shape[..], node.dtype)?,
+                None => node.backend.zeros(&node.shape[..], dy.dtype())?,
             };
-            body(total.insert(start))?;
+            let dy = in_dtype(dy, start.dtype())?;
+            body(total.insert(start), &dy)?;
         }
         Ok(())
     }
 
     /// Runs a kernel whose outputs are the gradients of these inputs, skipping those that are not
-    /// wanted and accumulating into those that have begun.
+    /// wanted and accumulating into those that have begun, unless it would sum in 16 bits.
     pub fn fused<const N: usize>(
         &mut self,
         inputs: [Option<usize>; N],
         kernel: impl FnOnce([Out; N]) -> Result<[Option<Tensor>; N]>,
     ) -> Result<()> {
         let outputs = inputs.map(|input| match input.and_then(|input| self.slots.get(input)) {
-            Some(Some((_, Some(total)))) if is_owned(total) => Out::Accumulate(total, 1.0),
+            Some(Some((node, Some(total)))) if is_owned(total) && !node.dtype.is_half() => {
+                Out::Accumulate(total, 1.0)
+            }
             Some(Some(_)) => Out::New,
             _ => Out::Skip,
         });

@@ -4,6 +4,7 @@
 //! after all that use it. Running a node consumes it, which frees what it saved.
 
 use crate::flow::{Flow, is_owned, sum};
+use crate::precision::in_dtype;
 use crate::saved::Saved;
 use crate::{ensure, error, no_grad};
 use nn_host::{Backend, DType, Dims, Result, Tensor};
@@ -172,7 +173,7 @@ pub(crate) fn backward(root: &Arc<Node>, seed: Option<Tensor>) -> Result<()> {
     }
     for (leaf, gradient) in leaves {
         let store = |kept: &mut Option<Tensor>| -> Result<()> {
-            let total = sum(kept.clone(), gradient)?;
+            let total = in_dtype(sum(kept.clone(), gradient)?, leaf.dtype)?;
             *kept = Some(if is_owned(&total) { total } else { total.copy()? });
             Ok(())
         };

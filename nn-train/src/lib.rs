@@ -41,6 +41,7 @@ pub mod models;
 mod module;
 mod ops;
 mod optimizer;
+mod precision;
 mod random;
 mod saved;
 mod var;

@@ -1,6 +1,7 @@
 //! SGD with momentum, Adam, AdamW, and gradient clipping.
 
 use crate::flow::is_owned;
+use crate::precision::{in_dtype, widen};
 use crate::{Counter, Module, State, Var, ensure};
 use nn_host::params::{Adam, Sgd};
 use nn_host::{Result, Tensor};
@@ -37,6 +38,14 @@ pub struct Optimizer {
     weight_decay: f64,
     max_norm: Option<f64>,
     slots: Vec<Slot>,
+}
+
+/// A number in the dtype of another tensor and on its backend, as parameters may differ in both.
+fn beside(number: Tensor, other: &Tensor) -> Result<Tensor> {
+    if number.backend() == other.backend() {
+        return in_dtype(number, other.dtype());
+    }
+    in_dtype(number, other.dtype())?.to_backend(other.backend())
 }
 
 impl Optimizer {
@@ -151,16 +160,16 @@ impl Optimizer {
 
     /// The Euclidean norm of all the gradients together, on the device. `None` if there are none.
     pub fn grad_norm(&self) -> Result<Option<Tensor>> {
-        let mut total: Option<Var> = None;
+        let mut total: Option<Tensor> = None;
         for gradient in self.slots.iter().filter_map(|slot| slot.parameter.grad()) {
-            let gradient = Var::from(&gradient).cast(gradient.dtype().widened())?;
+            let gradient = widen(gradient)?;
             let squares = gradient.mul(&gradient)?.sum(..)?;
             total = Some(match total {
-                Some(total) => total.add(squares.cast(total.dtype())?)?,
+                Some(total) => total.add(&beside(squares, &total)?)?,
                 None => squares,
             });
         }
-        total.map(|total| total.value.sqrt()).transpose()
+        total.map(|total| total.sqrt()).transpose()
     }
 
     /// Updates each parameter that has a gradient, and removes that gradient.
@@ -173,12 +182,13 @@ impl Optimizer {
         if let Some(max_norm) = self.max_norm
             && let Some(norm) = self.grad_norm()?
         {
-            clip = Some(Var::from(norm.add(1e-6)?.rdiv(max_norm)?.minimum(1)?));
+            clip = Some(norm.add(1e-6)?.rdiv(max_norm)?.minimum(1)?);
         }
         for slot in &self.slots {
             let Some(mut gradient) = slot.parameter.take_grad() else { continue };
             if let Some(clip) = &clip {
-                let clip = clip.cast(gradient.dtype())?.value;
+                gradient = widen(gradient)?;
+                let clip = beside(clip.clone(), &gradient)?;
                 if is_owned(&gradient) {
                     gradient.mul_(&clip)?
                 } else {
@@ -191,13 +201,15 @@ impl Optimizer {
         Ok(())
     }
 
+    /// The gradient of a 16-bit parameter may be f32.
     fn update(&self, slot: &Slot, mut gradient: Tensor) -> Result<()> {
         let Self { lr, betas: [beta1, beta2], eps, weight_decay, .. } = *self;
         let parameter = slot.parameter.value();
         let Some(second) = &slot.second else {
             if weight_decay != 0.0 {
-                gradient = parameter.mul(weight_decay)?.add(&gradient)?;
+                gradient = widen(parameter.clone())?.mul(weight_decay)?.add(&widen(gradient)?)?;
             }
+            let gradient = in_dtype(gradient, parameter.dtype())?;
             return parameter.sgd_update(&gradient, &slot.first, Sgd::new(lr).momentum(beta1));
         };
         let correction = |beta: f64| 1.0 - libm::pow(beta, slot.steps.get() as f64 + 1.0);
@@ -210,7 +222,7 @@ impl Optimizer {
             Method::AdamW => adam.decay(1.0 - lr * weight_decay),
             _ => adam.l2(weight_decay),
         };
-        parameter.adam_update(&gradient, &slot.first, second, adam)
+        parameter.adam_update(&in_dtype(gradient, parameter.dtype())?, &slot.first, second, adam)
     }
 
     /// The backward pass of a loss, and then a [`step`](Self::step).

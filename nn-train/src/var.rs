@@ -166,7 +166,7 @@ impl Var {
     ) -> Result<Self> {
         let saved = saved.map(Tensor::clone);
         Self::record(name, value, &inputs.map(Some), saved, move |saved, flow| {
-            let gradients = backward(&flow.dy()?, saved)?;
+            let gradients = backward(&flow.rounded_dy()?, saved)?;
             for (index, gradient) in gradients.into_iter().enumerate() {
                 if let (Some(node), Some(gradient)) = (flow.input(index), gradient) {
                     check_gradient(&format!("input {index} of {name}"), node, &gradient)?;
@@ -221,7 +221,7 @@ impl Var {
         Ok(Self { value, node, writes, rectified: None })
     }
 
-    /// Makes a result of this value alone, whose gradient comes from `saved` and the result's.
+    /// Makes a result of this value alone, whose gradient comes from `saved` and [`Flow::dy`].
     pub(crate) fn chain<S: Saved>(
         &self,
         name: &'static str,

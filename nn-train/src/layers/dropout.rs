@@ -31,6 +31,10 @@ impl Dropout {
         }
         let mask = self.rng.bernoulli(x.backend(), x.shape(), keep, x.dtype())?;
         if keep > 0.0 {
+            if x.dtype().is_half() {
+                // The mask would round the scale.
+                return x.mul(&mask)?.div(keep);
+            }
             mask.mul_(1.0 / keep)?;
         }
         x.mul(&mask)

@@ -2,7 +2,7 @@
 
 use super::value;
 use crate::Var;
-use crate::flow::unbroadcast;
+use crate::precision::widen;
 use nn_host::params::Attention;
 use nn_host::{DType, Result, Tensor};
 
@@ -23,28 +23,21 @@ impl Var {
         let saved = [&self.value, &k.value, &v.value, &y, &lse].map(Tensor::clone);
         let (inputs, saved) = ([Some(self), Some(k), Some(v), mask], (saved, value(mask).cloned()));
         Var::record("attention", y, &inputs, saved, move |([q, k, v, y, lse], mask), flow| {
-            let (dy, mask) = (flow.dy()?, mask.as_ref());
+            let (dy, mask) = (flow.rounded_dy()?, mask.as_ref());
             if (0..3).any(|input| flow.input(input).is_some()) {
                 flow.first_three(|outputs| {
                     q.attention_backward([&k, &v], &dy, mask, Some([&y, &lse]), params, outputs)
                 })?;
             }
             let Some(mask) = mask else { return Ok(()) };
-            let Some(shape) = flow.input(3).map(|node| node.shape) else { return Ok(()) };
-            // Halves are summed over the broadcast axes before they are rounded.
-            let gradient = unbroadcast(score_gradient([&q, &k, &v, mask, &dy], params)?, &shape)?;
-            flow.add(3, || in_dtype(&gradient, mask.dtype()))
+            flow.add(3, || score_gradient([&q, &k, &v, mask, &dy], params))
         })
     }
 }
 
-fn in_dtype(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
-    Var::from(tensor).cast(dtype).map(Var::into_value)
-}
-
 /// The gradient of the scores, `[batch, heads, queries, keys]`, in the dtype that they compute in.
 fn score_gradient(operands: [&Tensor; 5], params: Attention) -> Result<Tensor> {
-    let [q, k, v, mask, dy] = operands.map(|x| in_dtype(x, x.dtype().widened()));
+    let [q, k, v, mask, dy] = operands.map(|x| widen(x.clone()));
     let (q, k) = (q?, k?);
     let ([batch, heads, queries, width], [_, groups, keys, _]) = (q.dims()?, k.dims()?);
     let shape = [batch, heads, queries, keys];

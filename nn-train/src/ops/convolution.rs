@@ -1,6 +1,7 @@
 //! Two-dimensional convolution and its transpose.
 
-use super::{any_tracked, value};
+use super::elementwise::needs_input;
+use super::value;
 use crate::{Var, ensure, error};
 use nn_host::params::Conv2d;
 use nn_host::{Activation, Op, Out, Result, Tensor};
@@ -8,7 +9,8 @@ use nn_host::{Activation, Op, Out, Result, Tensor};
 /// The activation that a kernel with one result can apply: none, where the gradient will need the
 /// value before it.
 pub(super) fn fusable(kind: Activation, inputs: &[Option<&Var>]) -> Activation {
-    if kind.saves_input() && any_tracked(inputs) { Activation::Identity } else { kind }
+    let needs_it = |input: &&Var| input.is_tracked() && needs_input(kind, input.dtype());
+    if inputs.iter().flatten().any(needs_it) { Activation::Identity } else { kind }
 }
 
 /// Convolution of `[batch, channels, height, width]`.
@@ -43,7 +45,7 @@ impl Var {
         let y = call.inputs(inputs.map(value)).tensor()?;
         let saved = [self.value.clone(), w.value.clone()];
         let y = Var::record("conv2d", y, &inputs, saved, move |[x, w], flow| {
-            let (dy, params) = (flow.dy()?, params.activation(Activation::Identity));
+            let (dy, params) = (flow.rounded_dy()?, params.activation(Activation::Identity));
             flow.first_three(|outputs| dy.conv2d_backward(Some(&x), Some(&w), params, outputs))?;
             flow.add(3, || Ok(dy))
         })?;
@@ -87,7 +89,7 @@ impl Var {
             &[Some(self), Some(w), b],
             saved,
             move |[x, w], flow| {
-                let dy = flow.dy()?;
+                let dy = flow.rounded_dy()?;
                 let covered = canvas.covered(&canvas.pad(&dy)?)?;
                 flow.add(0, || covered.conv2d(&w, None, plain))?;
                 flow.fused([None, Some(1), None], |outputs| {

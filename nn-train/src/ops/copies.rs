@@ -2,6 +2,7 @@
 
 use super::from_front;
 use crate::Var;
+use crate::precision::{in_dtype, widen};
 use nn_host::{Backend, DType, Int, Ints, Result, Tensor};
 
 /// Copies.
@@ -31,7 +32,7 @@ impl Var {
         if dtype == own {
             return Ok(self.clone());
         }
-        self.chain("cast", self.value.cast(dtype)?, (), move |(), dy| dy.cast(own))
+        self.chain("cast", self.value.cast(dtype)?, (), move |(), dy| in_dtype(dy, own.widened()))
     }
 
     /// A copy on any backend. The gradient comes back to this one.
@@ -76,7 +77,7 @@ impl Var {
             let dy = flow.dy()?;
             flow.add(1, || dy.slice(axis, range.clone()))?;
             flow.add(0, || {
-                let dx = dy.copy()?;
+                let dx = widen(dy)?.copy()?;
                 let part = dx.slice(axis, range)?;
                 if scale == 0.0 { part.fill_(0) } else { part.mul_(scale) }.map(|()| dx)
             })

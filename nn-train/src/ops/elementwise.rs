@@ -4,8 +4,9 @@ use super::Operand;
 use super::operand::Side;
 use crate::Var;
 use crate::flow::is_owned;
+use crate::precision::{in_dtype, widen};
 use nn_host::params::ActivationBackward;
-use nn_host::{Activation, Op, Out, Result, Scalar, Tensor};
+use nn_host::{Activation, DType, Op, Out, Result, Scalar, Tensor};
 use std::f64::consts::FRAC_2_SQRT_PI;
 
 /// Each entry names what is saved, the input `x` or the result `y`, and gives the slope from that.
@@ -16,13 +17,16 @@ macro_rules! unary {
             $(#[doc = $doc])*
             pub fn $name(&self) -> Result<Var> {
                 let y = self.value.$name()?;
-                let saved = unary!(@$which self.value, y).clone();
-                self.chain(stringify!($name), y, saved, |$saved, dy| times($slope?, &dy))
+                let saved = unary!(@$which self, y, $name);
+                self.chain(stringify!($name), y, saved, |saved, dy| {
+                    let $saved = widen(saved)?;
+                    times($slope?, &widen(dy)?)
+                })
             }
         )*}
     };
-    (@x $x:expr, $y:expr) => { $x };
-    (@y $x:expr, $y:expr) => { $y };
+    (@x $x:ident, $y:ident, $name:ident) => { $x.value.clone() };
+    (@y $x:ident, $y:ident, $name:ident) => { $x.unrounded(&$y, Tensor::$name)? };
 }
 
 /// The product, in the place of the first factor if nothing else refers to that.
@@ -105,10 +109,21 @@ activations! {
     gelu_tanh GeluTanh;
 }
 
+/// Whether an activation's gradient needs the value before it. A 16-bit tanh or sigmoid reaches its
+/// limit, and so hides its slope, long before that slope is too small to count.
+pub(super) fn needs_input(kind: Activation, dtype: DType) -> bool {
+    kind.saves_input()
+        || (dtype.is_half() && matches!(kind, Activation::Tanh | Activation::Sigmoid))
+}
+
 /// The gradient of an activation's input, in the place of dy if it can be.
-pub(super) fn through_activation(saved: &Tensor, dy: Tensor, kind: Activation) -> Result<Tensor> {
+pub(super) fn through_activation(saved: Tensor, dy: Tensor, kind: Activation) -> Result<Tensor> {
+    // Slopes of 0 and 1 round nothing.
+    let is_exact = matches!(kind, Activation::Relu | Activation::Relu6);
+    let dy = if is_exact { dy } else { widen(dy)? };
+    let saved = in_dtype(saved, dy.dtype())?;
     let out = if is_owned(&dy) { Out::Into(&dy) } else { Out::New };
-    let call = dy.backend().call(Op::ActivationBackward).inputs([saved, &dy]);
+    let call = dy.backend().call(Op::ActivationBackward).inputs([&saved, &dy]);
     call.params(ActivationBackward::new(kind)).output(out).tensor()
 }
 
@@ -123,13 +138,19 @@ impl Var {
     }
 
     /// Records that `y` is the activation of this value. After a fused kernel, this value is `y`
-    /// itself unless the activation saves its input.
+    /// itself unless the activation [`needs_input`].
     pub(super) fn activated(&self, y: Tensor, kind: Activation) -> Result<Var> {
         if kind == Activation::Identity {
             return Ok(self.clone());
         }
-        let saved = if kind.saves_input() { &self.value } else { &y }.clone();
-        let gradient = move |saved, dy| through_activation(&saved, dy, kind);
+        let saved = if kind.saves_input() {
+            self.value.clone()
+        } else if needs_input(kind, self.dtype()) {
+            self.unrounded(&y, |x| x.activate(kind))?
+        } else {
+            y.clone()
+        };
+        let gradient = move |saved, dy| through_activation(saved, dy, kind);
         let mut result = self.chain(kind.name(), y, saved, gradient)?;
         if kind == Activation::Relu && result.requires_grad() {
             result.rectified.clone_from(&self.node);
@@ -184,9 +205,10 @@ impl Var {
         let y = self.value.mul(&b.value())?;
         let saved = [a.is_tracked().then(|| b.value()), b.is_tracked().then(|| a.value())];
         Var::record("mul", y, &[a.var(), b.var()], saved, |factors, flow| {
-            let dy = flow.dy()?;
-            for (input, factor) in factors.iter().enumerate() {
-                factor.iter().try_for_each(|factor| flow.add(input, || dy.mul(factor)))?;
+            let dy = widen(flow.dy()?)?;
+            for (input, factor) in factors.into_iter().enumerate() {
+                let Some(factor) = factor else { continue };
+                flow.add(input, || dy.mul(&factor.widen()?))?;
             }
             Ok(())
         })
@@ -231,7 +253,7 @@ impl Var {
     fn extreme(&self, name: &'static str, y: Tensor, other: &Operand) -> Result<Var> {
         let saved = ([self.value.clone(), y.clone()], other.value());
         Var::record(name, y, &[Some(self), other.var()], saved, |([a, y], b), flow| {
-            let dy = flow.dy()?;
+            let dy = widen(flow.dy()?)?;
             let share = a.eq(&b)?.where_cond(&dy.mul(0.5)?, &dy)?;
             flow.add(0, || y.eq(&a)?.where_cond(&share, 0))?;
             flow.add(1, || y.eq(&b)?.where_cond(&share, 0))
@@ -270,9 +292,11 @@ fn difference(y: Tensor, inputs: [Option<&Var>; 2]) -> Result<Var> {
 }
 
 fn quotient(y: Tensor, a: &Operand, b: &Operand) -> Result<Var> {
-    let saved = (b.value(), b.is_tracked().then(|| y.clone()));
+    let divisor = b.var().filter(|b| b.is_tracked());
+    let unrounded = |b: &Var| b.unrounded(&y, |b| b.rdiv(&a.value().widen()?));
+    let saved = (b.value(), divisor.map(unrounded).transpose()?);
     Var::record("div", y, &[a.var(), b.var()], saved, |(b, y), flow| {
-        let da = flow.dy()?.div(&b)?;
+        let da = widen(flow.dy()?)?.div(&b.widen()?)?;
         y.iter().try_for_each(|y| flow.add(1, || times(y.neg()?, &da)))?;
         flow.add(0, || Ok(da))
     })
@@ -283,14 +307,16 @@ fn quotient(y: Tensor, a: &Operand, b: &Operand) -> Result<Var> {
 fn power(y: Tensor, a: &Operand, b: &Operand) -> Result<Var> {
     let saved = ([a.value(), b.value()], y.clone());
     Var::record("pow", y, &[a.var(), b.var()], saved, |([a, b], y), flow| {
-        let dy = flow.dy()?;
-        let a = a.to_tensor(&dy)?;
+        let dy = widen(flow.dy()?)?;
+        let a = a.widen()?.to_tensor(&dy)?;
+        let b = b.widen()?;
         flow.add(0, || match &b {
             Side::Number(b) if b.to_f64() == 0.0 => dy.zeros_like(),
             Side::Number(b) => times(a.pow(b.to_f64() - 1.0)?.mul(*b)?, &dy),
             Side::Tensor(b) => times(a.pow(&b.sub(1)?)?.mul(b)?.masked_fill(&b.eq(0)?, 0)?, &dy),
         })?;
         flow.add(1, || {
+            let y = if y.dtype().is_half() { a.pow(&b)? } else { y };
             let flat = a.eq(0)?.mul(&b.to_tensor(&dy)?.ge(0)?)?;
             times(y.mul(&a.log()?)?.masked_fill(&flat, 0)?, &dy)
         })

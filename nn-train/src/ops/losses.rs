@@ -3,19 +3,39 @@
 use super::elementwise::times;
 use super::{any_tracked, run_pair};
 use crate::Var;
-use nn_host::params::{CrossEntropy, Mse, NllLoss, NllLossBackward};
-use nn_host::{Call, Op, Out, Result, Tensor};
+use crate::precision::widen;
+use nn_host::params::{CrossEntropy, Mse, NllLoss, NllLossBackward, Packed};
+use nn_host::{Op, Out, Result, Tensor};
 
 /// Runs a loss whose second output is the gradient of the first input, and minus that of the
 /// second. At the root, that output is the whole backward step.
-fn fused_loss(name: &'static str, call: Call, inputs: [Option<&Var>; 2]) -> Result<Var> {
-    let gradient = if any_tracked(&inputs) { Out::New } else { Out::Skip };
-    let (loss, gradient) = run_pair(call.outputs([Out::New, gradient]))?;
+fn fused_loss(
+    op: Op,
+    params: Packed,
+    [scores, targets]: [&Var; 2],
+    weights: Option<&Tensor>,
+) -> Result<Var> {
+    let inputs = [Some(scores), Some(targets)];
+    let call = || scores.backend().call(op).params(params);
+    let given = call().inputs([&scores.value, &targets.value]).input(weights);
+    let (loss, gradient) = if !any_tracked(&inputs) {
+        run_pair(given.outputs([Out::New, Out::Skip]))?
+    } else if scores.dtype().is_half() {
+        // A loss scale comes later, so the gradient is found in f32. Asking about the call as it
+        // was given reports operands whose dtypes differ, which widening would hide.
+        given.support()?;
+        let scores = widen(scores.value.clone())?;
+        let targets = widen(targets.value.clone())?;
+        let weights = weights.cloned().map(widen).transpose()?;
+        let wide = call().inputs([&scores, &targets]).input(weights.as_ref());
+        run_pair(wide.outputs([Out::New, Out::New]))?
+    } else {
+        run_pair(given.outputs([Out::New, Out::New]))?
+    };
     let Some(gradient) = gradient else { return Ok(loss.into()) };
-    Var::record(name, loss, &inputs, gradient, |mut gradient, flow| {
+    Var::record(op.name(), loss, &inputs, gradient, |mut gradient, flow| {
         if let Some(dy) = flow.upstream() {
-            let dy = Var::from(dy).cast(gradient.dtype())?;
-            gradient = times(gradient, &dy.value.unsqueeze(-1)?)?;
+            gradient = times(gradient, &dy.unsqueeze(-1)?)?;
         }
         flow.add(1, || gradient.neg())?;
         flow.add(0, || Ok(gradient))
@@ -26,13 +46,13 @@ fn fused_loss(name: &'static str, call: Call, inputs: [Option<&Var>; 2]) -> Resu
 impl Var {
     /// The negative log-likelihood, where this value holds log-probabilities.
     pub fn nll_loss(&self, labels: &Tensor, params: NllLoss) -> Result<Var> {
-        let (loss, dtype) = (self.value.nll_loss(labels, params)?, self.dtype());
+        let loss = self.value.nll_loss(labels, params)?;
         let backward = NllLossBackward::new(self.shape()[1])
             .reduction(params.reduction)
             .scale(params.scale)
             .ignore_index(params.ignore_index);
         self.chain("nll_loss", loss, labels.clone(), move |labels, dy| {
-            Ok(Var::from(dy.nll_loss_backward(&labels, backward)?).cast(dtype)?.value)
+            dy.nll_loss_backward(&labels, backward)
         })
     }
 
@@ -43,21 +63,11 @@ impl Var {
         weights: Option<&Tensor>,
         params: CrossEntropy,
     ) -> Result<Var> {
-        let call = self.backend().call(Op::CrossEntropy).params(params);
-        fused_loss(
-            "cross_entropy",
-            call.inputs([&self.value, labels]).input(weights),
-            [Some(self), None],
-        )
+        fused_loss(Op::CrossEntropy, params.into(), [self, &labels.into()], weights)
     }
 
     /// The squared error, averaged over each row's columns.
     pub fn mse(&self, target: &Var, weights: Option<&Tensor>, params: Mse) -> Result<Var> {
-        let call = self.backend().call(Op::Mse).params(params);
-        fused_loss(
-            "mse",
-            call.inputs([&self.value, &target.value]).input(weights),
-            [Some(self), Some(target)],
-        )
+        fused_loss(Op::Mse, params.into(), [self, target], weights)
     }
 }

@@ -18,7 +18,7 @@ impl Var {
             &[Some(self), gamma, beta],
             saved,
             |([x, mean, rstd], gamma), flow| {
-                let dy = flow.dy()?;
+                let dy = flow.rounded_dy()?;
                 flow.first_three(|outputs| {
                     x.layer_norm_backward(&dy, [&mean, &rstd], gamma.as_ref(), outputs)
                 })
@@ -54,7 +54,7 @@ impl Var {
         let saved = ([self.value.clone(), mean, rstd], value(gamma).cloned());
         let y =
             Var::record("batch_norm", y, &inputs, saved, move |([x, mean, rstd], gamma), flow| {
-                let dy = flow.dy()?;
+                let dy = flow.rounded_dy()?;
                 flow.first_three(|outputs| {
                     x.batch_norm_backward(
                         &dy,

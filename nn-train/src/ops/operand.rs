@@ -1,6 +1,7 @@
 //! The other side of an elementwise operation, and the arithmetic operators.
 
 use crate::Var;
+use crate::precision::widen;
 use crate::saved::Saved;
 use nn_host::{Input, Result, Scalar, Tensor, bf16, f16};
 use std::ops::{Add, Div, Mul, Neg, Sub};
@@ -37,6 +38,13 @@ impl Operand {
 }
 
 impl Side {
+    pub(super) fn widen(self) -> Result<Self> {
+        match self {
+            Self::Tensor(tensor) => widen(tensor).map(Self::Tensor),
+            Self::Number(_) => Ok(self),
+        }
+    }
+
     /// A number becomes one element beside `like`.
     pub(super) fn to_tensor(&self, like: &Tensor) -> Result<Tensor> {
         match self {

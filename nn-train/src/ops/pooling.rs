@@ -3,6 +3,7 @@
 use super::dims;
 use super::elementwise::through_activation;
 use crate::Var;
+use crate::precision::{in_dtype, widen};
 use nn_host::params::{Pool2d, Upsample2d};
 use nn_host::{Activation, Result, Tensor};
 
@@ -11,19 +12,24 @@ fn stand_in(dy: &Tensor, shape: &[usize]) -> Result<Tensor> {
     dy.as_strided(shape, &[0; 4], 0)
 }
 
+/// The gradient of max pooling.
+fn to_largest(x: &Tensor, dy: Tensor, params: Pool2d) -> Result<Tensor> {
+    x.max_pool2d_backward(&in_dtype(dy, x.dtype())?, params)
+}
+
 /// Pooling and upsampling of `[batch, channels, height, width]`.
 impl Var {
     /// The largest element of each window. Among equal ones, the first gets the gradient.
     pub fn max_pool2d(&self, params: Pool2d) -> Result<Var> {
         let (x, y) = (self.value.clone(), self.value.max_pool2d(params)?);
         let Some(before) = &self.rectified else {
-            return self.chain("max_pool2d", y, x, move |x, dy| x.max_pool2d_backward(&dy, params));
+            return self.chain("max_pool2d", y, x, move |x, dy| to_largest(&x, dy, params));
         };
         // A chosen element is positive where its window's result is. So the gradient of a relu
         // just before can be taken on the pooled image, which is several times smaller.
         let before = Var { node: Some(before.clone()), ..self.clone() };
         before.chain("max_pool2d", y.clone(), [x, y], move |[x, y], dy| {
-            x.max_pool2d_backward(&through_activation(&y, dy, Activation::Relu)?, params)
+            to_largest(&x, through_activation(y, dy, Activation::Relu)?, params)
         })
     }
 
@@ -31,6 +37,7 @@ impl Var {
     pub fn avg_pool2d(&self, params: Pool2d) -> Result<Var> {
         let shape = dims(&self.value);
         self.chain("avg_pool2d", self.value.avg_pool2d(params)?, (), move |(), dy| {
+            let dy = widen(dy)?;
             stand_in(&dy, &shape)?.avg_pool2d_backward(&dy, params)
         })
     }
@@ -39,6 +46,7 @@ impl Var {
     pub fn upsample2d(&self, params: Upsample2d) -> Result<Var> {
         let shape = dims(&self.value);
         self.chain("upsample2d", self.value.upsample2d(params)?, (), move |(), dy| {
+            let dy = widen(dy)?;
             stand_in(&dy, &shape)?.upsample2d_backward(&dy, params)
         })
     }

@@ -1,9 +1,17 @@
 //! Matrix products.
 
+use super::elementwise::needs_input;
 use super::{any_tracked, run_pair, value};
 use crate::Var;
+use crate::precision::widen;
 use nn_host::params::Linear;
-use nn_host::{Activation, DType, Op, Out, Result};
+use nn_host::{Activation, DType, Op, Out, Result, Tensor};
+
+/// A product that is an input's gradient. Where the input served several batches, the batches'
+/// products are still to be summed, and so stay in f32.
+fn gradient_product(a: Tensor, b: Tensor, is_broadcast: bool) -> Result<Tensor> {
+    if is_broadcast { widen(a)?.matmul(&widen(b)?) } else { a.matmul(&b) }
+}
 
 /// Matrix products. Beside f32, the right side or the weight may be f16 or bf16.
 impl Var {
@@ -19,9 +27,13 @@ impl Var {
         let y = self.value.matmul(&other.value)?;
         let saved = [self.saved_for(&other), other.saved_for(self)];
         let shared = other.value.rank() == 2;
+        let batches = |x: &Tensor| x.shape()[..x.rank() - 2].iter().product::<usize>();
+        let [a_repeats, b_repeats] = [self, &other].map(|side| batches(&side.value) != batches(&y));
         Var::record("matmul", y, &[Some(self), Some(&other)], saved, move |[a, b], flow| {
-            let dy = flow.dy()?;
-            b.iter().try_for_each(|b| flow.add(0, || dy.matmul(&b.transpose()?)))?;
+            let dy = flow.rounded_dy()?;
+            if let Some(b) = b {
+                flow.add(0, || gradient_product(dy.clone(), b.transpose()?, a_repeats))?;
+            }
             a.iter().try_for_each(|a| {
                 flow.add(1, || {
                     if shared {
@@ -31,7 +43,7 @@ impl Var {
                             return Ok(db);
                         }
                     }
-                    a.transpose()?.matmul(&dy)
+                    gradient_product(a.transpose()?, dy.clone(), b_repeats)
                 })
             })
         })
@@ -63,13 +75,14 @@ impl Var {
         let recorded = any_tracked(&[Some(self), Some(w), b, residual]);
         let w = w.weight_for(self, recorded)?;
         let inputs = [Some(self), Some(&w), b, residual];
-        let before = if recorded && activation.saves_input() { Out::New } else { Out::Skip };
+        let keeps_input = recorded && needs_input(activation, self.dtype());
+        let before = if keeps_input { Out::New } else { Out::Skip };
         let call = self.backend().call(Op::Linear).params(Linear::new().activation(activation));
         let (y, before) = run_pair(call.inputs(inputs.map(value)).outputs([Out::New, before]))?;
         let saved = [self.saved_for(&w), w.saved_for(self)];
         let before = before.unwrap_or_else(|| y.clone());
         let before = Var::record("linear", before, &inputs, saved, |[x, w], flow| {
-            let dy = flow.dy()?;
+            let dy = flow.rounded_dy()?;
             flow.first_three(|outputs| dy.linear_backward(x.as_ref(), w.as_ref(), outputs))?;
             flow.add(3, || Ok(dy))
         })?;

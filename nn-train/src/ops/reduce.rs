@@ -4,6 +4,7 @@ use super::elementwise::times;
 use super::views::reshaped;
 use super::{dims, from_front};
 use crate::Var;
+use crate::precision::widen;
 use crate::saved::Saved;
 use nn_host::{Dims, Ints, Result, Tensor};
 
@@ -98,18 +99,21 @@ impl Var {
     }
 
     fn record_mean(&self, name: &'static str, y: Tensor, axes: Dims<i64>) -> Result<Var> {
-        self.reduction(name, y, axes, (), |(), dy, reduced| reduced.spread(&dy.div(reduced.count)?))
+        self.reduction(name, y, axes, (), |(), dy, reduced| {
+            reduced.spread(&widen(dy)?.div(reduced.count)?)
+        })
     }
 
     fn record_sum_abs(&self, name: &'static str, y: Tensor, axes: Dims<i64>) -> Result<Var> {
         self.reduction(name, y, axes, self.value.clone(), |x, dy, reduced| {
-            times(x.sign()?, &reduced.keep(&dy)?)
+            times(widen(x.sign()?)?, &reduced.keep(&widen(dy)?)?)
         })
     }
 
     fn record_extreme(&self, name: &'static str, y: Tensor, axes: Dims<i64>) -> Result<Var> {
         self.reduction(name, y.clone(), axes, [self.value.clone(), y], |[x, y], dy, reduced| {
-            let chosen = x.eq(&reduced.keep(&y)?)?.cast(x.dtype())?;
+            let dy = widen(dy)?;
+            let chosen = x.eq(&reduced.keep(&y)?)?.cast(dy.dtype())?;
             let share = reduced.keep(&dy)?.div(&chosen.sum_keepdim(&reduced.axes[..])?)?;
             times(chosen, &share)
         })
@@ -117,6 +121,7 @@ impl Var {
 
     fn record_var(&self, y: Tensor, axes: Dims<i64>, correction: usize) -> Result<Var> {
         self.reduction("var", y, axes, self.value.clone(), move |x, dy, reduced| {
+            let (x, dy) = (widen(x)?, widen(dy)?);
             let scale = 2.0 / (reduced.count - correction as f64).max(0.0);
             times(x.sub(&x.mean_keepdim(&reduced.axes[..])?)?, &reduced.keep(&dy)?.mul(scale)?)
         })

@@ -9,8 +9,7 @@ impl Var {
     pub fn gather_rows(&self, indices: &Tensor) -> Result<Var> {
         let y = self.value.gather_rows(indices)?;
         Var::record("gather_rows", y, &[Some(self)], indices.clone(), |indices, flow| {
-            let dy = flow.dy()?;
-            flow.add_in_place(0, |table| table.scatter_add_rows(&indices, &dy))
+            flow.add_to_parts(|table, dy| table.scatter_add_rows(&indices, dy))
         })
     }
 

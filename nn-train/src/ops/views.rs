@@ -102,8 +102,7 @@ impl Var {
             return self.with_shape(y);
         }
         Var::record("slice", y, &[Some(self)], (), move |(), flow| {
-            let dy = flow.dy()?;
-            flow.add_in_place(0, |dx| take(dx)?.add_(&dy))
+            flow.add_to_parts(|dx, dy| take(dx)?.add_(dy))
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Every gradient against central differences in f64, on `reference` and on `cpu`.
+//! Every gradient against central differences in f64, on `reference` and on `cpu`, and in f16.
 
 use crate::{assert_close, cpu, fast_backends, grad, noise, reference, values};
 use nn_host::params::{
@@ -12,6 +12,7 @@ const STEP: f64 = 1e-6;
 /// Checks the gradient of each input of `f`: with all of them wanted, with each alone, and with `f`
 /// used twice, so that its kernels skip outputs and accumulate. Inputs lie between -1 and 1.
 fn check(name: &str, shapes: &[&[usize]], f: impl Fn(&[Var]) -> Result<Var>) {
+    check_f16(name, shapes, &f);
     for backend in [reference(), cpu()] {
         let what = format!("{name} on {}", backend.name());
         let draw = |shape: &[usize], seed| noise(&backend, shape, seed).cast(DType::F64).unwrap();
@@ -61,9 +62,33 @@ fn check(name: &str, shapes: &[&[usize]], f: impl Fn(&[Var]) -> Result<Var>) {
     }
 }
 
-/// A constant beside a value.
+/// Checks f16 against f64 on the same inputs. A gradient can reach an f16 result in f16, as it does
+/// in the first pass, or in f32, as in the second, where `f` is also used twice.
+fn check_f16(name: &str, shapes: &[&[usize]], f: &impl Fn(&[Var]) -> Result<Var>) {
+    let backend = cpu();
+    let gradients = |dtype| -> Result<Vec<f64>> {
+        let draw = |shape: &[usize], seed, dtype| {
+            noise(&backend, shape, seed).cast(DType::F16)?.cast(dtype)
+        };
+        let inputs =
+            shapes.iter().zip(1..).map(|(shape, seed)| Var::parameter(draw(shape, seed, dtype)?));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let y = f(&inputs)?;
+        let dy = draw(y.shape(), 99, y.dtype())?;
+        y.backward_with(&dy)?;
+        f(&inputs)?.add(f(&inputs)?)?.mul(&dy)?.sum(..)?.backward()?;
+        assert!(inputs.iter().all(|input| input.grad().unwrap().dtype() == dtype), "{name}");
+        Ok(inputs.iter().flat_map(grad).map(|sum| sum / 3.0).collect())
+    };
+    let [got, want] = [DType::F16, DType::F64]
+        .map(|dtype| gradients(dtype).unwrap_or_else(|error| panic!("{name}: {error}")));
+    assert_close(&format!("{name} in f16"), &got, &want, 1e-2);
+}
+
+/// A constant beside a value. Floats take its dtype.
 fn beside<T: Element>(x: &Var, data: &[T], shape: &[usize]) -> Tensor {
-    x.backend().from_slice(data, shape).unwrap()
+    let tensor = x.backend().from_slice(data, shape).unwrap();
+    if tensor.dtype().is_float() { tensor.cast(x.dtype()).unwrap() } else { tensor }
 }
 
 macro_rules! each {

@@ -4,6 +4,7 @@ mod auto;
 mod checkpoints;
 mod engine;
 mod gradients;
+mod halves;
 mod layers;
 mod optimizers;
 mod steps;
