@@ -110,7 +110,8 @@ impl Node {
                 return Err(error!(
                     Invalid,
                     "backward: an earlier pass has been through {name} and freed what it saved. \
-                     Add the losses and call backward once, or detach the shared value."
+                     Add the losses and call backward once, or compute the shared value again. \
+                     Detach it only if no gradient should pass through it."
                 ));
             }
         }

@@ -31,6 +31,7 @@
 
 #![forbid(unsafe_code)]
 
+mod arguments;
 mod auto;
 mod checkpoint;
 mod flow;

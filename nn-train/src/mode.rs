@@ -7,6 +7,7 @@ thread_local! {
 }
 
 /// Whether this thread records operations for their gradients. It does, outside [`no_grad`].
+#[must_use = "this only asks: no_grad turns recording off"]
 pub fn ad_enabled() -> bool {
     ENABLED.get()
 }

@@ -62,7 +62,8 @@ impl Optimizer {
             ensure!(
                 is_leaf && parameter.value.is_writable(),
                 Invalid,
-                "optimizer: {path:?} cannot be updated. Make it with Var::parameter, from a writable tensor."
+                "optimizer: {path:?} cannot be updated. Keep in the model what Var::parameter gave for a \
+                 writable tensor, and cast or transpose that in each forward pass."
             );
             let zeros = || parameter.value.zeros_like();
             let (first, second) = (zeros()?, (method != Method::Sgd).then(zeros).transpose()?);

@@ -1,6 +1,6 @@
 //! Random numbers that a seed fixes on every backend, and initial weights.
 
-use crate::{Counter, ensure, module};
+use crate::{Counter, Var, ensure, module};
 use nn_host::params::Random;
 use nn_host::{Backend, DType, Distribution, Ints, Result, Tensor};
 use std::f64::consts::TAU;
@@ -111,6 +111,17 @@ impl Init {
     /// A tensor whose every element is `value`.
     pub fn full(&self, shape: impl Ints, value: f64) -> Result<Tensor> {
         self.backend.full(shape, value, self.dtype)
+    }
+
+    /// A layer's parameter, from a tensor of this dtype.
+    pub(crate) fn parameter(&self, value: Tensor) -> Result<Var> {
+        let dtype = self.dtype;
+        ensure!(
+            dtype.is_float(),
+            DType,
+            "Init::dtype: a layer's weights must be floats, not {dtype}"
+        );
+        Var::parameter(value)
     }
 
     /// A tensor of draws between `-bound` and `bound`.

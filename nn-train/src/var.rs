@@ -54,7 +54,11 @@ impl Var {
     /// The tensor does not hold floats.
     pub fn parameter(value: Tensor) -> Result<Self> {
         let dtype = value.dtype();
-        ensure!(dtype.is_float(), DType, "a parameter must hold floats, not {dtype}. Cast it.");
+        ensure!(
+            dtype.is_float(),
+            DType,
+            "a parameter must hold floats, not {dtype}. Cast it to f32."
+        );
         Ok(Self { node: Some(Node::leaf(&value)), ..value.into() })
     }
 
@@ -64,6 +68,7 @@ impl Var {
     }
 
     /// Its tensor, letting go of the record.
+    #[must_use]
     pub fn into_value(self) -> Tensor {
         self.value
     }
@@ -88,7 +93,18 @@ impl Var {
         self.node.is_some()
     }
 
-    /// The same value as a constant, through which no gradient flows.
+    /// The same value as a constant, through which no gradient flows. This `Var` stays as it is, so
+    /// to freeze a parameter, assign the result in each place that holds it.
+    ///
+    /// ```
+    /// use nn_train::{Init, Module, layers::Linear};
+    ///
+    /// let mut layer = Linear::new(&Init::new(&nn_host::open("cpu")?, 0), 4, 2)?.without_bias();
+    /// layer.weight = layer.weight.detach();
+    /// assert!(layer.parameters().is_empty());
+    /// # Ok::<(), nn_host::Error>(())
+    /// ```
+    #[must_use = "this gives a constant and changes nothing: to freeze `x`, write `x = x.detach()`"]
     pub fn detach(&self) -> Self {
         self.value().into()
     }
@@ -192,7 +208,7 @@ impl Var {
             Some((node, writes)) if writes != self.value.write_count() => Err(error!(
                 Invalid,
                 "{user}: the result of {} was changed in place, which its gradient would miss. \
-                 Use the operations of Var, or detach it.",
+                 Use the operations of Var, which give a new value.",
                 node.name()
             )),
             _ => Ok(()),

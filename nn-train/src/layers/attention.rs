@@ -1,6 +1,7 @@
 //! Causal self-attention, and its key-value cache.
 
 use super::Linear;
+use crate::arguments::on_behalf_of;
 use crate::{Init, Var, ensure, module, no_grad};
 use nn_host::params::Attention;
 use nn_host::{Result, Tensor};
@@ -34,7 +35,7 @@ impl SelfAttention {
         ensure!(
             width > 0 && width.is_multiple_of(heads) && heads.is_multiple_of(groups),
             Shape,
-            "attention: a width of {width} does not divide into {heads} heads in {groups} groups"
+            "SelfAttention: a width of {width} does not divide into {heads} heads in {groups} groups"
         );
         let head_width = width / heads;
         let project = |heads| Linear::new(init, width, heads * head_width);
@@ -45,8 +46,8 @@ impl SelfAttention {
     /// Attends from each position to itself and those before it. A residual is added to the result
     /// in the last projection's kernel.
     pub fn forward(&self, x: &Var, residual: Option<&Var>) -> Result<Var> {
-        let [q, k, v] = self.heads(x)?;
-        self.attend([&q, &k, &v], residual)
+        let body = || self.attend(self.heads(x)?.each_ref(), residual);
+        on_behalf_of("SelfAttention", body, || Ok(()))
     }
 
     /// The same for the positions that follow those in `cache`, which they join. It records
@@ -57,20 +58,21 @@ impl SelfAttention {
         residual: Option<&Var>,
         cache: &mut KvCache,
     ) -> Result<Var> {
-        no_grad(|| {
+        let body = || {
             let [q, k, v] = self.heads(x)?;
             let [k, v] = cache.stage([&k.value, &v.value])?.map(Var::from);
             let y = self.attend([&q, &k, &v], residual)?;
             cache.len = k.shape()[2];
             Ok(y)
-        })
+        };
+        on_behalf_of("SelfAttention", || no_grad(body), || Ok(()))
     }
 
     fn heads(&self, x: &Var) -> Result<[Var; 3]> {
         let &[batch, positions, _] = x.shape() else {
             return Err(crate::error!(
                 Shape,
-                "attention: x must be [batch, positions, width], not {:?}",
+                "x must be [batch, positions, width], not {:?}",
                 x.shape()
             ));
         };
@@ -126,13 +128,16 @@ impl KvCache {
     fn stage(&mut self, new: [&Tensor; 2]) -> Result<[Tensor; 2]> {
         let [batch, groups, added, width] = new[0].dims()?;
         let (len, end) = (self.len, self.len + added);
-        let old = self.stores.as_ref().map(|[keys, _]| keys.dims::<4>()).transpose()?;
-        let fits = old.is_some_and(|[b, g, _, w]| [b, g, w] == [batch, groups, width]);
+        let fits = self.stores.as_ref().is_some_and(|[keys, _]| {
+            matches!(*keys.shape(), [b, g, _, w] if [b, g, w] == [batch, groups, width])
+                && keys.dtype() == new[0].dtype()
+                && keys.backend() == new[0].backend()
+        });
         ensure!(
             fits || len == 0,
             Shape,
-            "attention: the cache holds another batch or another layer's keys than {:?}. Use a new one.",
-            new[0].shape()
+            "the cache holds another batch or another layer's keys. Keep a cache for each layer, and \
+             begin a new batch with empty ones."
         );
         let stores = match &self.stores {
             Some(stores) if fits && stores[0].shape()[2] >= end => stores.clone(),

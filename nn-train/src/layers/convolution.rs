@@ -1,6 +1,7 @@
 //! Convolution layers, which keep their weights and images in the orders that the device prefers.
 
 use super::bound;
+use crate::arguments::{expect_image, expect_like_weights, length, on_behalf_of};
 use crate::{Init, Var, ensure, module};
 use nn_host::{Result, Tensor, params};
 
@@ -20,7 +21,7 @@ fn weights(
     let shape = [first, second / groups, kernel[0], kernel[1]];
     let bound = bound(shape[1..].iter().map(|&len| len as f64).product());
     let weight = init.uniform(shape, bound)?.copy_in_order(init.backend().device().weight_order)?;
-    Ok((Var::parameter(weight)?, Some(Var::parameter(init.uniform(outputs, bound)?)?)))
+    Ok((init.parameter(weight)?, Some(init.parameter(init.uniform(outputs, bound)?)?)))
 }
 
 /// An image in the device's order. Results keep that order, so only a model's input is copied.
@@ -67,13 +68,22 @@ impl Conv2d {
 
     /// Takes `[batch, inputs, height, width]` to an image with `outputs` channels.
     pub fn forward(&self, x: &Var) -> Result<Var> {
-        in_device_order(x)?.conv2d(&self.weight, self.bias.as_ref(), self.params)
+        let body = || in_device_order(x)?.conv2d(&self.weight, self.bias.as_ref(), self.params);
+        on_behalf_of("Conv2d", body, || self.check(x))
     }
 
     /// The same, with a residual added before the activation in the same kernel.
     pub fn forward_residual(&self, x: &Var, residual: &Var) -> Result<Var> {
-        let (x, residual) = (in_device_order(x)?, in_device_order(residual)?);
-        x.conv2d_residual(&self.weight, self.bias.as_ref(), &residual, self.params)
+        let body = || {
+            let (x, residual) = (in_device_order(x)?, in_device_order(residual)?);
+            x.conv2d_residual(&self.weight, self.bias.as_ref(), &residual, self.params)
+        };
+        on_behalf_of("Conv2d", body, || self.check(x))
+    }
+
+    fn check(&self, x: &Var) -> Result<()> {
+        expect_image(x, length(&self.weight, 1)?.saturating_mul(self.params.groups))?;
+        expect_like_weights(x, &self.weight)
     }
 }
 
@@ -117,11 +127,15 @@ impl ConvTranspose2d {
 
     /// Takes `[batch, inputs, height, width]` to an image with `outputs` channels.
     pub fn forward(&self, x: &Var) -> Result<Var> {
-        in_device_order(x)?.conv_transpose2d(
-            &self.weight,
-            self.bias.as_ref(),
-            self.params,
-            self.output_padding,
-        )
+        let Self { weight, bias, params, output_padding } = self;
+        let body = || {
+            in_device_order(x)?.conv_transpose2d(weight, bias.as_ref(), *params, *output_padding)
+        };
+        on_behalf_of("ConvTranspose2d", body, || self.check(x))
+    }
+
+    fn check(&self, x: &Var) -> Result<()> {
+        expect_image(x, length(&self.weight, 0)?)?;
+        expect_like_weights(x, &self.weight)
     }
 }

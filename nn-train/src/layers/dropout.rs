@@ -1,5 +1,6 @@
 //! The dropout layer.
 
+use crate::arguments::{expect_floats, on_behalf_of};
 use crate::{Init, Rng, Var, ensure, module};
 use nn_host::Result;
 
@@ -18,7 +19,7 @@ impl Dropout {
         ensure!(
             (0.0..=1.0).contains(&probability),
             Invalid,
-            "dropout: the probability must be from 0 to 1, not {probability}"
+            "Dropout: the probability must be from 0 to 1, not {probability}"
         );
         Ok(Self { probability, rng: init.rng().fork() })
     }
@@ -29,6 +30,10 @@ impl Dropout {
         if !training || keep == 1.0 {
             return Ok(x.clone());
         }
+        on_behalf_of("Dropout", || self.thin(x, keep), || expect_floats(x))
+    }
+
+    fn thin(&self, x: &Var, keep: f64) -> Result<Var> {
         let mask = self.rng.bernoulli(x.backend(), x.shape(), keep, x.dtype())?;
         if keep > 0.0 {
             if x.dtype().is_half() {

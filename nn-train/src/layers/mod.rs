@@ -1,6 +1,6 @@
 //! The usual layers. Their weights have PyTorch's names, shapes and initial distributions.
 //!
-//! Each one's `forward` has the errors of the operation behind it.
+//! Each one's `forward` fails where the operation behind it does, and names the layer and the argument.
 
 mod attention;
 mod convolution;

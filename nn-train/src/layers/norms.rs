@@ -1,10 +1,17 @@
 //! Normalization layers. Each starts with a weight of ones, and a bias of zeros if it has one.
 
-use crate::{Init, Var, module};
+use crate::arguments::{expect_like_weights, expect_width, length, on_behalf_of};
+use crate::{Init, Var, ensure, module};
 use nn_host::{Activation, Result, Tensor, params};
 
 fn constant(init: &Init, width: usize, value: f64) -> Result<Var> {
-    Var::parameter(init.full(width, value)?)
+    init.parameter(init.full(width, value)?)
+}
+
+/// Checks the input of a layer that normalizes the last axis.
+fn check_rows(x: &Var, weight: &Var) -> Result<()> {
+    expect_width(x, length(weight, 0)?)?;
+    expect_like_weights(x, weight)
 }
 
 /// Normalizes each channel of `[batch, channels, ...]`, with an activation in the same kernel.
@@ -55,7 +62,19 @@ impl BatchNorm {
         let mut params = self.params;
         params.training = training;
         let running = [&self.running_mean, &self.running_var];
-        x.batch_norm(Some(&self.weight), Some(&self.bias), Some(running), params)
+        let body = || x.batch_norm(Some(&self.weight), Some(&self.bias), Some(running), params);
+        on_behalf_of("BatchNorm", body, || self.check(x))
+    }
+
+    fn check(&self, x: &Var) -> Result<()> {
+        let channels = length(&self.weight, 0)?;
+        let shape = x.shape();
+        ensure!(
+            shape.get(1) == Some(&channels),
+            Shape,
+            "x must be [batch, {channels}, ...], not {shape:?}"
+        );
+        expect_like_weights(x, &self.weight)
     }
 }
 
@@ -95,7 +114,8 @@ impl LayerNorm {
 
     /// Normalizes `[..., width]`.
     pub fn forward(&self, x: &Var) -> Result<Var> {
-        x.layer_norm(Some(&self.weight), self.bias.as_ref(), self.eps)
+        let body = || x.layer_norm(Some(&self.weight), self.bias.as_ref(), self.eps);
+        on_behalf_of("LayerNorm", body, || check_rows(x, &self.weight))
     }
 }
 
@@ -123,6 +143,7 @@ impl RmsNorm {
 
     /// Normalizes `[..., width]`.
     pub fn forward(&self, x: &Var) -> Result<Var> {
-        x.rms_norm(Some(&self.weight), self.eps)
+        let body = || x.rms_norm(Some(&self.weight), self.eps);
+        on_behalf_of("RmsNorm", body, || check_rows(x, &self.weight))
     }
 }

@@ -1,6 +1,7 @@
 //! Pooling and upsampling layers. They have no state.
 
-use crate::{Var, ensure};
+use crate::arguments::on_behalf_of;
+use crate::{Var, ensure, error};
 use nn_host::params::{self, Pool2d};
 use nn_host::{Interpolation, Result};
 
@@ -18,7 +19,7 @@ macro_rules! pools {
 
             /// Pools `[batch, channels, height, width]`.
             pub fn forward(&self, x: &Var) -> Result<Var> {
-                x.$method(self.0)
+                on_behalf_of(stringify!($name), || x.$method(self.0), || Ok(()))
             }
         }
 
@@ -52,9 +53,16 @@ impl Upsample2d {
 
     /// Enlarges `[batch, channels, height, width]`.
     pub fn forward(&self, x: &Var) -> Result<Var> {
-        ensure!(self.factor > 0, Invalid, "upsample2d: the factor must be at least 1, not 0");
-        let [_, _, height, width] = x.value.dims()?;
+        ensure!(self.factor > 0, Invalid, "Upsample2d: the factor must be at least 1, not 0");
+        let &[_, _, height, width] = x.shape() else {
+            let shape = x.shape();
+            return Err(error!(
+                Shape,
+                "Upsample2d: x must be [batch, channels, height, width], not {shape:?}"
+            ));
+        };
         let size = [height, width].map(|len| len.saturating_mul(self.factor));
-        x.upsample2d(params::Upsample2d::new(size).mode(self.mode))
+        let params = params::Upsample2d::new(size).mode(self.mode);
+        on_behalf_of("Upsample2d", || x.upsample2d(params), || Ok(()))
     }
 }

@@ -1,8 +1,9 @@
 //! The linear layer.
 
 use super::bound;
+use crate::arguments::{expect_like_weights, expect_width, length, on_behalf_of};
 use crate::{Init, Var, module};
-use nn_host::{Activation, Result};
+use nn_host::{Activation, DType, Result};
 
 /// `activation(x * transpose(weight) + bias)`, in one kernel.
 #[derive(Clone, Debug)]
@@ -19,7 +20,7 @@ module!(Linear: weight, bias);
 impl Linear {
     /// A layer with a bias and no activation.
     pub fn new(init: &Init, inputs: usize, outputs: usize) -> Result<Self> {
-        let draw = |shape: &[usize]| Var::parameter(init.uniform(shape, bound(inputs as f64))?);
+        let draw = |shape: &[usize]| init.parameter(init.uniform(shape, bound(inputs as f64))?);
         let (weight, bias) = (draw(&[outputs, inputs])?, Some(draw(&[outputs])?));
         Ok(Self { weight, bias, activation: Activation::Identity })
     }
@@ -38,11 +39,22 @@ impl Linear {
 
     /// Takes `[..., inputs]` to `[..., outputs]`.
     pub fn forward(&self, x: &Var) -> Result<Var> {
-        x.linear(&self.weight, self.bias.as_ref(), self.activation)
+        let body = || x.linear(&self.weight, self.bias.as_ref(), self.activation);
+        on_behalf_of("Linear", body, || self.check(x))
     }
 
     /// The same, with a residual added before the activation in the same kernel.
     pub fn forward_residual(&self, x: &Var, residual: &Var) -> Result<Var> {
-        x.linear_residual(&self.weight, self.bias.as_ref(), residual, self.activation)
+        let body =
+            || x.linear_residual(&self.weight, self.bias.as_ref(), residual, self.activation);
+        on_behalf_of("Linear", body, || self.check(x))
+    }
+
+    fn check(&self, x: &Var) -> Result<()> {
+        expect_width(x, length(&self.weight, 1)?)?;
+        // f32 goes with a 16-bit weight, though not with such a bias.
+        let is_mixed = x.dtype() == DType::F32 && self.weight.dtype().is_half();
+        let leader = if is_mixed { self.bias.as_ref() } else { Some(&self.weight) };
+        leader.map_or(Ok(()), |weight| expect_like_weights(x, weight))
     }
 }

@@ -1,5 +1,6 @@
 //! The embedding layer.
 
+use crate::arguments::{expect_indices, on_behalf_of};
 use crate::{Init, Var, module};
 use nn_host::{Result, Tensor};
 
@@ -15,11 +16,12 @@ module!(Embedding: weight);
 impl Embedding {
     /// A table of normal draws with this deviation. PyTorch's default is 1, and GPT-2's 0.02.
     pub fn new(init: &Init, rows: usize, width: usize, deviation: f64) -> Result<Self> {
-        Ok(Self { weight: Var::parameter(init.normal([rows, width], deviation)?)? })
+        Ok(Self { weight: init.parameter(init.normal([rows, width], deviation)?)? })
     }
 
     /// Takes i32 or i64 indices of any shape to `[..., width]`.
     pub fn forward(&self, indices: &Tensor) -> Result<Var> {
-        self.weight.gather_rows(indices)
+        let check = || expect_indices("indices", indices, &self.weight);
+        on_behalf_of("Embedding", || self.weight.gather_rows(indices), check)
     }
 }

@@ -1,7 +1,8 @@
 //! Two small image classifiers.
 
+use crate::arguments::on_behalf_of;
 use crate::layers::{BatchNorm, Conv2d, Linear, MaxPool2d};
-use crate::{Init, Var, module};
+use crate::{Init, Var, ensure, module};
 use nn_host::{Activation, Result, params};
 
 /// Two linear layers with a relu between them.
@@ -23,7 +24,7 @@ impl Mlp {
 
     /// Takes `[batch, inputs]` to the logits, `[batch, classes]`.
     pub fn forward(&self, x: &Var) -> Result<Var> {
-        self.output.forward(&self.hidden.forward(x)?)
+        on_behalf_of("Mlp", || self.output.forward(&self.hidden.forward(x)?), || Ok(()))
     }
 }
 
@@ -37,6 +38,7 @@ module!(Stage: conv, norm);
 /// Twice a padded 3×3 convolution, batch norm, relu and 2×2 max pooling, and then a linear layer.
 #[derive(Clone, Debug)]
 pub struct Cnn {
+    image: [usize; 3],
     stages: [Stage; 2],
     output: Linear,
 }
@@ -46,7 +48,7 @@ impl Cnn {
     /// A model for images of `[channels, height, width]`, whose stages have these channels.
     pub fn new(
         init: &Init,
-        [inputs, height, width]: [usize; 3],
+        image @ [inputs, height, width]: [usize; 3],
         channels: [usize; 2],
         classes: usize,
     ) -> Result<Self> {
@@ -58,11 +60,26 @@ impl Cnn {
         };
         let stages = [stage(inputs, channels[0])?, stage(channels[0], channels[1])?];
         let features = channels[1].saturating_mul(height / 4).saturating_mul(width / 4);
-        Ok(Self { stages, output: Linear::new(init, features, classes)? })
+        Ok(Self { image, stages, output: Linear::new(init, features, classes)? })
     }
 
     /// Takes `[batch, channels, height, width]` to the logits, `[batch, classes]`.
     pub fn forward(&self, x: &Var, training: bool) -> Result<Var> {
+        on_behalf_of("Cnn", || self.logits(x, training), || self.check(x))
+    }
+
+    fn check(&self, x: &Var) -> Result<()> {
+        let [channels, height, width] = self.image;
+        ensure!(
+            x.shape().get(1..) == Some(&self.image),
+            Shape,
+            "x must be [batch, {channels}, {height}, {width}], not {:?}",
+            x.shape()
+        );
+        Ok(())
+    }
+
+    fn logits(&self, x: &Var, training: bool) -> Result<Var> {
         let mut x = x.clone();
         for Stage { conv, norm } in &self.stages {
             x = MaxPool2d::new(2).forward(&norm.forward(&conv.forward(&x)?, training)?)?;

@@ -1,5 +1,6 @@
 //! A pre-norm transformer decoder, of GPT-2's design.
 
+use crate::arguments::{expect_indices, on_behalf_of};
 use crate::layers::{Embedding, KvCache, LayerNorm, Linear, SelfAttention};
 use crate::{Init, Var, ensure, error, module, no_grad};
 use nn_host::params::CrossEntropy;
@@ -130,12 +131,12 @@ impl Gpt {
         let &[_, count] = tokens.shape() else {
             return Err(error!(
                 Shape,
-                "gpt: the tokens must be [batch, positions], not {:?}",
+                "tokens must be [batch, positions], not {:?}",
                 tokens.shape()
             ));
         };
         let (end, most) = (start + count, self.config.positions);
-        ensure!(end <= most, Shape, "gpt: {end} positions are more than the model's {most}");
+        ensure!(end <= most, Shape, "{end} positions are more than the model's {most}");
         self.tokens.forward(tokens)?.add(self.positions.weight.slice(0, start..end)?)
     }
 
@@ -146,24 +147,29 @@ impl Gpt {
 
     /// Takes `[batch, positions]` of i32 or i64 to the logits of each one's successor.
     pub fn forward(&self, tokens: &Tensor) -> Result<Var> {
-        let x = self.embed(tokens, 0)?;
-        self.logits(&self.blocks.iter().try_fold(x, |x, block| block.forward(&x, None))?)
+        let body = || {
+            let x = self.embed(tokens, 0)?;
+            self.logits(&self.blocks.iter().try_fold(x, |x, block| block.forward(&x, None))?)
+        };
+        on_behalf_of("Gpt", body, || expect_indices("tokens", tokens, &self.tokens.weight))
     }
 
     /// The mean cross-entropy of `targets`, the successors of `tokens`, in the same shape.
     pub fn loss(&self, tokens: &Tensor, targets: &Tensor) -> Result<Var> {
         let (wanted, found) = (tokens.shape(), targets.shape());
-        ensure!(found == wanted, Shape, "gpt: the targets must be {wanted:?}, not {found:?}");
+        ensure!(found == wanted, Shape, "Gpt: targets must be {wanted:?}, not {found:?}");
         let logits = self.forward(tokens)?.view([tokens.len(), self.config.tokens])?;
-        logits.cross_entropy(&targets.reshape(tokens.len())?, None, CrossEntropy::new())
+        let body =
+            || logits.cross_entropy(&targets.reshape(tokens.len())?, None, CrossEntropy::new());
+        on_behalf_of("Gpt", body, || expect_indices("targets", targets, &logits))
     }
 
     /// Reads `[batch, positions]` tokens after those in `cache`, and gives the logits of the next
     /// one, `[batch, tokens]`. After an error, the cache holds what it held before.
     pub fn next_logits(&self, tokens: &Tensor, cache: &mut GptCache) -> Result<Tensor> {
-        no_grad(|| {
+        let body = || {
             let mut x = self.embed(tokens, cache.len)?;
-            ensure!(!tokens.is_empty(), Shape, "gpt: it needs at least one token to go on from");
+            ensure!(!tokens.is_empty(), Shape, "it needs at least one token to go on from");
             cache.layers.resize_with(self.blocks.len(), KvCache::new);
             for (block, layer) in self.blocks.iter().zip(&mut cache.layers) {
                 layer.truncate(cache.len);
@@ -172,6 +178,8 @@ impl Gpt {
             let logits = self.logits(&x.select(1, -1)?)?;
             cache.len += tokens.shape()[1];
             Ok(logits.value)
-        })
+        };
+        let check = || expect_indices("tokens", tokens, &self.tokens.weight);
+        on_behalf_of("Gpt", || no_grad(body), check)
     }
 }

@@ -2,6 +2,7 @@
 
 use super::elementwise::needs_input;
 use super::value;
+use crate::arguments::{expect_floats, expect_like, on_behalf_of};
 use crate::{Var, ensure, error};
 use nn_host::params::Conv2d;
 use nn_host::{Activation, Op, Out, Result, Tensor};
@@ -63,15 +64,27 @@ impl Var {
         params: Conv2d,
         output_padding: [usize; 2],
     ) -> Result<Var> {
+        let body = || self.convolve_back(w, b, params, output_padding);
+        on_behalf_of("conv_transpose2d", body, || {
+            expect_floats(self)?;
+            expect_like("w", w, "x", self)?;
+            b.map_or(Ok(()), |b| expect_like("b", b, "x", self))
+        })
+    }
+
+    /// The gradient of a convolution's input, where this value is that of its result.
+    fn convolve_back(
+        &self,
+        w: &Var,
+        b: Option<&Var>,
+        params: Conv2d,
+        output_padding: [usize; 2],
+    ) -> Result<Var> {
         let shape = transposed_shape(self.shape(), w.shape(), params, output_padding)?;
         let start = match b {
             Some(b) => {
                 let (wanted, found) = ([shape[1]], b.shape());
-                ensure!(
-                    found == wanted,
-                    Shape,
-                    "conv_transpose2d: b must be {wanted:?}, not {found:?}"
-                );
+                ensure!(found == wanted, Shape, "b must be {wanted:?}, not {found:?}");
                 b.value.view([shape[1], 1, 1])?
             }
             None => self.backend().zeros((), self.dtype())?,
@@ -170,17 +183,16 @@ fn transposed_shape(
     params: Conv2d,
     extra: [usize; 2],
 ) -> Result<[usize; 4]> {
-    let misfit =
-        || error!(Shape, "conv_transpose2d: x {x:?} and w {w:?} give no image with {params:?}");
+    let misfit = || error!(Shape, "x {x:?} and w {w:?} give no image with {params:?}");
+    let Conv2d { stride, dilation, groups, .. } = params;
+    ensure!(!stride.contains(&0), Invalid, "stride must be at least 1, not {stride:?}");
     ensure!(
-        (0..2).all(|i| extra[i] < params.stride[i].max(params.dilation[i])),
+        (0..2).all(|i| extra[i] < stride[i].max(dilation[i])),
         Invalid,
-        "conv_transpose2d: the output padding {extra:?} must be less than the stride {:?} or the \
-         dilation {:?}",
-        params.stride,
-        params.dilation
+        "the output padding {extra:?} must be less than the stride {stride:?} or the \
+         dilation {dilation:?}"
     );
-    if x.len() != 4 || w.len() != 4 || x[1] != w[0] {
+    if x.len() != 4 || w.len() != 4 || x[1] != w[0] || !x[1].is_multiple_of(groups) {
         return Err(misfit());
     }
     let length = |i: usize| {

@@ -2,6 +2,7 @@
 
 use super::convolution::fusable;
 use super::value;
+use crate::arguments::{expect_floats, expect_like, on_behalf_of};
 use crate::{Var, ensure};
 use nn_host::params::BatchNorm;
 use nn_host::{Result, Tensor};
@@ -33,9 +34,15 @@ impl Var {
         if let Some(found) = gamma.map(Var::shape) {
             ensure!(found == width, Shape, "rms_norm: gamma must be {width:?}, not {found:?}");
         }
-        let x = self.cast(self.dtype().widened())?;
-        let y = x.mul(x.mul(&x)?.mean_keepdim(-1)?.add(eps)?.rsqrt()?)?.cast(self.dtype())?;
-        gamma.map_or(Ok(y.clone()), |gamma| y.mul(gamma))
+        let body = || {
+            let x = self.cast(self.dtype().widened())?;
+            let y = x.mul(x.mul(&x)?.mean_keepdim(-1)?.add(eps)?.rsqrt()?)?.cast(self.dtype())?;
+            gamma.map_or(Ok(y.clone()), |gamma| y.mul(gamma))
+        };
+        on_behalf_of("rms_norm", body, || {
+            expect_floats(self)?;
+            gamma.map_or(Ok(()), |gamma| expect_like("gamma", gamma, "x", self))
+        })
     }
 
     /// Normalizes each channel of axis 1. `running` is the running mean and variance: training

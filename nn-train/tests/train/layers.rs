@@ -171,9 +171,9 @@ fn bad_sizes_are_errors() -> Result<()> {
         Var::from(noise(&backend, [1, 2, 3, 3], 0)),
         ConvTranspose2d::new(&init, 2, 2, [2, 2], plain)?,
     );
-    assert_fails(up.forward(&x.select(0, 0)?), &["conv_transpose2d", "[2, 3, 3]"]);
+    assert_fails(up.forward(&x.select(0, 0)?), &["ConvTranspose2d", "[2, 3, 3]"]);
     assert_fails(up.output_padding([1, 0]).forward(&x), &["less than the stride"]);
-    assert_fails(RmsNorm::new(&init, 1)?.forward(&x), &["gamma must be [3]"]);
+    assert_fails(RmsNorm::new(&init, 1)?.forward(&x), &["x must be [..., 1]"]);
     Ok(())
 }
 

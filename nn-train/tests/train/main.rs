@@ -6,6 +6,7 @@ mod engine;
 mod gradients;
 mod halves;
 mod layers;
+mod messages;
 mod optimizers;
 mod steps;
 

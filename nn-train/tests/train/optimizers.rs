@@ -1,8 +1,9 @@
 //! The optimizers, against their textbook formulas.
 
 use crate::{assert_close, assert_fails, cpu, parameter, reference, values};
-use nn_host::Result;
-use nn_train::{Module, Optimizer, Var};
+use nn_host::{DType, Result};
+use nn_train::layers::Linear;
+use nn_train::{Init, Module, Optimizer, Var};
 
 const START: [f64; 3] = [1.0, -2.0, 0.5];
 const LR: f64 = 0.1;
@@ -77,6 +78,52 @@ fn clipping_scales_all_gradients_together_and_only_down() -> Result<()> {
             1e-6,
         );
     }
+    Ok(())
+}
+
+#[test]
+fn clipping_spans_backends() -> Result<()> {
+    let both = [parameter(&cpu(), &[0.0]), parameter(&reference(), &[0.0])];
+    let loss = both[0].mul(3)?.add(both[1].mul(4)?.to_backend(both[0].backend())?)?;
+    Optimizer::sgd(&both, 1.0, 0.0)?.clip_norm(1.0).minimize(&loss)?;
+    assert_close("clipped", &both.map(|x| values(x.value())[0]), &[-0.6, -0.8], 1e-6);
+    Ok(())
+}
+
+#[test]
+fn an_array_that_a_custom_backward_lends_is_never_written() -> Result<()> {
+    for passes in [1, 2] {
+        let backend = cpu();
+        let mut array = [3.0, 4.0];
+        let x = parameter(&backend, &[0.0, 0.0]);
+        for _ in 0..passes {
+            let first = array.as_mut_ptr().cast();
+            // SAFETY: the array outlives the tensor, and is not touched until that is gone.
+            let lent = unsafe { backend.import(first, DType::F64, &[2], &[1], false, ()) }?;
+            let y = Var::custom("lender", x.value().sum(..)?, [&x], [], |_, []| Ok([Some(lent)]))?;
+            y.backward()?;
+        }
+        Optimizer::sgd(&x, 1.0, 0.0)?.clip_norm(1.0).step()?;
+        assert_close("clipped", &values(x.value()), &[-0.6, -0.8], 1e-6);
+        assert_eq!(array, [3.0, 4.0]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_weight_that_is_assigned_its_detached_self_is_frozen_even_for_an_earlier_optimizer()
+-> Result<()> {
+    let backend = cpu();
+    let mut layer = Linear::new(&Init::new(&backend, 0), 1, 1)?;
+    let mut optimizer = Optimizer::adamw(&layer, 0.1, 0.1)?;
+    let state = |layer: &Linear| {
+        [&layer.weight, layer.bias.as_ref().unwrap()].map(|var| values(var.value()))
+    };
+    let before = state(&layer);
+    layer.weight = layer.weight.detach();
+    optimizer.minimize(&layer.forward(&backend.tensor(&[1.0_f32])?.into())?)?;
+    assert_eq!(state(&layer)[0], before[0]);
+    assert_ne!(state(&layer)[1], before[1]);
     Ok(())
 }
 
