@@ -9,11 +9,13 @@ from __future__ import annotations
 import ctypes
 import json
 import os
+import sys
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, byref, c_char_p, c_int32, c_size_t, c_void_p, py_object
 from typing import Any
 
-_lib = ctypes.CDLL(os.environ.get("LIBNN", "libnn.so.1"))
+_NAME = {"darwin": "libnn.dylib", "win32": "nn.dll"}.get(sys.platform, "libnn.so.1")
+_lib = ctypes.CDLL(os.environ.get("LIBNN", _NAME))
 _lib.nn_last_error.restype = _lib.nn_operations.restype = c_char_p
 _OPERATIONS = {op["name"]: op for op in json.loads(_lib.nn_operations())}
 

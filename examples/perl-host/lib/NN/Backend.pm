@@ -9,7 +9,8 @@ use FFI::Platypus 2.00;
 
 use constant { F32 => 1, I32 => 7, FOUND => 1, AVAILABLE => 2 };
 
-my $ffi = FFI::Platypus->new(api => 2, lib => $ENV{LIBNN} // 'libnn.so.1');
+my %library = (darwin => 'libnn.dylib', MSWin32 => 'nn.dll');
+my $ffi = FFI::Platypus->new(api => 2, lib => $ENV{LIBNN} // $library{$^O} // 'libnn.so.1');
 $ffi->attach(nn_last_error => [] => 'string');
 $ffi->attach($_ => ['opaque'] => 'void') for qw(nn_registry_free nn_backend_free nn_tensor_free);
 my %checked = (
