@@ -2,7 +2,7 @@
 
 pub mod generate;
 pub mod gpt2;
-#[cfg(feature = "pretrained")]
+#[cfg(feature = "hub")]
 pub mod hub;
 pub mod resnet;
 
