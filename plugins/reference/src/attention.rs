@@ -1,16 +1,16 @@
 //! Attention, with each head's whole matrix of probabilities in memory.
 
-use crate::operands::{floats, optional, store};
+use crate::operands::{View, floats, store};
 use crate::softmax::log_sum_exp;
 use ndarray::{Array1, Array2, Array3, Array4, ArrayView2, Axis, Ix4, indices, s};
 use nn_plugin_api::sdk::{Call, Result};
 use nn_plugin_api::{DType, params};
 
-struct Inputs {
+struct Inputs<'a> {
     q: Array4<f64>,
     k: Array4<f64>,
     v: Array4<f64>,
-    mask: Option<Array4<f64>>,
+    mask: Option<View<'a>>,
     mask_is_bool: bool,
     causal: bool,
     scale: f64,
@@ -20,8 +20,8 @@ fn matrix(tensor: &Array4<f64>, batch: usize, head: usize) -> ArrayView2<'_, f64
     tensor.slice(s![batch, head, .., ..])
 }
 
-impl Inputs {
-    fn load(call: &Call, mask: usize) -> Result<Self> {
+impl<'a> Inputs<'a> {
+    fn load(call: &Call<'a>, mask: usize) -> Result<Self> {
         let params::Attention { causal, scale, .. } = call.params()?;
         let q = floats::<Ix4>(call, 0)?;
         Ok(Self {
@@ -29,7 +29,7 @@ impl Inputs {
             q,
             k: floats(call, 1)?,
             v: floats(call, 2)?,
-            mask: optional(call, mask)?,
+            mask: call.optional_input(mask).map(|_| View::of(call, mask)).transpose()?,
             mask_is_bool: call.optional_input(mask).is_some_and(|m| m.dtype() == DType::Bool),
             causal,
         })
@@ -46,7 +46,7 @@ impl Inputs {
         let mut scores = matrix(&self.q, b, h).dot(&matrix(&self.k, b, g).t()) * self.scale;
         let (queries, keys) = scores.dim();
         for ((i, j), score) in scores.indexed_iter_mut() {
-            let mask = self.mask.as_ref().map(|mask| mask[[b, h, i, j]]);
+            let mask = self.mask.as_ref().map(|mask| mask.get(&[b, h, i, j]).float());
             if (self.causal && j + queries > i + keys) || (self.mask_is_bool && mask == Some(0.0)) {
                 *score = f64::NEG_INFINITY;
             } else if !self.mask_is_bool {

@@ -56,7 +56,7 @@ pub fn slice_assign(call: &Call) -> Result<()> {
     }
     let scale = crate::elementwise::beside(call.dtype(), Float(scale));
     let target = Output::take(call, 0)?;
-    let mut values: Vec<_> = target.numbers().collect();
+    let mut values: Vec<_> = target.view().numbers().collect();
     for (place, source) in places.zip(numbers(call, 1)?) {
         values[place] =
             apply_binary(Op::Add, apply_binary(Op::Mul, scale, values[place])?, source)?;

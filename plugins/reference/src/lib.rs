@@ -2,7 +2,7 @@
 //!
 //! A kernel loads its inputs into arrays of f64 or of 128-bit integers, applies the formula of
 //! [`Op`], and rounds or wraps once, as it stores the result. It shares no code with the fast
-//! backends, and leaves strides, factors and aliasing to the host. `auto` never picks it.
+//! backends, and leaves factors, aliasing and most strides to the host. `auto` never picks it.
 
 #![deny(unsafe_code)]
 
@@ -12,6 +12,7 @@ mod copies;
 mod create;
 mod elementwise;
 mod losses;
+mod moments;
 mod norms;
 mod number;
 mod operands;
@@ -25,6 +26,25 @@ mod tables;
 
 use nn_plugin_api::sdk::{Call, Definition, Error, Flags, Open, Plugin, Result};
 use nn_plugin_api::{DTypes, Op};
+
+/// The kernels that take any strides, because a row-major copy of an operand could be far larger
+/// than both its storage and the result.
+const READ_IN_PLACE: &[Op] = &[
+    Op::Sum,
+    Op::SumAbs,
+    Op::Mean,
+    Op::Max,
+    Op::Min,
+    Op::Var,
+    Op::Argmax,
+    Op::Argmin,
+    Op::Matmul,
+    Op::NllLoss,
+    Op::GatherRows,
+    Op::ScatterAddRows,
+    Op::Attention,
+    Op::AttentionBackward,
+];
 
 /// The backend. It has no state.
 #[derive(Clone, Copy, Debug, Default)]
@@ -93,8 +113,10 @@ impl Plugin for Reference {
     fn define(plugin: &mut Definition<Self>) {
         plugin.version(env!("CARGO_PKG_VERSION"));
         // Scalars are taken as they come, since one beside an f16 tensor has f32's precision.
-        let all: Vec<Op> = Op::kernels().collect();
-        plugin.kernel(&all, DTypes::ANY, Flags::SCALARS, |_, call| Self::run(call));
+        for op in Op::kernels() {
+            let strides = if READ_IN_PLACE.contains(&op) { Flags::STRIDED } else { Flags::NONE };
+            plugin.kernel(&[op], DTypes::ANY, Flags::SCALARS | strides, |_, call| Self::run(call));
+        }
     }
 
     fn open(_: &Open) -> Result<Self> {

@@ -1,7 +1,8 @@
 //! Losses over `[rows, columns]`.
 
+use crate::moments::{Squares, sum_over};
 use crate::number::Number::Int;
-use crate::operands::{floats, floats_or, numbers, position, store};
+use crate::operands::{View, floats, floats_or, numbers, position, store};
 use crate::softmax::log_softmax;
 use ndarray::{Array1, Array2, Axis, Ix1, Ix2};
 use nn_plugin_api::sdk::{Call, Result};
@@ -29,17 +30,18 @@ fn divisor(reduction: Reduction, rows: usize) -> f64 {
 fn store_loss(call: &Call, reduction: Reduction, losses: Array1<f64>, rows: usize) -> Result<()> {
     match reduction {
         Reduction::None => store(call, 0, losses),
-        _ => store(call, 0, [losses.sum() / divisor(reduction, rows)]),
+        _ => store(call, 0, [sum_over(losses.iter().copied(), divisor(reduction, rows))]),
     }
 }
 
 pub fn nll_loss(call: &Call) -> Result<()> {
     let params::NllLoss { reduction, scale, ignore_index, .. } = call.params()?;
-    let logp = floats::<Ix2>(call, 0)?;
-    let rows = labelled_rows(call, 1, logp.ncols(), ignore_index)?;
-    let mut losses = Array1::zeros(logp.nrows());
+    let logp = View::of(call, 0)?;
+    let [count, classes] = call.input(0)?.dims()?;
+    let rows = labelled_rows(call, 1, classes, ignore_index)?;
+    let mut losses = Array1::zeros(count);
     for &(row, label) in &rows {
-        losses[row] = -scale * logp[[row, label]];
+        losses[row] = -scale * logp.get(&[row, label]).float();
     }
     store_loss(call, reduction, losses, rows.len())
 }
@@ -76,9 +78,15 @@ pub fn cross_entropy(call: &Call) -> Result<()> {
 
 pub fn mse(call: &Call) -> Result<()> {
     let reduction = call.params::<params::Mse>()?.reduction;
-    let errors = floats::<Ix2>(call, 0)? - floats::<Ix2>(call, 1)?;
-    let (rows, columns) = errors.dim();
-    let weights = floats_or(call, 2, Ix1(rows), 1.0)? / columns as f64;
-    store_loss(call, reduction, errors.pow2().sum_axis(Axis(1)) * &weights, rows)?;
-    store(call, 1, 2.0 * errors * weights.insert_axis(Axis(1)) / divisor(reduction, rows))
+    let (out, wanted) = (floats::<Ix2>(call, 0)?, floats::<Ix2>(call, 1)?);
+    let (rows, columns) = out.dim();
+    let weights = floats_or(call, 2, Ix1(rows), 1.0)?;
+    // A row's loss can overflow where their mean does not, so each row gives its share of that.
+    let count = columns as f64 * divisor(reduction, rows);
+    let shares = Array1::from_shape_fn(rows, |row| {
+        let pairs = out.row(row).into_iter().copied().zip(wanted.row(row).into_iter().copied());
+        weights[row] * Squares::between(pairs).over(count)
+    });
+    store_loss(call, reduction, shares, 1)?;
+    store(call, 1, (out - wanted) * (2.0 * weights / count).insert_axis(Axis(1)))
 }

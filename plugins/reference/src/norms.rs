@@ -2,8 +2,8 @@
 //! `[rows, width]`, or a channel of `[batch, channels, rest]`.
 
 use crate::elementwise::activate;
+use crate::moments::moments;
 use crate::operands::{Output, floats, floats_or, store};
-use crate::reduce::moments;
 use ndarray::{Array, Array1, Axis, Ix1, Ix2, Ix3, RemoveAxis};
 use nn_plugin_api::params;
 use nn_plugin_api::sdk::{Call, Result};
@@ -11,16 +11,17 @@ use nn_plugin_api::sdk::{Call, Result};
 const ROW: Axis = Axis(0);
 const CHANNEL: Axis = Axis(1);
 
-/// Each subview's mean and biased variance.
-fn statistics<D: RemoveAxis>(x: &Array<f64, D>, axis: Axis) -> [Array1<f64>; 2] {
-    let (means, variances): (Vec<f64>, Vec<f64>) = x
+/// Each subview's mean, rstd and unbiased variance.
+fn statistics<D: RemoveAxis>(x: &Array<f64, D>, axis: Axis, eps: f64) -> [Array1<f64>; 3] {
+    let (means, rstds, variances): (Vec<f64>, Vec<f64>, Vec<f64>) = x
         .axis_iter(axis)
         .map(|part| {
             let (mean, squares) = moments(part.iter().copied());
-            (mean, squares / part.len() as f64)
+            let count = part.len() as f64;
+            (mean, squares.rstd(count, eps), squares.over(count - 1.0))
         })
-        .unzip();
-    [means.into(), variances.into()]
+        .collect();
+    [means.into(), rstds.into(), variances.into()]
 }
 
 fn standardize<D: RemoveAxis>(
@@ -56,8 +57,7 @@ pub fn layer_norm(call: &Call) -> Result<()> {
     let x = floats::<Ix2>(call, 0)?;
     let gamma = floats_or(call, 1, Ix1(x.ncols()), 1.0)?;
     let beta = floats_or(call, 2, Ix1(x.ncols()), 0.0)?;
-    let [mean, variance] = statistics(&x, ROW);
-    let rstd = (variance + eps).sqrt().recip();
+    let [mean, rstd, _] = statistics(&x, ROW, eps);
     store(call, 0, standardize(x, ROW, &mean, &rstd) * gamma + beta)?;
     store(call, 1, mean)?;
     store(call, 2, rstd)
@@ -83,20 +83,22 @@ fn running(call: &Call, index: usize) -> Result<Array1<f64>> {
 pub fn batch_norm(call: &Call) -> Result<()> {
     let params::BatchNorm { training, momentum, eps, activation, .. } = call.params()?;
     let x = floats::<Ix3>(call, 0)?;
-    let (batch, channels, rest) = x.dim();
+    let channels = x.len_of(CHANNEL);
     let gamma = floats_or(call, 1, Ix1(channels), 1.0)?.insert_axis(Axis(1));
     let beta = floats_or(call, 2, Ix1(channels), 0.0)?.insert_axis(Axis(1));
-    let [mean, variance] =
-        if training { statistics(&x, CHANNEL) } else { [running(call, 3)?, running(call, 4)?] };
-    if training && call.optional_output(3).is_some() {
-        let count = (batch * rest) as f64;
-        for (index, new) in [(3, mean.clone()), (4, &variance * count / (count - 1.0))] {
-            let running = Output::take(call, index)?;
-            let moved = (1.0 - momentum) * running.floats::<Ix1>()? + momentum * new;
-            running.store(moved)?;
+    let [mean, rstd] = if training {
+        let [mean, rstd, variance] = statistics(&x, CHANNEL, eps);
+        for (index, new) in [(3, &mean), (4, &variance)] {
+            if call.optional_output(index).is_some() {
+                let running = Output::take(call, index)?;
+                let moved = (1.0 - momentum) * running.floats::<Ix1>()? + momentum * new;
+                running.store(moved)?;
+            }
         }
-    }
-    let rstd = (variance + eps).sqrt().recip();
+        [mean, rstd]
+    } else {
+        [running(call, 3)?, (running(call, 4)? + eps).sqrt().recip()]
+    };
     store(call, 0, activate(activation, standardize(x, CHANNEL, &mean, &rstd) * gamma + beta)?)?;
     store(call, 1, mean)?;
     store(call, 2, rstd)

@@ -2,25 +2,29 @@
 
 use crate::elementwise::activate;
 use crate::number::Number::{self, Int};
-use crate::operands::{array, floats, floats_or, numbers, store};
-use ndarray::{Array3, Axis, Ix1, Ix2, Ix3};
+use crate::operands::{View, floats, floats_or, store};
+use ndarray::{Array2, Axis, Ix1, Ix2};
 use nn_plugin_api::params;
 use nn_plugin_api::sdk::{Call, Result};
 
 pub fn matmul(call: &Call) -> Result<()> {
+    let rank = call.output(0)?.shape().len();
+    let matrices = |index| View::of(call, index).map(|side| side.parts(|axis| axis + 2 >= rank));
+    let pairs = matrices(0)?.zip(matrices(1)?);
     if call.dtype().is_float() {
-        let (a, b) = (floats::<Ix3>(call, 0)?, floats::<Ix3>(call, 1)?);
-        return store(call, 0, a.outer_iter().zip(b.outer_iter()).flat_map(|(a, b)| a.dot(&b)));
+        let load = |side: View| side.array::<_, Ix2>(Number::float);
+        let products = pairs.map(|(a, b)| Ok(load(a)?.dot(&load(b)?)));
+        return store(call, 0, products.collect::<Result<Vec<_>>>()?.into_iter().flatten());
     }
-    let load = |index| -> Result<Array3<i128>> {
-        array(call.input(index)?.shape(), numbers(call, index)?.into_iter().map(Number::int))
-    };
-    let (a, b) = (load(0)?, load(1)?);
-    let y = Array3::from_shape_fn(call.output(0)?.dims::<3>()?, |(batch, i, j)| {
-        let terms = (0..a.dim().2).map(|k| a[[batch, i, k]] * b[[batch, k, j]]);
-        Int(terms.fold(0, i128::wrapping_add))
-    });
-    store(call, 0, y)
+    let products =
+        pairs.map(|(a, b)| Ok(wrapping_product(a.array(Number::int)?, b.array(Number::int)?)));
+    store(call, 0, products.collect::<Result<Vec<_>>>()?.into_iter().flatten().map(Int))
+}
+
+fn wrapping_product(a: Array2<i128>, b: Array2<i128>) -> Array2<i128> {
+    Array2::from_shape_fn((a.nrows(), b.ncols()), |(i, j)| {
+        (0..a.ncols()).map(|k| a[[i, k]] * b[[k, j]]).fold(0, i128::wrapping_add)
+    })
 }
 
 pub fn linear(call: &Call) -> Result<()> {

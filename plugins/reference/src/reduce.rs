@@ -1,10 +1,11 @@
 //! Reductions.
 
 use crate::elementwise::{apply_binary, apply_unary, beside};
-use crate::number::Number::{self, Float, Int};
-use crate::operands::{array, numbers, store};
+use crate::moments::{moments, sum_over};
+use crate::number::Number::{self, Float};
+use crate::operands::{View, array, store};
 use ndarray::{Array2, IxDyn};
-use nn_plugin_api::sdk::{Call, Result};
+use nn_plugin_api::sdk::{Call, Error, Result};
 use nn_plugin_api::{DType, Op, params};
 
 /// Arranges row-major elements so that a row holds what becomes one element of the result, in
@@ -21,8 +22,9 @@ pub fn groups<T: Copy>(
     array(&[count(&kept), count(&reduced)], arranged.iter().copied())
 }
 
-fn input_groups(call: &Call, axes: &[i64]) -> Result<Array2<Number>> {
-    groups(numbers(call, 0)?, call.input(0)?.shape(), axes)
+/// The parts of the input that each become one element of the result.
+fn input_groups<'a>(call: &Call<'a>, axes: &[i64]) -> Result<impl Iterator<Item = View<'a>>> {
+    Ok(View::of(call, 0)?.parts(|axis| axes.contains(&(axis as i64))))
 }
 
 /// Where the first NaN is, or else the first largest element, or the first smallest one.
@@ -39,42 +41,41 @@ pub fn first_extreme(values: impl IntoIterator<Item = Number>, largest: bool) ->
     best.map_or(0, |(position, _)| position)
 }
 
-/// The mean, and the sum of the squared distances from it.
-pub fn moments(values: impl Iterator<Item = f64> + Clone) -> (f64, f64) {
-    let mean = values.clone().sum::<f64>() / values.clone().count() as f64;
-    (mean, values.map(|x| (x - mean) * (x - mean)).sum())
+fn reduce_group(op: Op, dtype: DType, group: View) -> Result<Number> {
+    let mut numbers = group.numbers();
+    if matches!(op, Op::Max | Op::Min) {
+        let position = first_extreme(numbers.clone(), op == Op::Max);
+        return numbers
+            .nth(position)
+            .ok_or_else(|| Error::internal("an empty group has no extreme"));
+    }
+    if op == Op::Mean && dtype.is_float() {
+        return Ok(Float(sum_over(group.floats(), group.len() as f64)));
+    }
+    let sum = numbers.try_fold(beside(dtype, 0.0), |sum, x| {
+        apply_binary(Op::Add, sum, if op == Op::SumAbs { apply_unary(Op::Abs, x)? } else { x })
+    })?;
+    match op {
+        Op::Mean => apply_binary(Op::Div, sum.cast(DType::I64), group.len().into()),
+        _ => Ok(sum),
+    }
 }
 
 pub fn reduce(call: &Call) -> Result<()> {
-    let (op, mut results) = (call.op(), Vec::new());
-    for group in input_groups(call, &call.params::<params::Reduce>()?.axes)?.outer_iter() {
-        if matches!(op, Op::Max | Op::Min) {
-            results.push(group[first_extreme(group.iter().copied(), op == Op::Max)]);
-            continue;
-        }
-        let mut sum = beside(call.dtype(), 0.0);
-        for &x in group {
-            let term = if op == Op::SumAbs { apply_unary(Op::Abs, x)? } else { x };
-            sum = apply_binary(Op::Add, sum, term)?;
-        }
-        results.push(match (op, sum) {
-            (Op::Mean, Float(sum)) => Float(sum / group.len() as f64),
-            (Op::Mean, Int(_)) => apply_binary(Op::Div, sum.cast(DType::I64), group.len().into())?,
-            _ => sum,
-        });
-    }
-    store(call, 0, results)
+    let axes = call.params::<params::Reduce>()?.axes;
+    let results =
+        input_groups(call, &axes)?.map(|group| reduce_group(call.op(), call.dtype(), group));
+    store(call, 0, results.collect::<Result<Vec<_>>>()?)
 }
 
 pub fn var(call: &Call) -> Result<()> {
     let params::Var { axes, correction, .. } = call.params()?;
-    let groups = input_groups(call, &axes)?;
-    let divisor = (groups.ncols() as f64 - correction).max(0.0);
-    let squares = groups.outer_iter().map(|group| moments(group.iter().map(|x| x.float())).1);
-    store(call, 0, squares.map(|squares| squares / divisor))
+    let variance =
+        |group: View| moments(group.floats()).1.over((group.len() as f64 - correction).max(0.0));
+    store(call, 0, input_groups(call, &axes)?.map(variance))
 }
 
 pub fn arg_extreme(call: &Call) -> Result<()> {
-    let (groups, largest) = (input_groups(call, &[1])?, call.op() == Op::Argmax);
-    store(call, 0, groups.outer_iter().map(|group| first_extreme(group.iter().copied(), largest)))
+    let largest = call.op() == Op::Argmax;
+    store(call, 0, input_groups(call, &[1])?.map(|group| first_extreme(group.numbers(), largest)))
 }

@@ -1,8 +1,8 @@
 //! Rows of a table, by index.
 
-use crate::operands::{Output, floats, numbers, position};
-use ndarray::Ix2;
+use crate::operands::{Output, View, numbers, position};
 use nn_plugin_api::sdk::{Call, Result};
+use std::collections::BTreeMap;
 
 fn checked_indices(call: &Call) -> Result<Vec<usize>> {
     let [rows, _] = call.input(0)?.dims()?;
@@ -12,19 +12,30 @@ fn checked_indices(call: &Call) -> Result<Vec<usize>> {
 pub fn gather_rows(call: &Call) -> Result<()> {
     let indices = checked_indices(call)?;
     let [_, width] = call.input(0)?.dims()?;
-    let (table, bytes) = (call.read_bytes(0)?, width * call.dtype().size());
-    for (row, index) in call.write_bytes(0)?.chunks_exact_mut(bytes).zip(indices) {
-        row.copy_from_slice(&table[index * bytes..][..bytes]);
+    let table = View::of(call, 0)?;
+    let mut y = Output::take(call, 0)?;
+    for (row, index) in indices.into_iter().enumerate() {
+        for column in 0..width {
+            y.element(&[row, column]).copy_from_slice(table.element(&[index, column]));
+        }
     }
     Ok(())
 }
 
 pub fn scatter_add_rows(call: &Call) -> Result<()> {
-    let indices = checked_indices(call)?;
-    let output = Output::take(call, 0)?;
-    let mut table = output.floats::<Ix2>()?;
-    for (row, index) in floats::<Ix2>(call, 2)?.outer_iter().zip(indices) {
-        table.row_mut(index).zip_mut_with(&row, |sum, term| *sum += term);
+    let mut uses = BTreeMap::<usize, Vec<usize>>::new();
+    for (row, index) in checked_indices(call)?.into_iter().enumerate() {
+        uses.entry(index).or_default().push(row);
     }
-    output.store(table)
+    let [_, width] = call.input(0)?.dims()?;
+    let added = View::of(call, 2)?;
+    let mut table = Output::take(call, 0)?;
+    for (index, rows) in uses {
+        for column in 0..width {
+            let old = table.view().get(&[index, column]).float();
+            let sum = rows.iter().fold(old, |sum, &row| sum + added.get(&[row, column]).float());
+            table.set(&[index, column], sum.into());
+        }
+    }
+    Ok(())
 }

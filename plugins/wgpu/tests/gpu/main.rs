@@ -4,6 +4,7 @@
 
 mod conformance;
 mod large;
+mod memory;
 mod numbers;
 mod rig;
 mod runtime;
