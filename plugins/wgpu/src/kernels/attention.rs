@@ -12,6 +12,8 @@ use std::ops::Range;
 const TILE: usize = 32;
 /// The most positions of the other side in one launch, which bounds its time.
 const LONGEST_RANGE: usize = 4096;
+/// The columns of a query's statistics, as in the shader.
+const STATISTICS: [&str; 3] = ["top", "total", "delta"];
 
 /// One use of the kernel. See `attention.wgsl` for the parts that the tensors play.
 #[derive(Clone, Copy)]
@@ -29,9 +31,10 @@ struct Pass {
     mixed: Tensor,
     /// `[batch, heads, own, other]`.
     mask: Tensor,
-    /// `[batch, heads, queries]`, as is `delta`.
+    /// `[batch, heads, queries]`. A forward pass in parts has a top and a total in place of each.
     lse: Tensor,
-    delta: Tensor,
+    /// `[batch, heads, queries, STATISTICS]`.
+    statistics: Tensor,
     result: Tensor,
 }
 
@@ -54,7 +57,7 @@ impl Pass {
             mixed: call.source(2)?,
             mask: call.maybe_source(mask).unwrap_or(Tensor::bits(DType::Bool, 1)),
             lse,
-            delta: unused,
+            statistics: unused,
             result,
         })
     }
@@ -91,8 +94,11 @@ impl Pass {
         let offset = (other as isize - own as isize) * if self.owns_keys { -1 } else { 1 };
         let mut launch = Launch::new("attention");
         launch.shader.kind = self.kind;
-        launch.entry("attention_main", 64).constant("CHUNKS", chunks).float("scale", self.scale);
+        let searches = self.kind == "totals";
+        let entry = if searches { "totals_main" } else { "attention_main" };
+        launch.entry(entry, 64).constant("CHUNKS", chunks).float("scale", self.scale);
         launch.flag("OWNS_KEYS", self.owns_keys).flag("MASK_ADDS", self.mask.dtype != DType::Bool);
+        launch.flag("MIXES", !searches).flag("PARTS", self.lse.layout.rank() == 4);
         launch.quad("sizes", [own, other, width, self.slope_width()].map(|n| n as isize));
         launch.quad("range", [range.start as isize, range.end as isize, columns as isize, offset]);
         launch.quad(
@@ -108,7 +114,7 @@ impl Pass {
             ("other_slope", self.other_slope, false),
             ("mixed", self.mixed, false),
             ("mask", self.mask, false),
-            ("delta", self.delta, false),
+            ("statistics", self.statistics, false),
         ];
         for (name, tensor, written) in tensors {
             let (name, [batch, head, position, column]) = (Name::from(name), tensor.steps());
@@ -141,46 +147,69 @@ pub fn forward(plan: &mut Plan, call: &Call) -> Result<()> {
         // The host widens them, which costs little beside the products of many queries.
         return Err(Error::unsupported("the tiles add up across launches, which needs f32"));
     }
-    let lse = call.target(1)?;
-    let mut pass = Pass::new(call, 3, call.target(0)?, lse)?;
-    let (y, mut ranges) = (pass.result, pass.ranges()?.into_iter());
-    pass.launch(plan, ranges.next().unwrap_or_default())?;
-    if ranges.len() == 0 {
-        return Ok(());
+    let pass = Pass::new(call, 3, call.target(0)?, call.target(1)?)?;
+    match &pass.ranges()?[..] {
+        [range] => pass.launch(plan, range.clone()),
+        ranges => forward_in_parts(plan, pass, ranges),
     }
-    // Each later range of keys is attended apart, and weighed in by its log-sum-exp.
-    pass.result = plan.temporary(DType::F32, y.shape())?;
-    pass.lse = plan.temporary(DType::F32, lse.shape())?;
-    let merge = |shape: &[usize], out: Tensor| -> Result<Walk> {
-        let mut walk = Walk::new("merge attention", shape)?;
-        walk.write("y", out)?.read("old", out)?.read("lse", lse.placed(4, &[0, 1, 2])?)?;
-        walk.read("later_lse", pass.lse.placed(4, &[0, 1, 2])?)?;
-        Ok(walk)
+}
+
+/// Attends each range of the keys apart, and weighs it in by its top and its total.
+fn forward_in_parts(plan: &mut Plan, whole: Pass, ranges: &[Range<usize>]) -> Result<()> {
+    let y = whole.result;
+    let [batch, heads, queries, _] = y.dims()?;
+    let earlier = plan.temporary(DType::F32, &[batch, heads, queries, 2])?;
+    Pass { lse: earlier, ..whole }.launch(plan, ranges[0].clone())?;
+    let later = Pass {
+        result: plan.temporary(DType::F32, y.shape())?,
+        lse: plan.temporary(DType::F32, earlier.shape())?,
+        ..whole
     };
-    for range in ranges {
-        pass.launch(plan, range)?;
-        let mut walk = merge(y.shape(), y)?;
-        walk.read("later", pass.result)?;
-        let code = "let both = log_of_both(lse, later_lse);
-            y = old * weight_of(lse, both) + later * weight_of(later_lse, both);";
-        walk.map(plan, code)?;
-        let lse = lse.placed(4, &[0, 1, 2])?;
-        merge(lse.shape(), lse)?.map(plan, "y = log_of_both(old, later_lse);")?;
+    let (top, total) = (earlier.slice(3, 0, 1)?, earlier.slice(3, 1, 1)?);
+    let merge = |plan: &mut Plan, mut walk: Walk, code: &str| {
+        walk.read("top", top)?.read("later_top", later.lse.slice(3, 0, 1)?)?;
+        walk.read("total", total)?.read("later_total", later.lse.slice(3, 1, 1)?)?;
+        let parts = "let parts = part_totals(vec2(top, later_top), vec2(total, later_total));";
+        walk.map(plan, format!("{parts} {code}"))
+    };
+    for range in &ranges[1..] {
+        later.launch(plan, range.clone())?;
+        let mut walk = Walk::new("merge attention", y.shape())?;
+        walk.write("y", y)?.read("old", y)?.read("later", later.result)?;
+        merge(plan, walk, "y = dot(vec2(old, later), parts * inverse_total(parts.x + parts.y));")?;
+
+        let mut walk = Walk::new("merge attention", top.shape())?;
+        walk.write("new_top", top)?.write("new_total", total)?;
+        walk.write("lse", whole.lse.placed(4, &[0, 1, 2])?)?;
+        let code = "new_top = maximum_f(top, later_top); new_total = parts.x + parts.y;
+            lse = new_top + log_f(new_total);";
+        merge(plan, walk, code)?;
     }
     Ok(())
 }
 
+/// Each query's statistics, for the gradients.
+fn statistics(plan: &mut Plan, call: &Call) -> Result<Tensor> {
+    let (dy, lse) = (call.source(3)?, call.source(6)?);
+    let [batch, heads, queries] = lse.dims()?;
+    let statistics = plan.temporary(DType::F32, &[batch, heads, queries, STATISTICS.len()])?;
+    let mut walk = Walk::new("attention", dy.shape())?;
+    for (column, name) in STATISTICS.into_iter().enumerate() {
+        walk.write(name, statistics.slice(3, column, 1)?)?;
+    }
+    walk.read("dy", dy)?.read("y", call.source(5)?)?.read("lse", lse.placed(4, &[0, 1, 2])?)?;
+    let finish = "top = select(lse, minus_infinity(), is_coarse(lse)); total = 1.0; delta = a.v0;";
+    Fold::sums(1, "a.v0 = dy * y;").finish(finish).plan(plan, walk, &[3])?;
+
+    let search = Pass { kind: "totals", statistics, ..Pass::new(call, 4, statistics, lse)? };
+    search.ranges()?.into_iter().try_for_each(|range| search.launch(plan, range))?;
+    Ok(statistics)
+}
+
 pub fn backward(plan: &mut Plan, call: &Call) -> Result<()> {
     let (q, k, v, dy) = (call.source(0)?, call.source(1)?, call.source(2)?, call.source(3)?);
-    let lse = call.source(6)?;
-    let delta = plan.temporary(DType::F32, lse.shape())?;
-    let mut walk = Walk::new("attention", dy.shape())?;
-    walk.read("dy", dy)?
-        .read("y", call.source(5)?)?
-        .write("delta", delta.placed(4, &[0, 1, 2])?)?;
-    Fold::sums(1, "a.v0 = dy * y;").finish("delta = a.v0;").plan(plan, walk, &[3])?;
-
-    let base = Pass { kind: "slopes", delta, ..Pass::new(call, 4, dy, lse)? };
+    let statistics = statistics(plan, call)?;
+    let base = Pass { kind: "slopes", statistics, ..Pass::new(call, 4, dy, Tensor::float(0.0))? };
     let wanted = |index| call.maybe_target(index).filter(|result| !result.layout.is_empty());
     if let Some(result) = wanted(0) {
         Pass { own_slope: dy, other_slope: v, mixed: k, result, ..base }.accumulate(plan)?;
@@ -198,8 +227,7 @@ pub fn backward(plan: &mut Plan, call: &Call) -> Result<()> {
                 own: k,
                 other: heads(q)?,
                 mask: heads(base.mask)?.permute(&[0, 1, 3, 2])?,
-                lse: heads(lse)?,
-                delta: heads(delta)?,
+                statistics: heads(statistics)?,
                 result,
                 ..base
             };

@@ -5,9 +5,13 @@
 // through shared memory, and multiply the other side's rows into 32 * CHUNKS columns of the
 // result. Wider results take more workgroups. The forward pass keeps a running maximum and sum.
 //
-// KIND is `forward`, `slopes` (dq and dk) or `values` (dv). The tensors are named by their
-// part: scores are own times other, slopes are own_slope times other_slope, and weights multiply
-// mixed. A tensor's steps are (column, position, head, batch).
+// A query's weights are exp(score - top) / total. Usually lse serves as the top, with a total of 1.
+// But a large lse has rounded the logarithm of the total away, so the gradients first find that
+// query's own top and total again. A forward pass in PARTS also keeps the two apart.
+//
+// KIND is `forward`, `totals` (that search), `slopes` (dq and dk) or `values` (dv). The tensors are
+// named by their part: scores are own times other, slopes are own_slope times other_slope, and
+// weights multiply mixed. A tensor's steps are (column, position, head, batch).
 // p.sizes is the own positions, the other ones, the width and the value width.
 // p.range is the first other position of this launch, their bound, the result's width and the
 // causal offset. p.counts is the heads, the batch, the heads to a group, and whether it is causal.
@@ -26,6 +30,11 @@ const OTHER = 1u;
 const OWN_SLOPE = 2u;
 const OTHER_SLOPE = 3u;
 const MIXED = 4u;
+
+// The columns of a query's statistics. Its delta is dy times y.
+const TOP = 0u;
+const TOTAL = 1u;
+const DELTA = 2u;
 
 fn attention_get(tensor: u32, at: u32) -> f32 {
   switch tensor {
@@ -131,11 +140,17 @@ fn masked_row(products: vec4<f32>, own: u32, other: u32) -> vec4<f32> {
 // exp(score - top), where a hidden score gives 0 even in a row that is all hidden.
 fn weight_of(score: f32, top: f32) -> f32 { return select(exp_f(score - top), 0.0, is_minus_infinity(score)); }
 
-// log(exp(a) + exp(b)).
-fn log_of_both(a: f32, b: f32) -> f32 {
-  let top = maximum_f(a, b);
-  return top + log_f(weight_of(a, top) + weight_of(b, top));
+// From 64 on, the rounding of a log-sum-exp would move a weight by 4e-6 and more.
+fn is_coarse(lse: f32) -> bool { return is_finite(lse) && abs(lse) >= 64.0; }
+
+// What two parts of a query's keys, each with its top and total, add to the total of both.
+fn part_totals(tops: vec2<f32>, totals: vec2<f32>) -> vec2<f32> {
+  let top = maximum_f(tops.x, tops.y);
+  return totals * vec2(weight_of(tops.x, top), weight_of(tops.y, top));
 }
+
+// A query that sees no key has a total of 0, and gives zeros.
+fn inverse_total(total: f32) -> f32 { return select(1.0 / total, 0.0, magnitude_bits(total) == 0u); }
 
 fn weights_of(scores: vec4<f32>, top: vec4<f32>) -> vec4<f32> {
   return vec4(weight_of(scores.x, top.x), weight_of(scores.y, top.y), weight_of(scores.z, top.z), weight_of(scores.w, top.w));
@@ -172,42 +187,50 @@ fn forward_weights(scores: mat4x4<f32>, first: u32) -> mat4x4<f32> {
   return weights;
 }
 
-// Where the queries of one other position and four own ones are, in a tensor of statistics.
-fn query_places(other: u32, steps: vec4<u32>) -> vec4<u32> {
-  let own = min(seat.x + vec4(0u, 1u, 2u, 3u), vec4(p.sizes.x - 1u));
-  return select(own, vec4(min(other, p.range.y - 1u)), OWNS_KEYS) * steps.y + dot(seat.yz, steps.zw);
+fn totals_weights(scores: mat4x4<f32>, first: u32) -> mat4x4<f32> { return forward_weights(scores, first); }
+
+// Where four queries from `first` on are, in a tensor with these steps. Missing ones repeat the last.
+fn query_places(first: u32, steps: vec4<u32>) -> vec4<u32> {
+  let last = select(p.sizes.x, p.range.y, OWNS_KEYS) - 1u;
+  return min(first + vec4(0u, 1u, 2u, 3u), vec4(last)) * steps.y + dot(seat.yz, steps.zw);
 }
 
-fn probabilities(scores: vec4<f32>, other: u32) -> vec4<f32> {
-  let at = query_places(other, p.lse_steps);
-  return weights_of(scores, vec4(lse_get(at.x), lse_get(at.y), lse_get(at.z), lse_get(at.w)));
+// One statistic of the four queries of this thread's block.
+fn query_statistic(column: u32, first: u32) -> vec4<f32> {
+  let at = query_places(select(seat.x, first + 4u * block_place.y, OWNS_KEYS), p.statistics_steps) + column;
+  return vec4(statistics_get(at.x), statistics_get(at.y), statistics_get(at.z), statistics_get(at.w));
 }
 
-fn score_slopes(chances: vec4<f32>, slopes: vec4<f32>, other: u32) -> vec4<f32> {
-  let at = query_places(other, p.delta_steps);
-  let delta = vec4(delta_get(at.x), delta_get(at.y), delta_get(at.z), delta_get(at.w));
-  return select(chances * (slopes - delta) * p.scale, vec4(0.0), chances == vec4(0.0));
+// A value for each query, at each of that query's places in the block.
+fn query_block(values: vec4<f32>) -> mat4x4<f32> {
+  if OWNS_KEYS { return mat4x4(values.xxxx, values.yyyy, values.zzzz, values.wwww); }
+  return mat4x4(values, values, values, values);
 }
 
 fn values_weights(scores: mat4x4<f32>, first: u32) -> mat4x4<f32> {
-  let other = first + 4u * block_place.y;
+  let tops = query_block(query_statistic(TOP, first));
+  let shares = query_block(1.0 / query_statistic(TOTAL, first));
   return mat4x4(
-    probabilities(scores[0], other),
-    probabilities(scores[1], other + 1u),
-    probabilities(scores[2], other + 2u),
-    probabilities(scores[3], other + 3u),
+    weights_of(scores[0], tops[0]) * shares[0],
+    weights_of(scores[1], tops[1]) * shares[1],
+    weights_of(scores[2], tops[2]) * shares[2],
+    weights_of(scores[3], tops[3]) * shares[3],
   );
 }
 
+fn score_slopes(chances: vec4<f32>, slopes: vec4<f32>) -> vec4<f32> {
+  return select(chances * slopes * p.scale, vec4(0.0), chances == vec4(0.0));
+}
+
 fn slopes_weights(scores: mat4x4<f32>, first: u32) -> mat4x4<f32> {
-  let other = first + 4u * block_place.y;
   let chances = values_weights(scores, first);
-  let slopes = transpose(row_products(OWN_SLOPE, p.own_slope_steps, p.other_slope_steps, first, p.sizes.w));
+  let products = row_products(OWN_SLOPE, p.own_slope_steps, p.other_slope_steps, first, p.sizes.w);
+  let slopes = transpose(products) - query_block(query_statistic(DELTA, first));
   return mat4x4(
-    score_slopes(chances[0], slopes[0], other),
-    score_slopes(chances[1], slopes[1], other + 1u),
-    score_slopes(chances[2], slopes[2], other + 2u),
-    score_slopes(chances[3], slopes[3], other + 3u),
+    score_slopes(chances[0], slopes[0]),
+    score_slopes(chances[1], slopes[1]),
+    score_slopes(chances[2], slopes[2]),
+    score_slopes(chances[3], slopes[3]),
   );
 }
 
@@ -217,16 +240,52 @@ fn slopes_finish(leads: bool) -> vec4<f32> { return vec4(1.0); }
 
 fn forward_finish(leads: bool) -> vec4<f32> {
   let sums = across_threads(running_sum, false);
-  let at = query_places(0u, p.lse_steps);
+  let at = query_places(seat.x, p.lse_steps);
   for (var i = 0u; i < 4u; i++) {
-    if leads && seat.x + i < p.sizes.x { lse_put(at[i], running_top[i] + log_f(sums[i])); }
+    if leads && seat.x + i < p.sizes.x {
+      lse_put(at[i], running_top[i] + select(log_f(sums[i]), 0.0, PARTS));
+      if PARTS { lse_put(at[i] + TOTAL, sums[i]); }
+    }
   }
-  return select(1.0 / sums, vec4(0.0), (bitcast<vec4<u32>>(sums) << vec4(1u)) == vec4(0u));
+  return vec4(inverse_total(sums.x), inverse_total(sums.y), inverse_total(sums.z), inverse_total(sums.w));
+}
+
+// Adds this launch's keys to the statistics of the queries that need it, which are also its result.
+fn totals_finish(leads: bool) -> vec4<f32> {
+  let sums = across_threads(running_sum, false);
+  let lse_at = query_places(seat.x, p.lse_steps);
+  let at = query_places(seat.x, p.statistics_steps);
+  for (var i = 0u; i < 4u; i++) {
+    if leads && seat.x + i < p.sizes.x && is_coarse(lse_get(lse_at[i])) {
+      let tops = vec2(statistics_get(at[i] + TOP), running_top[i]);
+      let parts = part_totals(tops, vec2(statistics_get(at[i] + TOTAL), sums[i]));
+      result_put(at[i] + TOP, maximum_f(tops.x, tops.y));
+      // With no key so far, any total but 0 will do.
+      result_put(at[i] + TOTAL, max(parts.x + parts.y, 1.0));
+    }
+  }
+  return vec4(1.0);
+}
+
+// A workgroup's block of columns, its tile of own positions, its head and its batch.
+fn group_place(group: u32) -> vec4<u32> {
+  let counts = vec4((p.range.z + 32u * CHUNKS - 1u) / (32u * CHUNKS), (p.sizes.x + 31u) / 32u, p.counts.xy);
+  return unravel(group, max(counts, vec4(1u)));
+}
+
+// A workgroup searches only if one of its queries has a coarse lse.
+fn totals_main(group: u32, thread: u32) {
+  let place = group_place(group);
+  if place.w >= p.counts.y { return; }
+  var found = false;
+  for (var query = 32u * place.y; query < min(32u * place.y + 32u, p.sizes.x); query++) {
+    found |= is_coarse(lse_get(dot(vec3(query, place.zw), p.lse_steps.yzw)));
+  }
+  if found { attention_main(group, thread); }
 }
 
 fn attention_main(group: u32, thread: u32) {
-  let counts = vec4((p.range.z + 32u * CHUNKS - 1u) / (32u * CHUNKS), (p.sizes.x + 31u) / 32u, p.counts.xy);
-  let place = unravel(group, max(counts, vec4(1u)));
+  let place = group_place(group);
   if place.w >= p.counts.y { return; }
   block_place = vec2(thread / 8u, thread % 8u);
   seat = vec3(32u * place.y + 4u * block_place.x, place.zw);
@@ -248,7 +307,9 @@ fn attention_main(group: u32, thread: u32) {
       masked_row(products[2], seat.x + 2u, other),
       masked_row(products[3], seat.x + 3u, other),
     ));
-    stage_own(KIND_weights(scores, first), block_place.yx);
+    let weights = KIND_weights(scores, first);
+    if !MIXES { continue; }
+    stage_own(weights, block_place.yx);
     for (var chunk = 0u; chunk < CHUNKS; chunk++) {
       let corner = vec2(first_column + 32u * chunk, first);
       stage_other(fetch_rows(MIXED, p.mixed_steps, corner, p.range.zy), block_place);
@@ -257,6 +318,7 @@ fn attention_main(group: u32, thread: u32) {
   }
 
   let scale = KIND_finish(place.x == 0u && block_place.y == 0u);
+  if !MIXES { return; }
   for (var chunk = 0u; chunk < CHUNKS; chunk++) {
     // A copy is indexed, so that the results themselves can stay in registers.
     var block = scale_rows(results[chunk], scale);

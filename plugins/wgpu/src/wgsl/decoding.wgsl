@@ -114,7 +114,7 @@ fn decoding_main(group: u32, thread: u32) {
   let stores = team < 4u && first_row + team < p.counts.x;
   let own = vec4(0u, rows.query[team & 3u], rows.head[team & 3u], place.w);
   let own_total = total[team & 3u];
-  let scale = select(select(1.0 / own_total, 0.0, magnitude_bits(own_total) == 0u), 1.0, PARTS);
+  let scale = select(inverse_total(own_total), 1.0, PARTS);
   for (var chunk = 0u; chunk < CHUNKS; chunk++) {
     var block = scale_rows(results[chunk], share);
     var line = vec4(0.0);
