@@ -77,7 +77,7 @@ impl Total {
         fill(plan, losses)?;
         let mut walk = Walk::new("total loss", &[rows, 1])?;
         walk.read("x", losses)?.read("divisor", self.divisor)?.write("y", loss)?;
-        Fold::sums(1, "a.v0 = x;").finish("y = a.v0 / divisor;").plan(plan, walk, &[0, 1])
+        Fold::mean("a = term_of(x);").finish("y = sum_over(a, divisor);").plan(plan, walk, &[0, 1])
     }
 }
 
@@ -155,8 +155,12 @@ pub fn mse(plan: &mut Plan, call: &Call) -> Result<()> {
     let mut walk = Walk::new("mse", out.shape())?;
     walk.read("x", out)?.read("wanted", call.source(1)?)?.read("divisor", total.divisor)?;
     walk.read("weight", column(call.source_or(2, 1.0))?)?.float("columns", columns as f64);
-    let mut fold = Fold::sums(1, "a.v0 = (x - wanted) * (x - wanted);")
-        .finish("loss = weight * (a.v0 / p.columns); a.v0 = 2.0 * weight / (p.columns * divisor);");
+    // A row's loss can overflow where their mean does not, so each row gives its share of that.
+    let total = Total { divisor: Tensor::float(1.0), ..total };
+    let mut fold = Fold::mean("a = square_of(x - wanted);").finish(
+        "let count = p.columns * divisor;
+         loss = weight * sum_over(a, count); a.v0 = 2.0 * weight / count;",
+    );
     if let Some(dout) = call.maybe_target(1) {
         walk.write("dx", dout)?;
         fold = fold.spread("dx = a.v0 * (x - wanted);");

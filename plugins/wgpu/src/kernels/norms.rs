@@ -5,10 +5,10 @@ use crate::plan::{Fold, Operands, Plan, Tensor, Walk};
 use nn_plugin_api::params;
 use nn_plugin_api::sdk::{Call, Result};
 
-/// The code that turns moments into the outputs `mean` and `rstd`.
+/// The code that turns moments into the outputs `mean` and `rstd`, and the `scale` of quarter gaps.
 macro_rules! statistics {
     () => {
-        "let variance = a.v2 / a.v0; mean = first + a.v1; rstd = rsqrt_f(variance + p.eps);"
+        "let scale = quarter_rstd(a, p.eps); mean = mean_of(a, first); rstd = 0.25 * scale;"
     };
 }
 
@@ -21,8 +21,8 @@ pub fn layer_norm(plan: &mut Plan, call: &Call) -> Result<()> {
     walk.write("y", call.target_or_nowhere(0))?;
     walk.write("mean", per_row(1)?)?.write("rstd", per_row(2)?)?;
     walk.float("eps", call.params::<params::LayerNorm>()?.eps);
-    fold.finish(concat!(statistics!(), "a.v2 = rstd;"))
-        .spread("y = (settled(x - first) - a.v1) * a.v2 * gamma + beta;")
+    fold.finish(concat!(statistics!(), "a.v2 = scale;"))
+        .spread("y = (settled(quarter_gap(x, first)) - a.v1) * a.v2 * gamma + beta;")
         .plan(plan, walk, &[1])
 }
 
@@ -44,7 +44,7 @@ fn backward_walk(call: &Call, axis: usize) -> Result<Walk> {
 
 /// Folds the gradients of beta and gamma into `a.v0` and `a.v1`, and stores them.
 fn parameter_gradients() -> Fold {
-    Fold::sums(2, "a = Acc(dy, dy * (x - mean) * rstd);").finish("dbeta = a.v0; dgamma = a.v1;")
+    Fold::sums(2, "a = Acc(dy, dy * ((x - mean) * rstd));").finish("dbeta = a.v0; dgamma = a.v1;")
 }
 
 pub fn layer_norm_backward(plan: &mut Plan, call: &Call) -> Result<()> {
@@ -52,7 +52,7 @@ pub fn layer_norm_backward(plan: &mut Plan, call: &Call) -> Result<()> {
     if call.maybe_target(1).or(call.maybe_target(2)).is_some() {
         parameter_gradients().plan(plan, walk.clone(), &[0])?;
     }
-    Fold::sums(2, "a = Acc(dy * gamma, dy * gamma * (x - mean) * rstd);")
+    Fold::sums(2, "a = Acc(dy * gamma, dy * gamma * ((x - mean) * rstd));")
         .finish("a = Acc(a.v0 / p.count, a.v1 / p.count);")
         .spread("dx = (dy * gamma - a.v0 - (x - mean) * rstd * a.v1) * rstd;")
         .plan(plan, walk, &[1])
@@ -74,10 +74,11 @@ pub fn batch_norm(plan: &mut Plan, call: &Call) -> Result<()> {
     all.write("y", call.target_or_nowhere(0))?
         .word("activation", params.activation.code() as usize);
     if !params.training {
-        walk(&[1, channels, 1])?.map(plan, "mean = old_mean; rstd = rsqrt_f(old_var + p.eps);")?;
+        walk(&[1, channels, 1])?
+            .map(plan, "mean = old_mean; rstd = quick_rsqrt(old_var + p.eps);")?;
         all.read("x", x)?;
-        let code =
-            "y = activate(p.activation, (x - old_mean) * rsqrt_f(old_var + p.eps) * gamma + beta);";
+        let code = "let standard = (x - old_mean) * quick_rsqrt(old_var + p.eps);
+            y = activate(p.activation, standard * gamma + beta);";
         return all.map(plan, code);
     }
     all.write("new_mean", output(3)?)?.write("new_var", output(4)?)?;
@@ -86,10 +87,11 @@ pub fn batch_norm(plan: &mut Plan, call: &Call) -> Result<()> {
     let finish = concat!(
         statistics!(),
         "new_mean = p.kept * old_mean + p.momentum * mean;
-         new_var = p.kept * old_var + p.momentum * (a.v2 / p.freedom);
-         a.v2 = rstd * gamma;"
+         new_var = p.kept * old_var + p.momentum * variance_of(a, p.freedom);
+         a.v2 = scale;"
     );
-    let spread = "y = activate(p.activation, (settled(x - first) - a.v1) * a.v2 + beta);";
+    let spread = "let standard = (settled(quarter_gap(x, first)) - a.v1) * a.v2;
+        y = activate(p.activation, standard * gamma + beta);";
     moments(&mut all, x, &[0, 2])?.finish(finish).spread(spread).plan(plan, all, &[0, 2])
 }
 

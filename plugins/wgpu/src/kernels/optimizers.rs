@@ -32,6 +32,6 @@ pub fn adam(plan: &mut Plan, call: &Call) -> Result<()> {
     let code = "let h = p.scale * g + p.l2 * w;
         new_m = p.beta1 * m + p.share1 * h;
         new_v = p.beta2 * v + p.share2 * h * h;
-        new_w = p.decay * w - p.rate * new_m / (sqrt_f(p.v_scale * new_v) + p.eps);";
+        new_w = p.decay * w - p.rate * new_m / (quick_sqrt(p.v_scale * new_v) + p.eps);";
     walk.map(plan, code)
 }

@@ -68,8 +68,8 @@ pub fn pool(plan: &mut Plan, call: &Call) -> Result<()> {
         let item = "a.v0 = pixel_or(at, row, column, minus_infinity());";
         Fold::new(&[DType::F32], item, "a.v0 = maximum_f(a.v0, b.v0);").finish("y = a.v0;")
     } else {
-        let item = "a.v0 = pixel_or(at, row, column, 0.0);";
-        Fold::sums(1, item).finish("y = a.v0 / window_size(row, column);")
+        let item = "a = term_of(pixel_or(at, row, column, 0.0));";
+        Fold::mean(item).finish("y = sum_over(a, window_size(row, column));")
     };
     fold.plan(plan, walk, INNER)
 }

@@ -74,11 +74,11 @@ impl Translation {
         Ok(Self { program, body, combine, finish })
     }
 
-    /// The most turns of loops for one item: a power or a long division takes one for each bit.
+    /// The most turns of loops for one item. An integer power or a long division takes one a bit.
     fn turns(&self) -> usize {
         let steps = self.program.body.instructions.iter().chain(&self.program.combine.instructions);
         let turns = steps.map(|step| match (step.dtype, step.code, step.op()) {
-            (DType::F32, _, Some(Op::Pow)) => 7,
+            (DType::F32, ..) => 0,
             (_, _, Some(Op::Pow)) | (DType::I64, Code::Rem, _) | (DType::I64, _, Some(Op::Div)) => {
                 65
             }

@@ -36,21 +36,24 @@ pub fn reduce(plan: &mut Plan, call: &Call) -> Result<()> {
         Op::Min => Op::Minimum,
         _ => Op::Add,
     };
-    let mut finish = String::from("y = a.v0;");
+    let mut finish = "y = a.v0;";
     if op == Op::Mean {
         let count: usize = axes.iter().map(|&axis| x.shape()[axis]).product();
         walk.read("count", Tensor::scalar(dtype, count.into())?)?;
-        finish = format!("y = div_{kind}(a.v0, count);");
+        if !whole_mean {
+            let fold = Fold::mean("a = term_of(x);").finish("y = sum_over(a, count);");
+            return fold.plan(plan, walk, &axes);
+        }
+        finish = "y = div_l(a.v0, count);";
     }
     let fold = Fold::new(&[dtype], item, format!("a.v0 = {join}_{kind}(a.v0, b.v0);"));
     fold.finish(finish).plan(plan, walk, &axes)
 }
 
-/// Adds x to a walk, and gives the fold that leaves its count in `a.v0`, its mean less `first`
-/// in `a.v1`, and the sum of its squared distances from the mean in `a.v2`.
+/// Adds x and its `first` element to a walk, and gives the fold of its moments.
 pub fn moments(walk: &mut Walk, x: Tensor, axes: &[usize]) -> Result<Fold> {
     walk.read("x", x)?.read("first", x.first(|axis| axes.contains(&axis))?)?;
-    Ok(Fold::new(&[DType::F32; 3], "a = moments_of(x, first);", "a = merge_moments(a, b);"))
+    Ok(Fold::moments("a = moments_of(x, first);"))
 }
 
 pub fn var(plan: &mut Plan, call: &Call) -> Result<()> {
@@ -59,7 +62,7 @@ pub fn var(plan: &mut Plan, call: &Call) -> Result<()> {
     let count: usize = axes.iter().map(|&axis| x.shape()[axis]).product();
     let mut walk = Walk::new("var", x.shape())?;
     walk.write("y", call.target(0)?)?.float("divisor", (count as f64 - params.correction).max(0.0));
-    moments(&mut walk, x, &axes)?.finish("y = a.v2 / p.divisor;").plan(plan, walk, &axes)
+    moments(&mut walk, x, &axes)?.finish("y = variance_of(a, p.divisor);").plan(plan, walk, &axes)
 }
 
 /// The fold that leaves the first largest key in `a.v0` and its place in `a.v1`, which `item` sets.

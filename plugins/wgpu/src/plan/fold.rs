@@ -27,6 +27,8 @@ const ENOUGH_GROUPS: usize = 512;
 pub struct Fold {
     /// The dtypes of the accumulator's fields: f32, i32 or i64.
     fields: Vec<DType>,
+    /// How a thread folds its run of items: the `KIND` of `walk.wgsl`.
+    kind: &'static str,
     /// Sets `a` from one element.
     item: Code,
     /// Folds the later accumulator `b` into `a`.
@@ -54,15 +56,33 @@ struct Shares {
 
 impl Fold {
     pub fn new(fields: &[DType], item: impl Into<Code>, combine: impl Into<Code>) -> Self {
-        let (item, combine, none) = (item.into(), combine.into(), Code::default());
-        let fields = fields.to_vec();
-        Self { fields, item, combine, finish: none.clone(), spread: none, ordered: false, turns: 0 }
+        Self {
+            fields: fields.to_vec(),
+            kind: "plain",
+            item: item.into(),
+            combine: combine.into(),
+            finish: Code::default(),
+            spread: Code::default(),
+            ordered: false,
+            turns: 0,
+        }
     }
 
     /// The sums of one or two floats.
     pub fn sums(count: usize, item: impl Into<Code>) -> Self {
         let combine = if count == 1 { "a.v0 += b.v0;" } else { "a.v0 += b.v0; a.v1 += b.v1;" };
         Self::new(&[DType::F32; 2][..count], item, combine)
+    }
+
+    /// A sum whose mean `sum_over` gives even where the sum overflows. `item` sets `a` by `term_of`
+    /// or `square_of`.
+    pub fn mean(item: impl Into<Code>) -> Self {
+        Self { kind: "mean", ..Self::sums(2, item) }
+    }
+
+    /// The moments of `reduce.wgsl`, which `item` sets by `moments_of`.
+    pub fn moments(item: impl Into<Code>) -> Self {
+        Self { kind: "moments", ..Self::new(&[DType::F32; 4], item, "a = merge_moments(a, b);") }
     }
 
     pub fn finish(self, code: impl Into<Code>) -> Self {
@@ -242,6 +262,7 @@ impl Fold {
             Section::new("spread", self.spread.clone(), width),
         ];
         let mut launch = walk.declare(Some(outer_rank), sections, plan.limits)?;
+        launch.shader.kind = self.kind;
         launch.shader.subgroups = plan.limits.subgroups;
         launch.entry("fold_main", THREADS).constant("WIDTH", width);
         launch.item(Item::Accumulator(self.fields.clone(), self.combine.clone()));

@@ -17,6 +17,7 @@ const FILES: &[&str] = &[
     include_str!("../wgsl/floats.wgsl"),
     include_str!("../wgsl/integers.wgsl"),
     include_str!("../wgsl/pooling.wgsl"),
+    include_str!("../wgsl/powers.wgsl"),
     include_str!("../wgsl/reduce.wgsl"),
     include_str!("../wgsl/tables.wgsl"),
     include_str!("../wgsl/walk.wgsl"),

@@ -27,7 +27,7 @@ fn draw(i: u32) -> u32 {
 }
 
 fn draw_normal(i: u32) -> f32 {
-  let radius = sqrt_f(-2.0 * log_f(f32(0x1000000u - draw(i & ~1u)) * 0x1p-24f));
+  let radius = quick_sqrt(-2.0 * log_f(f32(0x1000000u - draw(i & ~1u)) * 0x1p-24f));
   let quarter = select(0x40000000u, 0u, (i & 1u) != 0u);
   return radius * sine_of_turn(vec2(0u, (draw(i | 1u) << 8u) + quarter));
 }

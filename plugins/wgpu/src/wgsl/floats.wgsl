@@ -1,7 +1,8 @@
 // The functions of f32, for named operations, programs and epilogues alike.
 //
 // A driver may assume that there is no NaN or infinity, so those are told by their bits and made
-// at run time. Of the built-in functions only exp, sqrt and the roundings are accurate everywhere.
+// at run time. Of the built-in functions only exp, sqrt and the roundings are accurate everywhere,
+// and only the roundings are exact.
 
 fn decode_f32(bits: u32) -> f32 { return bitcast<f32>(bits); }
 fn not_a_number() -> f32 { return decode_f32(0x7fc00000u); }
@@ -41,12 +42,27 @@ fn round_f(x: f32) -> f32 { return round(x); }
 fn relu_f(x: f32) -> f32 { return keep_nan(x, max(x, 0.0)); }
 fn relu6_f(x: f32) -> f32 { return keep_nan(x, clamp(x, 0.0, 6.0)); }
 
-fn sqrt_f(x: f32) -> f32 {
+// As accurate as the device's own, which can miss the root of a square.
+fn quick_sqrt(x: f32) -> f32 {
   let same = !is_finite(x) | (magnitude_bits(x) == 0u);
   return select(select(sqrt(x), x, same), not_a_number(), lt_f(x, 0.0));
 }
 
-fn rsqrt_f(x: f32) -> f32 { return 1.0 / sqrt_f(x); }
+fn quick_rsqrt(x: f32) -> f32 { return 1.0 / quick_sqrt(x); }
+
+// An exact root has at most 12 bits, so it is the nearest such number, and its square is exact.
+fn sqrt_f(x: f32) -> f32 {
+  let root = quick_sqrt(x);
+  let short_root = bitcast<f32>((bitcast<u32>(root) + 0x800u) & 0xfffff000u);
+  return select(root, short_root, is_finite(root) & (short_root * short_root == x));
+}
+
+// Only a power of four has an exact reciprocal root, which its exponent gives.
+fn rsqrt_f(x: f32) -> f32 {
+  let bits = bitcast<u32>(x);
+  let is_power_of_four = (bits & 0x80ffffffu) == 0x00800000u && is_finite(x);
+  return select(quick_rsqrt(x), bitcast<f32>(0x5f400000u - (bits >> 1u)), is_power_of_four);
+}
 
 fn exp_f(x: f32) -> f32 {
   let within = select(exp(clamp(x, -104.0, 88.72283)), 0.0, x < -104.0);
@@ -180,27 +196,6 @@ fn tanh_gate(x: f32) -> f32 {
 fn silu_f(x: f32) -> f32 { return x * sigmoid_f(x); }
 fn gelu_f(x: f32) -> f32 { return x * normal_below(x); }
 fn gelu_tanh_f(x: f32) -> f32 { return x * tanh_gate(x); }
-
-fn pow_f(a: f32, b: f32) -> f32 {
-  if magnitude_bits(b) == 0u || bitcast<u32>(a) == 0x3f800000u { return 1.0; }
-  if either_nan(a, b) { return not_a_number(); }
-  let size = abs_f(a);
-  let whole = !is_finite(b) | (floor(b) == b);
-  if a < 0.0 && is_finite(a) && !whole { return not_a_number(); }
-  var y = 1.0;
-  if whole && abs(b) <= 32.0 {
-    // Products keep the small powers exact.
-    var square = select(size, 1.0 / size, b < 0.0);
-    for (var n = u32(abs(b)); n > 0u; n >>= 1u) {
-      if (n & 1u) != 0u { y *= square; }
-      square *= square;
-    }
-  } else if size != 1.0 {
-    y = exp_f(b * log_f(size));
-  }
-  let odd = whole && abs(b) < 16777216.0 && (u32(abs(b)) & 1u) != 0u;
-  return select(y, with_sign(y, a), odd);
-}
 
 // `kind` is an activation's number in the ABI.
 fn activate(kind: u32, x: f32) -> f32 {

@@ -19,15 +19,67 @@ fn merge_exponentials(a: Acc, b: Acc) -> Acc {
 // That sum, or NaN for a row with no finite maximum.
 fn sum_of_exponentials(a: Acc) -> f32 { return select(not_a_number(), a.v1, is_finite(a.v0)); }
 
-// (count, mean, sum of squared distances from the mean), merged so that nothing cancels.
-fn merge_moments(a: Acc, b: Acc) -> Acc {
-  let count = a.v0 + b.v0;
-  let gap = b.v1 - a.v1;
-  let moved = gap * (b.v0 / count);
-  return Acc(count, a.v1 + moved, a.v2 + b.v2 + gap * moved * a.v0);
+// A sum can overflow although its mean fits. So a second sum runs beside it, in units of 2^64,
+// where small terms may be lost. It is used only if the first is not finite.
+fn term_of(x: f32) -> Acc { return Acc(x, settled(x * 0x1p-64f)); }
+
+fn square_of(x: f32) -> Acc {
+  let small = settled(x * 0x1p-32f);
+  return Acc(x * x, small * small);
 }
 
-// The moments of one element, taken from a first one so that a large mean costs no accuracy.
+// A run that has not overflowed gives its second sum by scaling the first. Nothing then reads what
+// the first loop adds to the second sum, so the compiler drops it, and ordinary inputs do not pay.
+fn mean_run(run: Run) -> Acc {
+  let sum = plain_run(run).v0;
+  if is_finite(sum) { return term_of(sum); }
+  return plain_run(run);
+}
+
+fn sum_over(a: Acc, divisor: f32) -> f32 {
+  if is_finite(a.v0) { return a.v0 / divisor; }
+  // Rounding must not take the mean of the largest floats to infinity.
+  let small = settled(a.v1 / divisor);
+  let is_rounded_up = is_finite(small) && abs(small) >= 0x1p64f && abs(small) < 0x1.0001p64f;
+  return select(small * 0x1p64f, with_sign(0x1.fffffep127f, small), is_rounded_up);
+}
+
+// A quarter of x - first. That never overflows, and a large mean costs it no accuracy.
+fn quarter_gap(x: f32, first: f32) -> f32 { return fma(0.25, x, -0.25 * first); }
+
+// Moments are the count, the mean of the quarter gaps, and the sum of the squared distances from
+// the mean twice: as it is, and in units of 2^176 for when that overflows.
 fn moments_of(x: f32, first: f32) -> Acc {
-  return Acc(1.0, x - first, select(not_a_number(), 0.0, is_finite(x)));
+  let squares = select(not_a_number(), 0.0, is_finite(x));
+  return Acc(1.0, quarter_gap(x, first), squares, squares);
+}
+
+// They merge so that nothing cancels.
+fn merge_moments(a: Acc, b: Acc) -> Acc {
+  let count = a.v0 + b.v0;
+  let share = b.v0 / count;
+  let gap = b.v1 - a.v1;
+  let small = settled(gap * 0x1p-88f);
+  let weight = 16.0 * share * a.v0;
+  return Acc(count, a.v1 + gap * share, a.v2 + b.v2 + gap * (gap * weight), a.v3 + b.v3 + small * (small * weight));
+}
+
+// As with `mean_run`, only a run that overflows computes the second sum of squares.
+fn moments_run(run: Run) -> Acc {
+  let a = plain_run(run);
+  if is_finite(a.v2) { return Acc(a.v0, a.v1, a.v2, settled(a.v2 * 0x1p-88f) * 0x1p-88f); }
+  return plain_run(run);
+}
+
+fn mean_of(a: Acc, first: f32) -> f32 { return 4.0 * settled(settled(0.25 * first) + a.v1); }
+
+fn variance_of(a: Acc, divisor: f32) -> f32 {
+  if is_finite(a.v2) { return a.v2 / divisor; }
+  return settled(settled(a.v3 / divisor) * 0x1p88f) * 0x1p88f;
+}
+
+// 4 / sqrt(variance + eps), which standardizes quarter gaps. It is a normal number for any finite x.
+fn quarter_rstd(a: Acc, eps: f32) -> f32 {
+  if is_finite(a.v2) { return 4.0 * quick_rsqrt(a.v2 / a.v0 + eps); }
+  return settled(quick_rsqrt(a.v3 / a.v0)) * 0x1p-86f;
 }

@@ -40,9 +40,22 @@ fn swap_by_shuffle(words: vec4<u32>, thread: u32, distance: u32) -> vec4<u32> {
   return swap_by_memory(words, thread, distance);
 }
 
+// The items of one output that one thread folds.
+struct Run { outer: Spot, first: u32, end: u32, stride: u32 }
+
+fn plain_run(run: Run) -> Acc {
+  var a: Acc;
+  for (var i = run.first; i < run.end; i += run.stride) {
+    let b = item(run.outer, inner_spot(i * WIDTH), Acc(), false);
+    if i == run.first { a = b; } else { a = combine(a, b); }
+  }
+  return a;
+}
+
 // A workgroup takes one part of the items of 256 / lanes outputs. Each lane folds a run of items,
 // and the lanes then pair off in a butterfly, earlier before later, so that all end with the same
 // bits. The lanes with items come first, so no accumulator needs a neutral value.
+// KIND is `plain`, or `mean` or `moments` of reduce.wgsl.
 fn fold_main(group: u32, thread: u32) {
   let lanes = 1u << p.lane_bits;
   let lane = (thread >> p.gap_bits) & (lanes - 1u);
@@ -59,11 +72,7 @@ fn fold_main(group: u32, thread: u32) {
   let end = select(count, min(count, first + run), ORDERED);
   let stride = select(lanes, 1u, ORDERED);
 
-  var a: Acc;
-  for (var i = first; i < end; i += stride) {
-    let b = item(outer, inner_spot((begin + i) * WIDTH), Acc(), false);
-    if i == first { a = b; } else { a = combine(a, b); }
-  }
+  var a = KIND_run(Run(outer, begin + first, begin + end, stride));
   for (var reach = 1u; reach < lanes; reach <<= 1u) {
     var later = exchange(a, thread, reach << p.gap_bits);
     if (lane & reach) != 0u {

@@ -3,6 +3,7 @@
 //! Every shader that a test compiles is also translated to Metal when its [`rig::Rig`] is dropped.
 
 mod conformance;
+mod extremes;
 mod large;
 mod memory;
 mod numbers;

@@ -54,6 +54,56 @@ fn functions_are_accurate_at_every_magnitude() {
     }
 }
 
+/// Gives `check` each power of a base and an exponent, from the GPU and from `reference`.
+fn each_power(pairs: &[[f32; 2]], check: impl Fn(f32, f32) -> bool) {
+    let Some(rig) = Rig::new(&[]) else { return };
+    let results = both(&rig.open(), |on| {
+        let pairs = on.from_slice(pairs.as_flattened(), [pairs.len(), 2])?;
+        pairs.select(1, 0)?.pow(&pairs.select(1, 1)?)
+    });
+    let [got, want] = results.map(|powers| powers.to_vec::<f32>().unwrap());
+    for (([a, b], got), want) in pairs.iter().zip(got).zip(want) {
+        assert!(check(got, want), "pow({a:e}, {b:e}) is {got:e}, not {want:e}");
+    }
+}
+
+#[test]
+fn a_power_that_is_an_f32_is_exact() {
+    let holds = |x: f64| (x as f32).is_normal() && f64::from(x as f32) == x;
+    let mut pairs: Vec<[f32; 2]> = (-126..128).map(|n| [2.0, n as f32]).collect();
+    for digits in (1..=4095).step_by(2) {
+        for root in [-9, -1, 0, 1, 5].map(|n| f64::from(digits) * 2_f64.powi(n)) {
+            let least = if digits == 1 { -15 } else { 1 };
+            for numerator in (least..=15).filter(|&n| holds(root.powi(n))) {
+                let denominators = [1, 2, 4, 8].into_iter().filter(|&n| holds(root.powi(n)));
+                let pair = |n| [root.powi(n) as f32, numerator as f32 / n as f32];
+                pairs.extend(denominators.map(pair));
+            }
+        }
+    }
+    assert!(pairs.len() > 40_000);
+    each_power(&pairs, |got, want| got == want);
+}
+
+#[test]
+fn any_other_power_is_within_two_units_in_the_last_place() {
+    let ends = [0.0, 0.5, 1.0, 2.0, 3.0, 5.0, 1e-30, 1e30, f32::MAX, f32::INFINITY, f32::NAN];
+    let ends: Vec<f32> = ends.into_iter().flat_map(|x| [x, -x]).collect();
+    let mut pairs: Vec<_> = ends.iter().flat_map(|&a| ends.iter().map(move |&b| [a, b])).collect();
+    for word in patterns(65_536) {
+        let anywhere = f32::from_bits((word >> 33) as u32);
+        let near_one = 1.0 + f32::from(word as i8) * f32::EPSILON;
+        // The exponents take the powers a little past both ends of the range.
+        let reach = f32::from((word >> 8) as i16) / 240.0;
+        let bases = [anywhere, near_one].into_iter().filter(|a| a.is_normal());
+        pairs.extend(bases.map(|a| [a, reach / a.log2()]));
+    }
+    each_power(&pairs, |got, want| {
+        let is_flushed = want.is_subnormal() && got == 0.0;
+        got.to_bits().abs_diff(want.to_bits()) <= 2 || is_flushed || (got.is_nan() && want.is_nan())
+    });
+}
+
 #[test]
 fn casts_are_exact() {
     use DType::{Bf16, F16, F32, F64, I32, I64, U32, U64};
