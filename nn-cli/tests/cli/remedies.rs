@@ -1,9 +1,12 @@
 //! A sound plugin is not blamed for what the process or the user lacks.
 
 use crate::folder::{Folder, mentions, text};
-use nn_test_support::{self as support, Need, have};
+use nn_host::Registry;
+use nn_test_support::{self as support, Need, have, succeed};
 use serde_json::Value;
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::{env, iter};
 
 #[test]
 fn too_few_file_handles_never_reject_a_plugin() {
@@ -66,4 +69,26 @@ fn a_stray_librarys_remedy_overwrites_no_manifest() {
     let remedy = text(&listing.get("kept")["remedy"]);
     assert!(remedy.contains("kept.toml") && !remedy.contains('>'), "{remedy}");
     mentions(text(&listing.get("two words")["remedy"]), &["words.so' > '", "words.toml'"]);
+}
+
+#[test]
+fn a_registry_loads_a_plugin_once_the_shortage_is_over() {
+    const MANIFEST: &str = "NN_TEST_MANIFEST";
+    if !have(Need::COMPILERS) {
+        return;
+    }
+    let Some(manifest) = env::var_os(MANIFEST) else {
+        // It uses up the file handles, so it runs in a process of its own.
+        let folder = Folder::new();
+        let mut sh = support::command("sh");
+        sh.args(["-c", "ulimit -n 64 && exec \"$0\" once_the_shortage_is_over"]);
+        sh.arg(env::current_exe().unwrap()).env(MANIFEST, folder.plugin("good", &[]));
+        return mentions(&succeed(&mut sh), &["1 passed"]);
+    };
+    let registry = Registry::in_folders([manifest]);
+    let handles: Vec<_> = iter::from_fn(|| File::open("/dev/null").ok()).collect();
+    let error = registry.open("good").unwrap_err();
+    drop(handles);
+    mentions(&error.to_string(), &["too many open files", "`ulimit -n`"]);
+    assert_eq!(registry.open("good").unwrap().name(), "good");
 }
