@@ -11,6 +11,7 @@ mod files;
 mod list;
 mod log;
 mod manifest;
+mod mesa;
 mod output;
 mod profile;
 mod settings;
@@ -81,6 +82,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // SAFETY: no other thread has been started yet.
+    unsafe { mesa::skip_device_selection() };
     match run(Cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::Closed>() => ExitCode::FAILURE,

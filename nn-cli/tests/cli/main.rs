@@ -5,6 +5,7 @@ mod bench;
 mod check;
 mod checkpoints;
 mod choosing;
+mod drivers;
 mod eval;
 mod folder;
 mod frozen;

@@ -25,8 +25,9 @@ impl Api {
         platforms: &["linux", "windows"],
         backends: Backends::VULKAN,
         elsewhere: "this build has no Vulkan, which runs on Linux and Windows. On macOS, use metal",
-        missing: "no Vulkan driver (the packages libvulkan1 and mesa-vulkan-drivers have some, \
-                  a software one too)",
+        missing: "Vulkan found no device. If a driver is installed, it failed to load or serves \
+                  no GPU here, and `VK_LOADER_DEBUG=error` tells why. The packages libvulkan1 and \
+                  mesa-vulkan-drivers have drivers, a software one too",
     };
 
     pub const METAL: Self = Self {
