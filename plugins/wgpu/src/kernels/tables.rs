@@ -1,6 +1,6 @@
 //! Rows of a table, by index. A table larger than one binding is served a piece at a time.
 
-use super::copies::as_bits;
+use super::copies::{as_bits, copy};
 use crate::plan::{Fold, Operands, Plan, Tensor, Walk, narrow};
 use crate::shader::Access;
 use nn_plugin_api::sdk::{Call, Result};
@@ -58,13 +58,59 @@ pub fn gather_rows(plan: &mut Plan, call: &Call) -> Result<()> {
     Ok(())
 }
 
+pub fn scatter_add_rows(plan: &mut Plan, call: &Call) -> Result<()> {
+    let table = call.target(0)?;
+    let indices = call.source(1)?;
+    let rows = call.source(2)?;
+    let [count, width] = rows.dims()?;
+    if !table.dtype.is_half() || count <= chunk_length(plan, &rows) {
+        return scatter(plan, table, indices, rows);
+    }
+    // Each chunk would round the table to 16 bits again, so the chunks first add up in f32.
+    let table_rows = table.shape()[0];
+    let sums = plan.temporary(DType::F32, &[count.min(table_rows), width])?;
+    copy(plan, Tensor::float(0.0), sums)?;
+    if table_rows <= count {
+        scatter(plan, sums, indices, rows)?;
+        let mut walk = Walk::new("add sums", table.shape())?;
+        walk.write("y", table.with_factor(1.0))?.read("sum", sums)?;
+        return walk.map(plan, "y = sum;");
+    }
+    // One use of each index gets its whole sum, and the others add zeros.
+    let chosen = choose_uses(plan, indices, table_rows)?;
+    scatter(plan, sums, chosen, rows)?;
+    scatter(plan, table, indices, sums)
+}
+
+/// For each index, the place of one of its uses, which is the same for all of them.
+fn choose_uses(plan: &mut Plan, indices: Tensor, bound: usize) -> Result<Tensor> {
+    let by_row = plan.temporary(DType::I32, &[bound])?;
+    let chosen = plan.temporary(DType::I32, indices.shape())?;
+    let mut reading = Walk::new("choose uses", indices.shape())?;
+    reading.read_as("index", indices, DType::I64)?.coordinate("place", 0)?.word("bound", bound);
+
+    let mut writing = reading.clone();
+    let written = Access { written: true, ..Access::new("by_row".into(), DType::I32) };
+    writing.launch.access(written, &by_row, plan.limits)?;
+    writing.map(plan, "if in_bounds(index) { by_row_put(index.x, i32(place)); }")?;
+
+    reading.write("chosen", chosen)?.launch.table("by_row", &by_row, plan.limits)?;
+    reading
+        .map(plan, "chosen = i32(place); if in_bounds(index) { chosen = by_row_get(index.x); }")?;
+    Ok(chosen)
+}
+
+/// How many of these rows one pair of launches scatters.
+fn chunk_length(plan: &Plan, rows: &Tensor) -> usize {
+    let row_bytes = (rows.steps::<2>()[0] as usize).max(rows.shape()[1]) * rows.dtype.size();
+    (plan.limits.binding_bytes / 2 / row_bytes.max(1)).clamp(1, CHUNK)
+}
+
 /// Floats have no atomic addition everywhere, and its order would vary. So the uses of each index
 /// are linked into a chain, and the thread of the first one adds them all, in order.
-pub fn scatter_add_rows(plan: &mut Plan, call: &Call) -> Result<()> {
-    let (table, indices, rows) = (call.target(0)?, call.source(1)?, call.source(2)?);
-    let [count, width] = rows.dims()?;
-    let row_bytes = (rows.steps::<2>()[0] as usize).max(width) * rows.dtype.size();
-    let chunk = (plan.limits.binding_bytes / 2 / row_bytes.max(1)).clamp(1, CHUNK);
+fn scatter(plan: &mut Plan, table: Tensor, indices: Tensor, rows: Tensor) -> Result<()> {
+    let count = rows.shape()[0];
+    let chunk = chunk_length(plan, &rows);
     // For each index, the next use of it and whether there is an earlier one.
     let links = plan.temporary(DType::I32, &[chunk.min(count), 2])?;
     let pieces = Piece::all(plan, &table)?;
@@ -75,7 +121,7 @@ pub fn scatter_add_rows(plan: &mut Plan, call: &Call) -> Result<()> {
         for piece in &pieces {
             let rows = piece.columns(&rows.slice(0, start, length)?)?;
             let [row_step, column_step] = rows.steps();
-            let mut walk = piece.walk(call.op(), &indices, table.shape()[0])?;
+            let mut walk = piece.walk(Op::ScatterAddRows, &indices, table.shape()[0])?;
             let written = Access { written: true, ..Access::new("table".into(), table.dtype) };
             walk.launch.access(written, &piece.tensor.with_factor(1.0), plan.limits)?;
             walk.launch.table("rows", &rows, plan.limits)?.table("links", &links, plan.limits)?;

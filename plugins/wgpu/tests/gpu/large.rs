@@ -1,8 +1,8 @@
 //! Tensors that are larger than one binding, and work that is larger than one dispatch.
 
-use crate::rig::{NAME, Rig, agree, all, indices, noise, stored};
+use crate::rig::{NAME, Rig, agree, all, indices, noise, stored, values};
 use nn_host::params::{Adam, Conv2d, CrossEntropy, NllLoss, Pool2d};
-use nn_host::{Activation, DType, ErrorKind, Out, Tensor};
+use nn_host::{Activation, DType, ErrorKind, Out, Result, Tensor};
 
 /// The code that cuts a tensor is the same at any limit, so most of these use a small one.
 const SMALL_BINDINGS: &[(&str, &str)] = &[("binding_bytes", "16384")];
@@ -65,6 +65,29 @@ fn tables_and_products_work_across_bindings() {
             Ok([gathered, y, one_row, dx, dw, db, table])
         });
     }
+}
+
+/// Each chunk of indices adds less to a row than 16 bits can hold beside its old value.
+#[test]
+fn a_table_of_halves_is_rounded_once_however_many_rows_are_added() -> Result<()> {
+    const USES: usize = 4096;
+    let Some(rig) = Rig::new(&[]) else { return Ok(()) };
+    let gpu = rig.open();
+    for (dtype, unit, table_rows) in [(DType::Bf16, 128.0, 7), (DType::F16, 1024.0, 20_000)] {
+        let table = gpu.ones([table_rows, 2], dtype)?;
+        let mut places: Vec<i64> = (0..3 * USES as i64).map(|i| i % 3 * 2).collect();
+        let rows = gpu.ones([places.len(), 2], dtype)?.div(unit * USES as f64)?;
+        table.scatter_add_rows(&gpu.from_slice(&places, [places.len()])?, &rows)?;
+        let mut want = vec![[1.0; 2]; table_rows];
+        [0, 2, 4].into_iter().for_each(|row| want[row] = [1.0 + 1.0 / unit; 2]);
+        assert!(values(&table) == want.as_flattened(), "{dtype}: {:?}", &values(&table)[..10]);
+
+        places[5000] = table_rows as i64;
+        table.scatter_add_rows(&gpu.from_slice(&places, [places.len()])?, &rows)?;
+        let error = gpu.sync().unwrap_err().to_string();
+        assert!(error.contains("scatter_add_rows") && error.contains(&format!("{table_rows}")));
+    }
+    Ok(())
 }
 
 #[test]
