@@ -5,17 +5,24 @@
 //!   operands to it.
 //! - `engine` runs elementwise work in blocks that stay in the first-level cache. Named operations
 //!   and users' programs share it.
-//! - `ops` has a file for each family of operations. Those take plain slices from `work`, which
-//!   copies an operand only where its order or dtype does not suit them.
+//! - `reduction` folds any view along any axes, for the reductions, the norms and biases' gradients.
+//! - `staging` gives kernels their operands in the dtype and order that they need, a bounded region
+//!   at a time.
+//! - `ops` has a file for each family of operations.
 //!
-//! Its options are `threads`, and `isa` (also the variable `NN_CPU_ISA`): `avx2`, `avx512`, `neon`
-//! or `portable`. For a given instruction set and thread count, results never vary.
+//! Scratch is a block for each thread that has work, plus what an algorithm itself needs, such as
+//! transformed weights. It never grows with the broadcast size of a view.
+//!
+//! Its options are `threads`, `winograd`, and `isa` (also the variable `NN_CPU_ISA`): `avx2`,
+//! `avx512`, `neon` or `portable`. On one machine, the same options and operands give the same bits.
 
 mod engine;
 mod gemm;
 mod machine;
 mod ops;
+mod reduction;
 mod simd;
+mod staging;
 mod threads;
 mod transpose;
 mod view;
@@ -33,6 +40,7 @@ const MOST_THREADS: usize = 1024;
 pub struct Cpu {
     isa: Isa,
     cache: usize,
+    winograd: bool,
     pool: threads::Pool,
 }
 
@@ -75,7 +83,15 @@ impl Plugin for Cpu {
         let asked = request.option::<String>("isa")?.or_else(|| std::env::var("NN_CPU_ISA").ok());
         let (name, isa) =
             Isa::choose(asked.as_deref().map(str::trim).filter(|name| !name.is_empty()))?;
+        let winograd = request.option::<String>("winograd")?;
+        let winograd = match winograd.map(|text| text.to_lowercase()).as_deref() {
+            None | Some("on" | "true" | "yes" | "1") => true,
+            Some("off" | "false" | "no" | "0") => false,
+            Some(other) => {
+                return Err(Error::invalid(format!("winograd must be on or off, not {other:?}")));
+            }
+        };
         log(Level::Info, &format!("cpu runs {name} on {threads} threads"));
-        Ok(Self { isa, cache: machine::cache(), pool: threads::Pool::new(threads) })
+        Ok(Self { isa, cache: machine::cache(), winograd, pool: threads::Pool::new(threads) })
     }
 }

@@ -161,6 +161,7 @@ impl Drop for Crew {
 
 impl Pool {
     /// `threads` counts the caller's.
+    #[inline]
     pub fn new(threads: usize) -> Self {
         Self { threads, crew: RefCell::new(None) }
     }
@@ -263,7 +264,31 @@ impl<T> Pieces<T> {
     }
 }
 
+/// Temporary memory with an equal piece for each thread that has work.
+pub struct Scratch<'a, T> {
+    memory: &'a mut [T],
+    pub workers: usize,
+}
+
+impl<'a, T> Scratch<'a, T> {
+    pub fn new(memory: &'a mut [T], workers: usize) -> Self {
+        Self { memory, workers }
+    }
+
+    /// How much memory gives each worker `each` elements, on cache lines of their own.
+    #[inline]
+    pub fn len(workers: usize, each: usize) -> usize {
+        each.next_multiple_of(128 / size_of::<T>()).saturating_mul(workers)
+    }
+}
+
 impl Split<'_> {
+    /// How many threads can be at work on it at once.
+    #[inline]
+    pub fn workers(&self) -> usize {
+        self.parts.min(self.pool.threads())
+    }
+
     /// Calls `body` for each part, with its items and its share of each output. An output holds
     /// the same number of elements for every item, and may be empty.
     pub fn run<T: Send, const N: usize>(
@@ -271,7 +296,7 @@ impl Split<'_> {
         outputs: [&mut [T]; N],
         body: impl Fn(Range<usize>, [&mut [T]; N]) + Sync,
     ) {
-        self.deal(outputs, &mut [(); 0], false, &|items, outputs, _| body(items, outputs));
+        self.with_partials(outputs, &mut [(); 0], |items, outputs, _| body(items, outputs));
     }
 
     /// Calls `body` for each part, with its items.
@@ -286,36 +311,53 @@ impl Split<'_> {
         partials: &mut [U],
         body: impl Fn(Range<usize>, [&mut [T]; N], &mut [U]) + Sync,
     ) {
-        self.deal(outputs, partials, false, &body);
-    }
-
-    /// Like `ranges`, and each of the pool's threads also gets an equal piece of `scratch`.
-    pub fn ranges_with_scratch<U: Send>(
-        self,
-        scratch: &mut [U],
-        body: impl Fn(Range<usize>, &mut [U]) + Sync,
-    ) {
-        self.deal::<(), U, 0>([], scratch, true, &|items, [], scratch| body(items, scratch));
-    }
-
-    fn deal<T: Send, U: Send, const N: usize>(
-        self,
-        outputs: [&mut [T]; N],
-        extra: &mut [U],
-        by_thread: bool,
-        body: &(impl Fn(Range<usize>, [&mut [T]; N], &mut [U]) + Sync),
-    ) {
         let Self { pool, count, parts } = self;
         let outputs = outputs.map(|output| Pieces::new(output, count));
-        let extra = Pieces::new(extra, if by_thread { pool.threads() } else { parts });
-        pool.run(parts, &|part, thread| {
-            let (items, piece) = (share(count, parts, part), if by_thread { thread } else { part });
-            // SAFETY: the parts' items are disjoint, each part runs once, and a thread runs one
-            // part at a time. The slices stay borrowed until `run` returns.
-            let (outputs, extra) = unsafe {
-                (outputs.each_ref().map(|o| o.get(items.clone())), extra.get(piece..piece + 1))
+        let partials = Pieces::new(partials, parts);
+        pool.run(parts, &|part, _| {
+            let items = share(count, parts, part);
+            // SAFETY: the parts' items are disjoint, and each part runs once. The slices stay
+            // borrowed until `run` returns.
+            let (outputs, partial) = unsafe {
+                (outputs.each_ref().map(|o| o.get(items.clone())), partials.get(part..part + 1))
             };
-            body(items, outputs, extra);
+            body(items, outputs, partial);
+        });
+    }
+
+    /// Like `ranges`, and each part also gets a piece of `scratch` for as long as it runs. Where
+    /// that has too few pieces, there are fewer parts.
+    pub fn ranges_with_scratch<S: Send>(
+        mut self,
+        scratch: &mut Scratch<S>,
+        body: impl Fn(Range<usize>, &mut [S]) + Sync,
+    ) {
+        if self.workers() > scratch.workers {
+            self.parts = scratch.workers;
+        }
+        self.with_partials_and_scratch(&mut [(); 0], scratch, |items, _, piece| body(items, piece));
+    }
+
+    /// Calls `body` for each part, with its items, its piece of `partials`, and a piece of
+    /// `scratch`, which has one for each of the [`workers`](Self::workers).
+    pub fn with_partials_and_scratch<U: Send, S: Send>(
+        self,
+        partials: &mut [U],
+        scratch: &mut Scratch<S>,
+        body: impl Fn(Range<usize>, &mut [U], &mut [S]) + Sync,
+    ) {
+        let Self { pool, count, parts } = self;
+        assert!(self.workers() <= scratch.workers, "the scratch is for fewer threads");
+        let is_by_part = parts <= scratch.workers;
+        let partials = Pieces::new(partials, parts);
+        let scratch = Pieces::new(scratch.memory, scratch.workers);
+        pool.run(parts, &|part, thread| {
+            let piece = if is_by_part { part } else { thread };
+            // SAFETY: the scratch has a piece for each part or else for each thread. Each part runs
+            // once, and a thread runs one at a time. The slices stay borrowed until `run` returns.
+            let (partial, scratch) =
+                unsafe { (partials.get(part..part + 1), scratch.get(piece..piece + 1)) };
+            body(share(count, parts, part), partial, scratch);
         });
     }
 }

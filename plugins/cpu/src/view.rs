@@ -1,5 +1,6 @@
 //! Untyped strided memory, for the code that serves every dtype and any aliasing.
 
+use crate::staging::Region;
 use nn_plugin_api::sdk::Operand;
 use nn_plugin_api::{DType, Element, Layout};
 use std::marker::PhantomData;
@@ -56,14 +57,28 @@ impl<'a> View<'a> {
         Self { layout, ..*self }
     }
 
+    /// The memory from the first element to the last.
+    #[inline]
+    pub fn elements<T: Element>(&self) -> *mut [T] {
+        assert!(self.dtype == T::DTYPE, "a view of {} was taken for {}", self.dtype, T::DTYPE);
+        let len = self.layout.span();
+        let start = if len == 0 { std::ptr::dangling_mut() } else { self.start.cast() };
+        std::ptr::slice_from_raw_parts_mut(start, len)
+    }
+
+    #[inline]
+    pub fn region(&self, region: &Region) -> Self {
+        self.part(region.of(&self.layout))
+    }
+
+    fn part(&self, part: Layout) -> Self {
+        let start = self.start.wrapping_add(part.offset() * self.dtype.size());
+        Self { start, layout: part.at_origin(), ..*self }
+    }
+
     /// `len` entries of an axis from `first` on.
     pub fn narrow(&self, axis: usize, first: usize, len: usize) -> Self {
-        let part = self.layout.slice(axis, first, len, 1).expect("the host checked the range");
-        Self {
-            start: self.start.wrapping_add(part.offset() * self.dtype.size()),
-            layout: part.at_origin(),
-            ..*self
-        }
+        self.part(self.layout.slice(axis, first, len, 1).expect("the host checked the range"))
     }
 }
 

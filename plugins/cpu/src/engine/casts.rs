@@ -3,6 +3,8 @@
 
 use super::Step;
 use super::steps::{copy, scalars};
+use super::walk::copy_strided;
+use crate::simd::{Isa, Real};
 use half::slice::HalfFloatSliceExt;
 use nn_plugin_api::{DType, bf16, f16};
 use std::slice::{from_raw_parts, from_raw_parts_mut};
@@ -77,6 +79,36 @@ pub fn cast(from: DType, to: DType) -> (Step, DType) {
         (I8, _) => widen!(i8 => I32: i32),
         (I16, _) => widen!(i16 => I32: i32),
         _ => widen!(u16 => I32: i32),
+    }
+}
+
+/// Fills `to` from elements that are `stride` apart: of `T`, or of f16 or bf16 where `T` is f32.
+///
+/// # Safety
+/// Those elements are valid, and apart from `to`.
+#[inline]
+pub unsafe fn read_line<T: Real>(
+    isa: Isa,
+    dtype: DType,
+    (from, stride): (*const u8, usize),
+    to: &mut [T],
+) {
+    assert!(dtype.widened() == T::DTYPE, "{dtype} does not widen to {}", T::DTYPE);
+    // SAFETY: the caller's promise. Strided halves are gathered first.
+    unsafe {
+        if dtype == T::DTYPE {
+            return copy_strided((from.cast(), stride), (to.as_mut_ptr(), 1), to.len());
+        }
+        let widen = cast(dtype, DType::F32).0;
+        if stride == 1 {
+            return widen(isa, to.len(), to.as_mut_ptr().cast(), [from; 3]);
+        }
+        let mut halves = [0_u16; 64];
+        for (first, to) in (0..).step_by(halves.len()).zip(to.chunks_mut(halves.len())) {
+            let from = from.cast::<u16>().add(first * stride);
+            copy_strided((from, stride), (halves.as_mut_ptr(), 1), to.len());
+            widen(isa, to.len(), to.as_mut_ptr().cast(), [halves.as_ptr().cast(); 3]);
+        }
     }
 }
 

@@ -1,33 +1,34 @@
 //! Copies between any two layouts.
 
-use super::walk::copy_strided;
-use super::{Recipe, Source, map, steps};
-use crate::simd::{Real, simd};
+use super::walk::{copy_strided, map_on_stack};
+use super::{Recipe, Source, steps};
+use crate::simd::{Isa, Real, simd};
+use crate::threads::Pool;
 use crate::transpose::transpose;
 use crate::view::{View, in_order};
-use crate::work::Work;
 use nn_plugin_api::Layout;
-use nn_plugin_api::sdk::Result;
 
 /// The side of the squares in which a transposition goes through the cache.
 const TILE: usize = 64;
 
-/// `to = factor * to + from`, in `to`'s dtype. Both have one shape.
+/// `to = factor * to + from`, in `to`'s dtype. Both have one shape. It takes no scratch.
 ///
 /// # Safety
-/// As for [`map`].
-pub unsafe fn convert(work: &Work, from: View, to: View, factor: f64) -> Result<()> {
+/// As for [`super::map`].
+pub unsafe fn convert(pool: &Pool, isa: Isa, from: View, to: View, factor: f64) {
     if to.layout.is_empty() {
-        return Ok(());
+        return;
     }
     if from.dtype != to.dtype || factor != 0.0 {
         let mut recipe = Recipe::default();
         let value = recipe.input(0, from.dtype);
         // SAFETY: the caller's promise.
-        return unsafe { map(work, recipe, &[Source::Memory(from)], &[(value, to, factor)]) };
+        return unsafe {
+            map_on_stack(pool, isa, recipe, Source::Memory(from), (value, to, factor))
+        };
     }
     if from.start == to.start {
-        return Ok(());
+        return;
     }
     let order = to.layout.stride_order();
     let mut layouts = [in_order(&from.layout, &order), in_order(&to.layout, &order)];
@@ -41,20 +42,19 @@ pub unsafe fn convert(work: &Work, from: View, to: View, factor: f64) -> Result<
     // SAFETY: the caller's promise. The views differ, so they are apart.
     unsafe {
         match (across, to.dtype.size()) {
-            (Some(axis), 4) => copy_tiles::<f32>(work, from, to, axis),
-            (Some(axis), 8) => copy_tiles::<f64>(work, from, to, axis),
-            _ => steps::by_size!(to.dtype, T => copy_rows::<T>(work, from, to)),
+            (Some(axis), 4) => copy_tiles::<f32>(pool, isa, from, to, axis),
+            (Some(axis), 8) => copy_tiles::<f64>(pool, isa, from, to, axis),
+            _ => steps::by_size!(to.dtype, T => copy_rows::<T>(pool, from, to)),
         }
     }
-    Ok(())
 }
 
 /// # Safety
 /// As for [`convert`], with views that are apart and whose elements have the size of `T`.
-unsafe fn copy_rows<T: Copy>(work: &Work, from: View, to: View) {
+unsafe fn copy_rows<T: Copy>(pool: &Pool, from: View, to: View) {
     let [(row, from_step), (_, to_step)] =
         [from, to].map(|view| view.layout.axes().next_back().unwrap_or((1, 1)));
-    work.pool.split(to.layout.len(), 1).ranges(|range| {
+    pool.split(to.layout.len(), 1).ranges(|range| {
         let (mut first, from, to) = (range.start, &from, &to);
         while first < range.end {
             let count = (row - first % row).min(range.end - first);
@@ -77,14 +77,14 @@ unsafe fn copy_rows<T: Copy>(work: &Work, from: View, to: View) {
 ///
 /// # Safety
 /// As for [`copy_rows`]. `from` is contiguous along `across`, and `to` along its last axis.
-unsafe fn copy_tiles<T: Real>(work: &Work, from: View, to: View, across: usize) {
-    let (last, isa) = (to.layout.rank() - 1, work.isa);
+unsafe fn copy_tiles<T: Real>(pool: &Pool, isa: Isa, from: View, to: View, across: usize) {
+    let last = to.layout.rank() - 1;
     let [rows, columns] = [last, across].map(|axis| to.layout.shape()[axis]);
     let (from_step, to_step) = (from.layout.strides()[last], to.layout.strides()[across]);
     let [from_outer, to_outer] =
         [from, to].map(|view| view.layout.keep_axes(|&axis| axis != last && axis != across));
     let (down, along) = (rows.div_ceil(TILE), columns.div_ceil(TILE));
-    work.pool.split(to_outer.len() * down * along, 2 * TILE.min(rows) * TILE.min(columns)).ranges(
+    pool.split(to_outer.len() * down * along, 2 * TILE.min(rows) * TILE.min(columns)).ranges(
         |tiles| {
             let (mut buffer, from, to) = ([T::ZERO; TILE * TILE], &from, &to);
             for tile in tiles {

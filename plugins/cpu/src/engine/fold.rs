@@ -7,11 +7,14 @@
 use super::recipe::{Machine, SLOT};
 use super::walk::{Walk, copy_strided};
 use super::{BLOCK, Recipe, Source, steps};
+use crate::simd::Isa;
+use crate::staging::{Grid, Region, slab_len};
 use crate::threads::share;
 use crate::view::{View, row_major};
 use crate::work::Work;
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{DType, Dims};
+use std::ops::Range;
 
 /// Three recipes with the same results.
 pub struct Fold {
@@ -119,21 +122,26 @@ impl Stack<'_> {
 }
 
 impl Fold {
-    /// Folds the sources, of this shape, along `axes`. It gives each result as a row-major view
-    /// of temporary memory, with length 1 on those axes.
+    /// Folds the sources, of this shape, along `axes`. It hands the results to `deliver` a region
+    /// at a time, as row-major views of temporary memory with length 1 on those axes.
     ///
     /// # Safety
     /// Nothing writes the sources meanwhile, and the recipe's inputs have their dtypes.
-    pub unsafe fn run<'a>(
+    pub unsafe fn run(
         mut self,
-        work: &'a Work,
+        work: &Work,
         sources: &[Source],
         shape: &Dims,
         axes: &[usize],
-    ) -> Result<Vec<View<'a>>> {
+        deliver: impl Fn(&Region, &[View]),
+    ) -> Result<()> {
         let kept: Vec<usize> = (0..shape.len()).filter(|axis| !axes.contains(axis)).collect();
-        let [outputs, items] =
-            [&kept[..], axes].map(|axes| axes.iter().map(|&axis| shape[axis]).product::<usize>());
+        let mut reduced = *shape;
+        axes.iter().for_each(|&axis| reduced[axis] = 1);
+        let dtypes: Vec<DType> = self.body.results().iter().map(|value| value.dtype).collect();
+        let grid = Grid::at_most(reduced, slab_len(work.pool.threads()) / 2 / dtypes.len());
+        let outputs: usize = grid.step.iter().product();
+        let items: usize = axes.iter().map(|&axis| shape[axis]).product();
         let innermost = sources.iter().find_map(|source| match source {
             Source::Memory(view) => {
                 view.layout.axes().rposition(|(len, stride)| len > 1 && stride == 1)
@@ -142,21 +150,15 @@ impl Fold {
         });
         let along =
             outputs < 16 || (items >= 256 && innermost.is_none_or(|axis| axes.contains(&axis)));
-        let walk =
-            Walk::new(sources, &if along { [&kept[..], axes] } else { [axes, &kept[..]] }.concat());
+        let order = if along { [&kept[..], axes] } else { [axes, &kept[..]] }.concat();
 
-        // A task takes one group of outputs and one part of their items.
         let groups = if along { outputs } else { outputs.div_ceil(BLOCK) };
         let wanted = work.pool.split(outputs * items, 4).parts;
         let parts = wanted.div_ceil(groups).min(items);
-        let dtypes: Vec<DType> = self.body.results().iter().map(|value| value.dtype).collect();
-        let buffers = |len: usize| -> Result<Vec<View<'a>>> {
+        let buffers = |len: usize| -> Result<Vec<View>> {
             let each = dtypes.iter().map(|&dtype| {
-                Ok(View::of_bytes(
-                    &raw mut *work.buffer::<u8>(len * dtype.size())?,
-                    dtype,
-                    row_major(&[len]),
-                ))
+                let memory = work.buffer::<u8>(len * dtype.size())?;
+                Ok(View::of_bytes(&raw mut *memory, dtype, row_major(&[len])))
             });
             each.collect()
         };
@@ -164,87 +166,132 @@ impl Fold {
         let entries = items.max(parts + 1).ilog2() as usize + 4;
         let recipes =
             self.body.assign_slots() + self.init.assign_slots() + self.combine.assign_slots();
-        let scratch =
-            work.per_thread::<u8>(recipes + (sources.len() + entries * dtypes.len()) * SLOT)?;
-        let (isa, fold) = (work.isa, &self);
+        let bytes = recipes + (sources.len() + entries * dtypes.len()) * SLOT;
+        let mut scratch = work.scratch::<u8>(wanted, bytes)?;
 
-        work.pool.split_into(groups * parts, wanted).ranges_with_scratch(
-            scratch,
-            |tasks, mut memory| {
-                let mut body = Machine::new(isa, &fold.body, &mut memory, BLOCK);
-                let combine = Machine::new(isa, &fold.combine, &mut memory, BLOCK);
-                let (buffers, stack) = memory.split_at_mut(sources.len() * SLOT);
-                let (buffers, mut blocks) =
-                    (buffers.as_mut_ptr(), vec![std::ptr::null(); sources.len()]);
-                let mut stack = Stack {
-                    combine,
-                    dtypes: &dtypes,
-                    memory: stack.as_mut_ptr(),
-                    height: 0,
-                    pushed: 0,
-                };
-                for (group, part) in tasks.map(|task| (task / parts, task % parts)) {
-                    let (first, width) = if along {
-                        (group, 1)
-                    } else {
-                        (group * BLOCK, BLOCK.min(outputs - group * BLOCK))
-                    };
-                    let mut range = share(items, parts, part);
-                    // SAFETY: the blocks lie in the sources, the stack is deep enough for `items`
-                    // pushes and its spare entries, and this task alone has these partials.
-                    unsafe {
-                        while !range.is_empty() {
-                            let (at, len) = match along {
-                                true => (group * items + range.start, BLOCK.min(range.len())),
-                                false => (range.start * outputs + first, width),
-                            };
-                            for (source, block) in blocks.iter_mut().enumerate() {
-                                *block = walk.fetch(source, at, len, buffers.add(source * SLOT));
-                            }
-                            body.run(len, |source| blocks[source], None);
-                            stack.set(stack.height, len, 1, |result| body.result(result));
-                            if along {
-                                stack.fold_pairs(len);
-                            }
-                            stack.push(width);
-                            range.start += if along { len } else { 1 };
-                        }
-                        stack.drain(width, &partials, part * outputs + first);
-                    }
-                }
-            },
-        );
-
-        work.pool.split(outputs, 4 * parts).ranges_with_scratch(scratch, |range, mut memory| {
-            let mut init = Machine::new(isa, &fold.init, &mut memory, BLOCK);
-            let combine = Machine::new(isa, &fold.combine, &mut memory, BLOCK);
-            let mut stack = Stack {
-                combine,
+        for region in grid.iter() {
+            let whole =
+                region.map(|axis, range| if axes.contains(&axis) { 0..shape[axis] } else { range });
+            let sources: Vec<Source> = sources.iter().map(|source| source.region(&whole)).collect();
+            let outputs = region.len();
+            let pass = Pass {
+                fold: &self,
+                isa: work.isa,
+                walk: Walk::new(&sources, &order),
+                sources: sources.len(),
                 dtypes: &dtypes,
-                memory: memory.as_mut_ptr(),
-                height: 0,
-                pushed: 0,
+                partials: &partials,
+                along,
+                outputs,
+                items,
+                parts,
             };
+            let groups = if along { outputs } else { outputs.div_ceil(BLOCK) };
+            // SAFETY: the caller's promise, the scratch has the bytes, and the tasks are disjoint.
+            work.pool
+                .split_into(groups * parts, wanted)
+                .ranges_with_scratch(&mut scratch, |tasks, memory| unsafe {
+                    pass.fold_parts(tasks, memory.as_mut_ptr())
+                });
+            // SAFETY: as above, and the partials are complete.
+            work.pool
+                .split(outputs, 4 * parts)
+                .ranges_with_scratch(&mut scratch, |range, memory| unsafe {
+                    pass.combine_parts(range, &totals, memory.as_mut_ptr())
+                });
+            let results = totals.iter().map(|total| total.with(row_major(&region.shape)));
+            deliver(&region, &results.collect::<Vec<_>>());
+        }
+        Ok(())
+    }
+}
+
+/// The fold of one region of the outputs. Each output's items are divided into `parts`.
+struct Pass<'a> {
+    fold: &'a Fold,
+    isa: Isa,
+    walk: Walk<'a>,
+    sources: usize,
+    dtypes: &'a [DType],
+    /// For each result, by part and output.
+    partials: &'a [View<'a>],
+    /// Whether a block runs along the reduced axes, and not across the outputs.
+    along: bool,
+    outputs: usize,
+    items: usize,
+    parts: usize,
+}
+
+impl Pass<'_> {
+    /// # Safety
+    /// Here and below: `memory` has the bytes that [`Fold::run`] counts for a thread.
+    unsafe fn stack(&self, mut memory: *mut u8) -> Stack<'_> {
+        // SAFETY: the caller's promise.
+        let combine = unsafe { Machine::new(self.isa, &self.fold.combine, &mut memory, BLOCK) };
+        Stack { combine, dtypes: self.dtypes, memory, height: 0, pushed: 0 }
+    }
+
+    /// A task takes one group of outputs and one part of their items, and sets their partials.
+    ///
+    /// # Safety
+    /// As for [`Fold::run`], and nothing else runs these tasks.
+    unsafe fn fold_parts(&self, tasks: Range<usize>, mut memory: *mut u8) {
+        let Self { along, outputs, items, parts, .. } = *self;
+        let mut blocks = vec![std::ptr::null(); self.sources];
+        // SAFETY: the blocks lie in the sources, the stack is deep enough for `items` pushes and
+        // its spare entries, and this task alone has these partials.
+        unsafe {
+            let mut body = Machine::new(self.isa, &self.fold.body, &mut memory, BLOCK);
+            let mut stack = self.stack(memory.add(self.sources * SLOT));
+            for (group, part) in tasks.map(|task| (task / parts, task % parts)) {
+                let (first, width) = match along {
+                    true => (group, 1),
+                    false => (group * BLOCK, BLOCK.min(outputs - group * BLOCK)),
+                };
+                let mut range = share(items, parts, part);
+                while !range.is_empty() {
+                    let (at, len) = match along {
+                        true => (group * items + range.start, BLOCK.min(range.len())),
+                        false => (range.start * outputs + first, width),
+                    };
+                    for (source, block) in blocks.iter_mut().enumerate() {
+                        *block = self.walk.fetch(source, at, len, memory.add(source * SLOT));
+                    }
+                    body.run(len, |source| blocks[source], None);
+                    stack.set(stack.height, len, 1, |result| body.result(result));
+                    if along {
+                        stack.fold_pairs(len);
+                    }
+                    stack.push(width);
+                    range.start += if along { len } else { 1 };
+                }
+                stack.drain(width, self.partials, part * outputs + first);
+            }
+        }
+    }
+
+    /// Sets a range of the totals from the first value and the partials.
+    ///
+    /// # Safety
+    /// The partials are complete, and nothing else uses these totals.
+    unsafe fn combine_parts(&self, range: Range<usize>, totals: &[View], mut memory: *mut u8) {
+        // SAFETY: the caller's promise, and `init` has no inputs.
+        unsafe {
+            let mut init = Machine::new(self.isa, &self.fold.init, &mut memory, BLOCK);
+            let mut stack = self.stack(memory);
             for first in range.clone().step_by(BLOCK) {
                 let len = BLOCK.min(range.end - first);
-                // SAFETY: `init` has no inputs, the partials are complete, and this part alone has
-                // these totals.
-                unsafe {
-                    init.run(len, |_| std::ptr::null(), None);
-                    stack.set(0, len, 1, |result| init.result(result));
+                init.run(len, |_| std::ptr::null(), None);
+                stack.set(0, len, 1, |result| init.result(result));
+                stack.push(len);
+                for at in (0..self.parts).map(|part| part * self.outputs + first) {
+                    stack.set(stack.height, len, 1, |result| {
+                        self.partials[result].start.add(at * self.dtypes[result].size())
+                    });
                     stack.push(len);
-                    for at in (0..parts).map(|part| part * outputs + first) {
-                        stack.set(stack.height, len, 1, |r| {
-                            partials[r].start.add(at * dtypes[r].size())
-                        });
-                        stack.push(len);
-                    }
-                    stack.drain(len, &totals, first);
                 }
+                stack.drain(len, totals, first);
             }
-        });
-        let mut reduced = *shape;
-        axes.iter().for_each(|&axis| reduced[axis] = 1);
-        Ok(totals.iter().map(|total| total.with(row_major(&reduced))).collect())
+        }
     }
 }

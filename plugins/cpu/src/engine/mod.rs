@@ -12,11 +12,11 @@ mod recipe;
 pub mod steps;
 mod walk;
 
-pub use casts::cast;
+pub use casts::{cast, read_line};
 pub use copy::convert;
 pub use fold::Fold;
 pub use recipe::{Recipe, Value};
-pub use walk::{Source, map};
+pub use walk::{Source, copy_strided, map, map_on_stack};
 
 use crate::simd::Isa;
 

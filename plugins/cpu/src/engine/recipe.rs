@@ -6,6 +6,8 @@ use nn_plugin_api::program::{Block, Code, Instruction};
 use nn_plugin_api::sdk::{Error, Result};
 use nn_plugin_api::{DType, Op, Scalar};
 use smallvec::SmallVec;
+use std::mem::MaybeUninit;
+use std::slice::from_raw_parts_mut;
 
 /// The bytes of one block of any dtype. The extra line keeps blocks from sharing cache sets.
 pub(super) const SLOT: usize = BLOCK * 8 + 64;
@@ -180,16 +182,20 @@ pub(super) struct Machine<'a> {
 
 impl<'a> Machine<'a> {
     /// Takes its slots from the front of `memory`, and fills the constants for blocks of up to `len`.
-    pub fn new(isa: Isa, recipe: &'a Recipe, memory: &mut &mut [u8], len: usize) -> Self {
-        let own =
-            memory.split_off_mut(..recipe.slots * SLOT).expect("the scratch holds every slot");
+    ///
+    /// # Safety
+    /// `memory` leads to as many bytes as `assign_slots` said, aligned and the caller's alone.
+    pub unsafe fn new(isa: Isa, recipe: &'a Recipe, memory: &mut *mut u8, len: usize) -> Self {
+        let start = std::mem::replace(memory, memory.wrapping_add(recipe.slots * SLOT));
         for node in &recipe.nodes {
             if let Kind::Constant(bits) = node.kind {
-                let block = &mut own[node.slot * SLOT..][..len.min(BLOCK) * node.dtype.size()];
-                steps::by_size!(node.dtype, T => bytemuck::cast_slice_mut::<u8, T>(block).fill(bits as T));
+                // SAFETY: the caller's promise, and a slot holds a block of any dtype.
+                steps::by_size!(node.dtype, T => unsafe {
+                    let block = start.add(node.slot * SLOT).cast::<MaybeUninit<T>>();
+                    from_raw_parts_mut(block, len.min(BLOCK)).fill(MaybeUninit::new(bits as T));
+                });
             }
         }
-        let start = own.as_mut_ptr();
         Self {
             isa,
             recipe,

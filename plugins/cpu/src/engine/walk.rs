@@ -2,11 +2,16 @@
 
 use super::recipe::{Machine, SLOT};
 use super::{BLOCK, Recipe, Value, steps};
+use crate::simd::Isa;
+use crate::staging::Region;
+use crate::threads::{Pool, Split};
 use crate::view::{View, in_order};
 use crate::work::Work;
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{DType, Layout};
 use smallvec::SmallVec;
+use std::mem::MaybeUninit;
+use std::ops::Range;
 
 /// Blocks end with rows that are at least this long, so that such rows need no gathering.
 const LONG_ROW: usize = 96;
@@ -15,7 +20,7 @@ const LONG_ROW: usize = 96;
 #[derive(Clone, Copy)]
 pub enum Source<'a> {
     Memory(View<'a>),
-    /// Each element's offset in this layout, as i64: a position.
+    /// Each element's offset in this layout, its own offset included, as i64: a position.
     Offsets(Layout),
 }
 
@@ -115,8 +120,9 @@ impl<'a> Walk<'a> {
                         copy_strided::<T>((start.cast::<T>().add(offset), stride), (buffer.cast::<T>().add(at), 1), count);
                     })
                 }),
-                Source::Offsets(_) => {
+                Source::Offsets(layout) => {
                     self.stretches(operand, first, len, |at, offset, count, stride| {
+                        let offset = offset + layout.offset();
                         (0..count).for_each(|i| {
                             *buffer.cast::<usize>().add(at + i) = offset + i * stride
                         });
@@ -141,7 +147,7 @@ impl<'a> Walk<'a> {
 /// # Safety
 /// Both sides have `count` valid elements at their strides, and do not overlap.
 #[inline]
-pub(super) unsafe fn copy_strided<T: Copy>(
+pub unsafe fn copy_strided<T: Copy>(
     (from, from_step): (*const T, usize),
     (to, to_step): (*mut T, usize),
     count: usize,
@@ -165,57 +171,140 @@ pub(super) unsafe fn copy_strided<T: Copy>(
 /// have the sources' dtypes.
 pub unsafe fn map(
     work: &Work,
-    mut recipe: Recipe,
+    recipe: Recipe,
     sources: &[Source],
     outputs: &[(Value, View, f64)],
 ) -> Result<()> {
-    let mut operands: SmallVec<[Source; 4]> = sources.into();
-    let mut is_read: SmallVec<[bool; 8]> = smallvec::smallvec![true; sources.len()];
-    for &(mut value, view, factor) in outputs {
-        if factor != 0.0 {
-            let old = recipe.input(operands.len(), view.dtype);
-            let args =
-                [old, recipe.constant(factor.into(), old.dtype), recipe.cast(value, old.dtype)];
-            value = recipe.step(steps::multiply_add(old.dtype), old.dtype, &args);
-        }
-        let value = recipe.cast(value, view.dtype);
-        recipe.result(value);
-        operands.push(Source::Memory(view));
-        is_read.push(factor != 0.0);
+    let map = Map::new(work.isa, recipe, sources, outputs);
+    if map.bytes <= size_of::<StackBlocks>() {
+        // SAFETY: the caller's promise.
+        unsafe { map.run_on_stack(work.pool) };
+        return Ok(());
     }
-    let shape = &outputs[0].1.layout;
-    let walk = Walk::new(&operands, &shape.stride_order());
-    let scratch = work.per_thread::<u8>(recipe.assign_slots() + operands.len() * SLOT)?;
-    let (isa, first_output) = (work.isa, sources.len());
-    let split = work.pool.split(shape.len(), 2 * operands.len());
-    split.ranges_with_scratch(scratch, |range, mut memory| {
-        let mut machine = Machine::new(isa, &recipe, &mut memory, range.len());
-        let (buffers, redirect) = (memory.as_mut_ptr(), machine.can_redirect());
-        let mut blocks: SmallVec<[*const u8; 8]> =
-            smallvec::smallvec![std::ptr::null(); operands.len()];
-        let mut first = range.start;
-        while first < range.end {
-            let len = walk.block(first, range.end);
-            // SAFETY: the parts' elements are disjoint, each operand has a slot after the
-            // machine's, and the rest is the caller's promise.
-            unsafe {
-                for operand in (0..operands.len()).filter(|&operand| is_read[operand]) {
-                    blocks[operand] = walk.fetch(operand, first, len, buffers.add(operand * SLOT));
-                }
-                let direct = if redirect { walk.in_place(first_output, first, len) } else { None };
-                machine.run(len, |operand| blocks[operand], direct);
-                if direct.is_none() {
-                    (0..outputs.len())
-                        .for_each(|i| walk.store(first_output + i, first, len, machine.result(i)));
-                }
-            }
-            first += len;
-        }
+    let (split, walk) = (map.split(work.pool), map.walk());
+    let mut scratch = work.scratch::<u8>(split.workers(), map.bytes)?;
+    // SAFETY: the caller's promise, and the parts are disjoint.
+    split.ranges_with_scratch(&mut scratch, |range, memory| unsafe {
+        map.run(&walk, range, memory.as_mut_ptr());
     });
     Ok(())
 }
 
+/// [`map`] for a conversion, or another recipe whose blocks fit the stack. It cannot fail.
+///
+/// # Safety
+/// As for that function.
+pub unsafe fn map_on_stack(
+    pool: &Pool,
+    isa: Isa,
+    recipe: Recipe,
+    source: Source,
+    output: (Value, View, f64),
+) {
+    // SAFETY: the caller's promise.
+    unsafe { Map::new(isa, recipe, &[source], &[output]).run_on_stack(pool) }
+}
+
+/// Room for the blocks of a short recipe.
+#[repr(align(64))]
+struct StackBlocks([MaybeUninit<u8>; 9 * SLOT]);
+
+/// A recipe whose results are its outputs' new values.
+struct Map<'a> {
+    isa: Isa,
+    recipe: Recipe,
+    /// The sources, and then the outputs.
+    operands: SmallVec<[Source<'a>; 4]>,
+    is_read: SmallVec<[bool; 8]>,
+    first_output: usize,
+    /// The memory that a thread needs: the recipe's slots, and then one for each operand.
+    bytes: usize,
+}
+
+impl<'a> Map<'a> {
+    #[inline]
+    fn new(
+        isa: Isa,
+        mut recipe: Recipe,
+        sources: &[Source<'a>],
+        outputs: &[(Value, View<'a>, f64)],
+    ) -> Self {
+        let mut operands: SmallVec<[Source; 4]> = sources.into();
+        let mut is_read: SmallVec<[bool; 8]> = smallvec::smallvec![true; sources.len()];
+        for &(mut value, view, factor) in outputs {
+            if factor != 0.0 {
+                let old = recipe.input(operands.len(), view.dtype);
+                let args =
+                    [old, recipe.constant(factor.into(), old.dtype), recipe.cast(value, old.dtype)];
+                value = recipe.step(steps::multiply_add(old.dtype), old.dtype, &args);
+            }
+            let value = recipe.cast(value, view.dtype);
+            recipe.result(value);
+            operands.push(Source::Memory(view));
+            is_read.push(factor != 0.0);
+        }
+        let bytes = recipe.assign_slots() + operands.len() * SLOT;
+        Self { isa, recipe, operands, is_read, first_output: sources.len(), bytes }
+    }
+
+    fn split<'p>(&self, pool: &'p Pool) -> Split<'p> {
+        pool.split(self.operands[self.first_output].layout().len(), 2 * self.operands.len())
+    }
+
+    fn walk(&self) -> Walk<'_> {
+        Walk::new(&self.operands, &self.operands[self.first_output].layout().stride_order())
+    }
+
+    /// # Safety
+    /// As for [`map`].
+    unsafe fn run_on_stack(&self, pool: &Pool) {
+        assert!(self.bytes <= size_of::<StackBlocks>(), "the recipe is too long for the stack");
+        let walk = self.walk();
+        self.split(pool).ranges(|range| {
+            let mut blocks = StackBlocks([MaybeUninit::uninit(); _]);
+            // SAFETY: the caller's promise, the parts are disjoint, and the blocks are enough.
+            unsafe { self.run(&walk, range, blocks.0.as_mut_ptr().cast()) };
+        });
+    }
+
+    /// # Safety
+    /// As for [`map`]. Nothing else computes this range, or uses the `bytes` at `memory`.
+    unsafe fn run(&self, walk: &Walk, range: Range<usize>, mut memory: *mut u8) {
+        let Self { operands, is_read, first_output, .. } = self;
+        // SAFETY: the caller's promise. Each operand has a slot after the machine's.
+        unsafe {
+            let mut machine = Machine::new(self.isa, &self.recipe, &mut memory, range.len());
+            let redirect = machine.can_redirect();
+            let mut blocks: SmallVec<[*const u8; 8]> =
+                smallvec::smallvec![std::ptr::null(); operands.len()];
+            let mut first = range.start;
+            while first < range.end {
+                let len = walk.block(first, range.end);
+                for operand in (0..operands.len()).filter(|&operand| is_read[operand]) {
+                    blocks[operand] = walk.fetch(operand, first, len, memory.add(operand * SLOT));
+                }
+                let direct = if redirect { walk.in_place(*first_output, first, len) } else { None };
+                machine.run(len, |operand| blocks[operand], direct);
+                if direct.is_none() {
+                    for (result, output) in (*first_output..operands.len()).enumerate() {
+                        walk.store(output, first, len, machine.result(result));
+                    }
+                }
+                first += len;
+            }
+        }
+    }
+}
+
 impl Source<'_> {
+    /// Its part in a region. Positions keep their values.
+    pub fn region(&self, region: &Region) -> Self {
+        match *self {
+            Self::Memory(view) => Self::Memory(view.region(region)),
+            Self::Offsets(layout) => Self::Offsets(region.of(&layout)),
+        }
+    }
+
     pub fn dtype(&self) -> DType {
         match self {
             Self::Memory(view) => view.dtype,

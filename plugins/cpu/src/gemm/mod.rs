@@ -22,7 +22,7 @@ use crate::work::Work;
 use nn_plugin_api::{Activation, DType};
 use smallvec::SmallVec;
 use std::ops::Range;
-use std::ptr::null;
+use std::ptr::{null, null_mut};
 use tile::{Panels, ROWS, Strips};
 
 /// How many rows of A are set up at a time.
@@ -81,22 +81,49 @@ impl<T: Real> Target<T> {
     /// `C = factor * C + A * B`.
     pub fn new(start: *mut T, step: usize, factor: T) -> Self {
         let addend = if factor == T::ZERO { null() } else { start.cast_const() };
-        let (activation, activated) = (Activation::Identity, std::ptr::null_mut());
+        let (activation, activated) = (Activation::Identity, null_mut());
         Self { start, step, bias: null(), addend, scale: factor, activation, activated }
     }
 
-    /// Adds a bias and a residual, each of which may be empty, and applies an activation.
-    pub fn fused(self, bias: &[T], residual: &[T], activation: Activation) -> Self {
-        let pointer = |slice: &[T]| if slice.is_empty() { null() } else { slice.as_ptr() };
-        Self { bias: pointer(bias), addend: pointer(residual), scale: T::ONE, activation, ..self }
+    /// Adds a value to each column, unless there are none.
+    pub fn biased(self, bias: &[T]) -> Self {
+        Self { bias: if bias.is_empty() { null() } else { bias.as_ptr() }, ..self }
+    }
+
+    /// Adds a matrix with C's steps, unless it is empty.
+    pub fn plus(self, residual: &[T]) -> Self {
+        match residual {
+            [] => self,
+            _ => Self { addend: residual.as_ptr(), scale: T::ONE, ..self },
+        }
+    }
+
+    /// Applies an activation. The value before it goes to `pre`, with C's steps, unless that is null.
+    pub fn activating(self, activation: Activation, pre: *mut T) -> Self {
+        match pre.is_null() {
+            true => Self { activation, ..self },
+            false => Self { activation, start: pre, activated: self.start, ..self },
+        }
+    }
+
+    /// For the first, the last, both or neither of several passes along the depth.
+    pub fn pass(&self, first: bool, last: bool) -> Self {
+        let sum = if first { *self } else { Self::new(self.start, self.step, T::ONE) };
+        match last {
+            true => Self { activation: self.activation, activated: self.activated, ..sum },
+            false => Self { activation: Activation::Identity, activated: null_mut(), ..sum },
+        }
     }
 
     /// The part from this row and column on.
     pub fn at(&self, row: usize, column: usize) -> Self {
+        self.offset_by(row * self.step + column, column)
+    }
+
+    fn offset_by(&self, offset: usize, column: usize) -> Self {
         let skip = |pointer: *const T, count| {
             if pointer.is_null() { pointer } else { pointer.wrapping_add(count) }
         };
-        let offset = row * self.step + column;
         Self {
             start: self.start.wrapping_add(offset),
             bias: skip(self.bias, column),
@@ -144,6 +171,20 @@ pub struct Product<T> {
     pub columns: usize,
 }
 
+impl<T: Real> Product<T> {
+    /// The product whose A, B and C start this many elements further on.
+    #[inline]
+    pub fn offset_by(&self, [a, b, c]: [usize; 3]) -> Self {
+        let mut moved = Self { c: self.c.offset_by(c, 0), ..*self };
+        moved.a.start = self.a.start.wrapping_add(a);
+        match &mut moved.b {
+            Right::Matrix { start, dtype, .. } => *start = start.wrapping_add(b * dtype.size()),
+            Right::Packed { start, .. } => *start = start.wrapping_add(b),
+        }
+        moved
+    }
+}
+
 // SAFETY: it holds only addresses. The `unsafe` functions that take one rule out races.
 unsafe impl<T> Sync for Target<T> {}
 // SAFETY: as above.
@@ -177,6 +218,12 @@ impl<T: Real> Gemm<T> {
     /// How many elements of scratch [`serial`](Self::serial) needs.
     pub fn scratch_len(&self) -> usize {
         self.block + DEEP * self.width + pack::band_len(DEEP)
+    }
+
+    /// The same where B is packed and has at most this depth. With an A whose rows are contiguous,
+    /// such a product needs none.
+    pub fn scratch_len_if_packed(&self, depth: usize) -> usize {
+        pack::band_len(depth.min(DEEP))
     }
 
     /// How many elements [`pack`](Self::pack) needs.
@@ -223,7 +270,8 @@ impl<T: Real> Gemm<T> {
             return unsafe { thin::multiply(self.isa, product, [rows, columns, depth], scratch) };
         }
         let Product { a, b, c, .. } = product;
-        let (band_memory, block_memory) = scratch.split_at_mut(pack::band_len(DEEP));
+        let (band_memory, block_memory) =
+            scratch.split_at_mut(pack::band_len(DEEP).min(scratch.len()));
         // A block is as deep as its columns allow, since each further one is another pass over C.
         let deepest =
             (self.block / columns.len().next_multiple_of(self.width)).clamp(SHALLOW, DEEP);
@@ -265,8 +313,8 @@ impl<T: Real> Gemm<T> {
                                 step: ROWS,
                             };
                         }
-                        let target = c.at(top, columns.start);
-                        let finish = Finish::new(&target, layer == 0, layer + 1 == layers);
+                        let target = c.at(top, columns.start).pass(layer == 0, layer + 1 == layers);
+                        let finish = Finish::new(&target);
                         simd!(self.isa, T, |l| tile::multiply(
                             l,
                             &strips,
@@ -274,9 +322,7 @@ impl<T: Real> Gemm<T> {
                             columns.len(),
                             &finish
                         ));
-                        if layer + 1 == layers {
-                            target.activate(self.isa, offsets.len(), columns.len());
-                        }
+                        target.activate(self.isa, offsets.len(), columns.len());
                     }
                 }
             }

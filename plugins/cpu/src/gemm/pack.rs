@@ -2,7 +2,7 @@
 
 use super::BAND;
 use super::tile::{ROWS, Strips};
-use crate::engine::cast;
+use crate::engine::read_line;
 use crate::simd::{Isa, Lanes, Real, prefetch, simd};
 use crate::transpose::transpose;
 use nn_plugin_api::DType;
@@ -95,7 +95,7 @@ pub unsafe fn block<T: Real>(
                 let from = start
                     .cast::<u16>()
                     .add(top * strides[0] + left * strides[1] + i * strides[line]);
-                widen(isa, dtype, from, strides[along], &mut wide[..piece[along]]);
+                read_line(isa, dtype, (from.cast(), strides[along]), &mut wide[..piece[along]]);
             }
             let strides = if by_column { [1, PIECE] } else { [PIECE, 1] };
             panels(
@@ -106,30 +106,6 @@ pub unsafe fn block<T: Real>(
                 to.add(left * depth + top * width),
                 depth * width,
             );
-        }
-    }
-}
-
-/// Fills `to`, which is f32, from f16 or bf16 elements that are `stride` apart.
-///
-/// # Safety
-/// Those elements are valid.
-pub unsafe fn widen<T: Real>(
-    isa: Isa,
-    dtype: DType,
-    from: *const u16,
-    stride: usize,
-    to: &mut [T],
-) {
-    assert!(T::SINGLE && dtype.is_half(), "only halves widen, and only to f32");
-    let step = cast(dtype, DType::F32).0;
-    // SAFETY: the caller's promise.
-    unsafe {
-        if stride == 1 {
-            return step(isa, to.len(), to.as_mut_ptr().cast(), [from.cast(); 3]);
-        }
-        for (i, to) in to.iter_mut().enumerate() {
-            step(isa, 1, std::ptr::from_mut(to).cast(), [from.add(i * stride).cast(); 3]);
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::tile::{Finish, ROWS};
 use super::{Gemm, Product, Right, Target, thin};
 use crate::simd::{Real, simd};
-use crate::threads::share;
+use crate::threads::{Scratch, share};
 use crate::work::Work;
 use nn_plugin_api::sdk::Result;
 
@@ -11,31 +11,55 @@ use nn_plugin_api::sdk::Result;
 const WORTH_A_THREAD: usize = 128 << 10;
 /// Parts are halved further, so that a slow thread can be helped, while they stay this large.
 const AMPLE: [usize; 3] = [768, 256, 4096];
+/// A thin product takes as long to read B as this many rows take to multiply.
+const THIN_ROWS: usize = 8;
+/// The most elements of a C of which each thread may hold a copy.
+const SMALL_RESULT: usize = 256 << 10;
 
 impl<T: Real> Gemm<T> {
+    /// The threads that `count` products of this shape, `[m, n, k]`, can keep busy.
+    #[inline]
+    pub fn workers(&self, work: &Work, count: usize, [m, n, k]: [usize; 3]) -> usize {
+        let effort = self.effort(count, [m.max(THIN_ROWS), n, k]);
+        (effort / WORTH_A_THREAD).clamp(1, work.pool.threads())
+    }
+
+    /// Scratch for those threads.
+    #[inline]
+    pub fn scratch<'a>(
+        &self,
+        work: &'a Work,
+        count: usize,
+        size: [usize; 3],
+    ) -> Result<Scratch<'a, T>> {
+        work.scratch(self.workers(work, count, size), self.scratch_len())
+    }
+
+    /// About how many multiplications' worth of time `count` products take.
+    fn effort(&self, count: usize, [m, n, k]: [usize; 3]) -> usize {
+        [m, n.next_multiple_of(self.lanes), k.max(8)].into_iter().fold(count, usize::saturating_mul)
+    }
+
     /// Into how many parts to cut the rows, the columns and the depth of each of `count` products.
     fn divide(&self, product: &Product<T>, count: usize, threads: usize) -> [usize; 3] {
         let size = [product.a.rows.len(), product.columns, product.a.depth.len()];
-        // A thin product takes as long to read B as several rows take to multiply.
         let is_thin = thin::suits(product);
-        let rows = if is_thin { 8 } else { size[0] };
+        let rows = if is_thin { THIN_ROWS } else { size[0] };
         // It streams fastest where each thread reads whole rows of B.
         let streams = is_thin && matches!(product.b, Right::Matrix { strides: [_, 1], .. });
-        let effort = [rows, size[1].next_multiple_of(self.lanes), size[2].max(8), count];
-        let effort = effort.into_iter().fold(1, usize::saturating_mul);
-        let threads = threads.min(effort / WORTH_A_THREAD);
+        let threads = threads.min(self.effort(count, [rows, size[1], size[2]]) / WORTH_A_THREAD);
         let mut parts = [1; 3];
         if threads <= 1 {
             return parts;
         }
         // Cutting the rows repeats the packing of B, and cutting the columns the reading of A.
         // Cutting the depth repeats neither, but each part needs a C of its own.
+        let can_cut_depth = count == 1 && size[0] * size[1] <= SMALL_RESULT;
         let longest = |parts: [usize; 3]| {
             let [m, n, k] = [0, 1, 2].map(|axis| size[axis] / parts[axis]);
+            let is_deep = (streams && k >= 128) || (k >= 1024 && k >= 8 * m.max(n));
             match () {
-                () if count == 1 && ((streams && k >= 128) || (k >= 1024 && k >= 8 * m.max(n))) => {
-                    2
-                }
+                () if can_cut_depth && is_deep => 2,
                 () if m >= n || n < 2 * self.width => 0,
                 () => 1,
             }
@@ -61,22 +85,25 @@ impl<T: Real> Gemm<T> {
         parts
     }
 
-    /// Computes `count` products of one shape, on all threads.
+    /// Computes `count` products of one shape, on the threads that the scratch is for.
     ///
     /// # Safety
     /// Each is as [`serial`](Self::serial) needs, and their Cs are apart.
     pub unsafe fn run(
         &self,
         work: &Work,
+        scratch: &mut Scratch<T>,
         count: usize,
         products: &(dyn Fn(usize) -> Product<T> + Sync),
-    ) -> Result<()> {
+    ) {
         let first = products(0);
         let [m, n, k] = [first.a.rows.len(), first.columns, first.a.depth.len()];
-        let [row_parts, column_parts, layers] = self.divide(&first, count, work.pool.threads());
+        let [row_parts, column_parts, layers] = self.divide(&first, count, scratch.workers);
         // Without room for the partial products, the depth stays whole.
-        let partials =
-            work.buffer::<T>(if layers > 1 { layers * m * n } else { 0 }).unwrap_or_default();
+        let take = || work.call.scratch().take(layers * m * n * size_of::<T>()).ok();
+        let mut memory = (layers > 1).then(take).flatten();
+        let bytes = memory.as_mut().and_then(|memory| memory.bytes().ok());
+        let partials: &mut [T] = bytes.map_or(&mut [], bytemuck::cast_slice_mut);
         let layers = if partials.is_empty() { 1 } else { layers };
         let partial = Product { c: Target::new(partials.as_mut_ptr(), n, T::ZERO), ..first };
         let each = row_parts * column_parts * layers;
@@ -84,33 +111,29 @@ impl<T: Real> Gemm<T> {
             1 => work.pool.split(count, m.saturating_mul(n).saturating_mul(k.max(8)) / 8),
             _ => work.pool.split_into(count * each, count * each),
         };
-        work.with_matrix_scratch(self.scratch_len(), |scratch| {
-            split.ranges_with_scratch(scratch, |tasks, scratch| {
-                for task in tasks {
-                    let (index, layer, part) = (task / each, task % layers, task % each / layers);
-                    let units = |len: usize, unit: usize, parts, part| {
-                        let range = share(len.div_ceil(unit), parts, part);
-                        len.min(range.start * unit)..len.min(range.end * unit)
-                    };
-                    let rows = units(m, ROWS, row_parts, part / column_parts);
-                    let columns = units(n, self.width, column_parts, part % column_parts);
-                    let partial = &partial;
-                    let product = if layers > 1 {
-                        Product { c: partial.c.at(layer * m, 0), ..*partial }
-                    } else {
-                        products(index)
-                    };
-                    // SAFETY: the caller's promise. No two tasks have the same part of the same C.
-                    unsafe {
-                        self.part(&product, [rows, columns, share(k, layers, layer)], scratch)
-                    };
-                }
-            });
-        })?;
+        split.ranges_with_scratch(scratch, |tasks, scratch| {
+            for task in tasks {
+                let (index, layer, part) = (task / each, task % layers, task % each / layers);
+                let units = |len: usize, unit: usize, parts, part| {
+                    let range = share(len.div_ceil(unit), parts, part);
+                    len.min(range.start * unit)..len.min(range.end * unit)
+                };
+                let rows = units(m, ROWS, row_parts, part / column_parts);
+                let columns = units(n, self.width, column_parts, part % column_parts);
+                let partial = &partial;
+                let product = if layers > 1 {
+                    Product { c: partial.c.at(layer * m, 0), ..*partial }
+                } else {
+                    products(index)
+                };
+                // SAFETY: the caller's promise. No two tasks have the same part of the same C.
+                unsafe { self.part(&product, [rows, columns, share(k, layers, layer)], scratch) };
+            }
+        });
         if layers > 1 {
             let (partials, first, isa) = (&*partials, &first, self.isa);
             work.pool.split(m, n * layers).ranges(|rows| {
-                let finish = Finish::new(&first.c, true, true);
+                let finish = Finish::new(&first.c);
                 for row in rows.clone() {
                     simd!(isa, T, |l| l.each(
                         n,
@@ -129,15 +152,5 @@ impl<T: Real> Gemm<T> {
                 unsafe { first.c.at(rows.start, 0).activate(isa, rows.len(), n) };
             });
         }
-        Ok(())
-    }
-
-    /// Computes one product on all threads.
-    ///
-    /// # Safety
-    /// As for [`serial`](Self::serial).
-    pub unsafe fn run_one(&self, work: &Work, product: &Product<T>) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.run(work, 1, &|_| *product) }
     }
 }

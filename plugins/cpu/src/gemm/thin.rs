@@ -1,8 +1,8 @@
 //! Products with very few rows. They are bound by reading B, so B is read once, where it lies.
 
-use super::pack::widen;
 use super::tile::Finish;
 use super::{Product, Right};
+use crate::engine::read_line;
 use crate::simd::{Isa, Lanes, Real, SimdFloat, V, simd};
 use std::ops::Range;
 use std::slice::from_raw_parts;
@@ -51,13 +51,8 @@ pub unsafe fn multiply<T: Real>(
                 return from_raw_parts(from.cast(), len);
             }
             if i < count {
-                widen(
-                    isa,
-                    dtype,
-                    from.cast(),
-                    1,
-                    std::slice::from_raw_parts_mut(wide.add(i * PIECE), len),
-                );
+                let to = std::slice::from_raw_parts_mut(wide.add(i * PIECE), len);
+                read_line(isa, dtype, (from, 1), to);
             }
             from_raw_parts(wide.add(line * PIECE), len)
         })
@@ -102,7 +97,7 @@ pub unsafe fn multiply<T: Real>(
             }
         }
         let target = c.at(rows.start, left);
-        let finish = Finish::new(&target, true, true);
+        let finish = Finish::new(&target);
         for (row, totals) in totals.chunks(width).enumerate() {
             // SAFETY: this part of C is the caller's.
             simd!(isa, T, |l| l.each(

@@ -44,13 +44,8 @@ pub struct Finish<T> {
 }
 
 impl<T: Real> Finish<T> {
-    /// For the first, the last, both or neither of the passes along the depth.
-    pub fn new(target: &Target<T>, first: bool, last: bool) -> Self {
-        let relu = last && target.fuses_relu();
-        Self {
-            target: if first { *target } else { Target::new(target.start, target.step, T::ONE) },
-            relu,
-        }
+    pub fn new(target: &Target<T>) -> Self {
+        Self { target: *target, relu: target.fuses_relu() }
     }
 
     /// Stores one vector of sums, of which `count` lanes exist.

@@ -11,7 +11,8 @@ use nn_plugin_api::sdk::Result;
 pub fn copy(work: &Work) -> Result<()> {
     let (x, y) = (work.call.input(0)?, work.call.output(0)?);
     // SAFETY: the host keeps them apart, or makes them the same view.
-    unsafe { convert(work, x.into(), y.into(), y.factor()) }
+    unsafe { convert(work.pool, work.isa, x.into(), y.into(), y.factor()) };
+    Ok(())
 }
 
 pub fn cat(work: &Work) -> Result<()> {
@@ -19,10 +20,9 @@ pub fn cat(work: &Work) -> Result<()> {
     let mut start = 0;
     for index in 0..work.call.input_count() {
         let x = work.call.input(index)?;
+        let place = View::from(y).narrow(axis, start, x.shape()[axis]);
         // SAFETY: the host keeps the output apart from the inputs.
-        unsafe {
-            work.convert(x.into(), View::from(y).narrow(axis, start, x.shape()[axis]), y.factor())
-        }?;
+        unsafe { convert(work.pool, work.isa, x.into(), place, y.factor()) };
         start += x.shape()[axis];
     }
     Ok(())
@@ -34,7 +34,8 @@ pub fn slice_assign(work: &Work) -> Result<()> {
     let place = View::from(target).narrow(axis, start as usize, source.shape()[axis]);
     if target.dtype().is_float() || scale == 0.0 || place.layout.is_empty() {
         // SAFETY: the host keeps the target apart from the source.
-        return unsafe { convert(work, source.into(), place, scale) };
+        unsafe { convert(work.pool, work.isa, source.into(), place, scale) };
+        return Ok(());
     }
     let (mut recipe, dtype) = (Recipe::default(), target.dtype());
     let args = [recipe.input(0, dtype), recipe.constant(scale.into(), dtype)];

@@ -2,11 +2,13 @@
 
 use crate::engine::{Recipe, Source, map};
 use crate::simd::{Real, simd};
+use crate::staging::{Output, Rows};
 use crate::view::row_major;
 use crate::work::Work;
 use nn_plugin_api::params::{Arange, Full, Random};
 use nn_plugin_api::sdk::Result;
-use nn_plugin_api::{DType, Distribution, Op};
+use nn_plugin_api::{DType, Distribution, Op, Scalar};
+use std::ops::Range;
 
 pub fn full(work: &Work) -> Result<()> {
     let (y, mut recipe) = (work.call.output(0)?, Recipe::default());
@@ -64,11 +66,8 @@ fn philox(seed: u64, first: u64) -> [[u32; BATCH]; 4] {
 
 pub fn random<T: Real>(work: &Work) -> Result<()> {
     let Random { seed, offset, distribution, p1, p2, .. } = work.call.params()?;
-    let (y, isa) = (work.packed_output::<T>(0)?, work.isa);
-    let highest = match T::of(p2) {
-        nearest if nearest.get() < p2 || p1 == p2 => nearest,
-        nearest => nearest.below(),
-    };
+    let (y, isa) = (work.call.output(0)?, work.isa);
+    let highest = T::of(if p1 == p2 { p2 } else { largest_below(p2, y.dtype()) });
     let fill = |batch: usize, y: &mut [T]| {
         let words = simd!(isa, T, |l| philox(seed, offset.wrapping_add((batch * BATCH) as u64)));
         let draw = |i: usize| f64::from(words[i % 4][i / 4] >> 8) / f64::from(1 << 24);
@@ -91,11 +90,32 @@ pub fn random<T: Real>(work: &Work) -> Result<()> {
             }),
         }
     };
-    let batches = y.len() / (4 * BATCH);
-    let (whole, rest) = y.split_at_mut(batches * 4 * BATCH);
-    work.pool.split(batches, 32 * BATCH).run([whole], |range, [y]| {
-        range.zip(y.chunks_mut(4 * BATCH)).for_each(|(batch, y)| fill(batch, y));
+    const LEN: usize = 4 * BATCH;
+    let rows = Rows::new(work, *y.shape(), 8, [], [Output::<T>::new(work, 0)?])?;
+    rows.run(|Range { mut start, end }, [], [mut y]| {
+        while let Some(part) = y.split_off_mut(..(LEN - start % LEN).min(end - start).max(1)) {
+            if part.len() == LEN {
+                fill(start / LEN, part);
+            } else {
+                let batch = &mut [T::ZERO; LEN][..start % LEN + part.len()];
+                fill(start / LEN, batch);
+                part.copy_from_slice(&batch[start % LEN..]);
+            }
+            start += part.len();
+        }
     });
-    fill(batches, rest);
     Ok(())
+}
+
+/// The largest value of a float dtype that is less than `bound`.
+fn largest_below(bound: f64, dtype: DType) -> f64 {
+    let value = |bits| Scalar::from_bits(dtype, bits).to_f64();
+    let nearest = Scalar::from(bound).to_bits(dtype).unwrap_or(0);
+    let sign = 1 << (8 * dtype.size() - 1);
+    value(match value(nearest) {
+        below if below < bound => nearest,
+        0.0 => sign | 1,
+        positive if positive > 0.0 => nearest - 1,
+        _ => nearest + 1,
+    })
 }

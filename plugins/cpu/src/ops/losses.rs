@@ -1,95 +1,106 @@
 //! Losses. Each row's loss is kept in f64 until they are added.
 
+use super::indices::Indices;
 use super::softmax::{exponentials, largest, scale};
+use crate::engine::read_line;
 use crate::simd::{Real, simd};
-use crate::view::Shared;
+use crate::staging::{Input, Output, Rows};
+use crate::view::View;
 use crate::work::Work;
 use nn_plugin_api::Reduction;
 use nn_plugin_api::params::{CrossEntropy, Mse, NllLoss, NllLossBackward};
 use nn_plugin_api::sdk::Result;
-
-const IGNORED: usize = usize::MAX;
 
 /// What each counted row's loss is multiplied by.
 fn row_share(reduction: Reduction, counted: usize) -> f64 {
     if reduction == Reduction::Mean { 1.0 / counted.max(1) as f64 } else { 1.0 }
 }
 
-fn counted(labels: &[usize]) -> usize {
-    labels.iter().filter(|&&label| label != IGNORED).count()
+/// Calls `row` with each row's number, its part of each input, and its gradient, which may be empty.
+/// It stores the losses that this gives, or their sum.
+fn by_rows<T: Real, const I: usize>(
+    work: &Work,
+    reduction: Reduction,
+    cost: usize,
+    inputs: [Input<T>; I],
+    row: impl Fn(usize, [&[T]; I], &mut [T]) -> f64 + Sync,
+) -> Result<()> {
+    let [rows, _] = work.call.input(0)?.dims()?;
+    let (losses, total) = match reduction {
+        Reduction::None => (Output::new(work, 0)?, &mut [][..]),
+        _ => (Output::absent(work), work.vector_output::<T>(0)?),
+    };
+    let rows = Rows::new(work, [rows], cost, inputs, [losses, Output::new(work, 1)?])?;
+    let sums = work.buffer::<f64>(rows.parts())?;
+    sums.fill(0.0);
+    rows.run_with_partials(sums, &|rows, inputs, [losses, gradient], sum| {
+        let (widths, width) = (inputs.map(|x| x.len() / rows.len()), gradient.len() / rows.len());
+        let mut own = 0.0;
+        for (i, index) in rows.enumerate() {
+            let inputs = std::array::from_fn(|k| &inputs[k][i * widths[k]..][..widths[k]]);
+            let loss = row(index, inputs, &mut gradient[i * width..][..width]);
+            own += loss;
+            if let Some(to) = losses.get_mut(i) {
+                *to = T::of(loss);
+            }
+        }
+        sum[0] += own;
+    });
+    total.fill(T::of(sums.iter().fold(0.0, |sum, part| sum + part)));
+    Ok(())
 }
 
-/// Stores the rows' losses or their sum.
-fn finish<T: Real>(reduction: Reduction, losses: impl Iterator<Item = f64>, loss: &mut [T]) {
-    match reduction {
-        Reduction::None => {
-            loss.iter_mut().zip(losses).for_each(|(loss, value)| *loss = T::of(value))
-        }
-        _ => loss[0] = T::of(losses.fold(0.0, |sum, value| sum + value)),
-    }
+/// A row's weight, or 1 where there are none.
+fn weight<T: Real>(weights: &[T]) -> f64 {
+    weights.first().map_or(1.0, |weight| weight.get())
 }
 
 pub fn nll_loss<T: Real>(work: &Work) -> Result<()> {
     let NllLoss { reduction, scale, ignore_index, .. } = work.call.params()?;
-    let (logp, layout) = work.strided::<T>(0)?;
-    let labels = work.indices(1, layout.shape()[1], ignore_index)?;
-    let factor = -scale * row_share(reduction, counted(labels));
-    let losses = labels.iter().enumerate().map(|(row, &label)| match label {
-        IGNORED => 0.0,
-        _ => factor * logp[row * layout.strides()[0] + label * layout.strides()[1]].get(),
-    });
-    finish(reduction, losses, work.packed_output::<T>(0)?);
-    Ok(())
+    let (logp, isa) = (&View::from(work.call.input(0)?), work.isa);
+    let labels = Indices::new(work, 1, logp.layout.shape()[1], ignore_index)?;
+    let factor = -scale * row_share(reduction, labels.counted);
+    by_rows::<T, 0>(work, reduction, 16, [], move |row, [], _| {
+        let Some(label) = labels.get(row) else { return 0.0 };
+        let place = row * logp.layout.strides()[0] + label * logp.layout.strides()[1];
+        let mut picked = [T::ZERO];
+        // SAFETY: the label is in range.
+        unsafe {
+            read_line(isa, logp.dtype, (logp.start.add(place * logp.dtype.size()), 1), &mut picked);
+        }
+        factor * picked[0].get()
+    })
 }
 
 pub fn nll_loss_backward<T: Real>(work: &Work) -> Result<()> {
     let NllLossBackward { classes, reduction, scale, ignore_index, .. } = work.call.params()?;
-    let (labels, dy) = (work.indices(0, classes, ignore_index)?, work.packed::<T>(1)?);
-    let factor = -scale * row_share(reduction, counted(labels));
-    work.pool.split(labels.len(), classes).run([work.packed_output::<T>(0)?], |rows, [dx]| {
+    let labels = Indices::new(work, 0, classes, ignore_index)?;
+    let factor = -scale * row_share(reduction, labels.counted);
+    let dy = Input::<T>::new(work, 1).through(|dy| dy.broadcast(&[labels.len]).unwrap_or(*dy));
+    let rows = Rows::new(work, [labels.len], classes, [dy], [Output::new(work, 0)?])?;
+    rows.run(|rows, [dy], [dx]| {
         dx.fill(T::ZERO);
-        for (row, dx) in rows.zip(dx.chunks_mut(classes)).filter(|(row, _)| labels[*row] != IGNORED)
-        {
-            dx[labels[row]] =
-                T::of(factor * dy[if reduction == Reduction::None { row } else { 0 }].get());
+        for ((row, dy), dx) in rows.zip(dy).zip(dx.chunks_mut(classes)) {
+            if let Some(label) = labels.get(row) {
+                dx[label] = T::of(factor * dy.get());
+            }
         }
     });
-    Ok(())
-}
-
-/// Calls `row` with each row's number, its weight and its gradient, which may be empty, and stores
-/// the losses that it gives.
-fn by_rows<T: Real>(
-    work: &Work,
-    reduction: Reduction,
-    counted: usize,
-    row: impl Fn(usize, f64, &mut [T]) -> f64 + Sync,
-) -> Result<()> {
-    let ([rows, columns], weights) = (work.call.input(0)?.dims()?, work.packed::<T>(2)?);
-    let (loss, gradient) = (work.packed_output::<T>(0)?, work.packed_output::<T>(1)?);
-    let (losses, share) = (work.buffer::<f64>(rows)?, row_share(reduction, counted));
-    let (width, shared) = (gradient.len() / rows.max(1), Shared::new(losses));
-    work.pool.split(rows, 4 * columns + 128).run([gradient], |rows, [gradient]| {
-        for (i, index) in rows.enumerate() {
-            let weight = share * weights.get(index).map_or(1.0, |weight| weight.get());
-            // SAFETY: there is a loss for each row, and each row is in one part.
-            unsafe { *shared.at(index) = row(index, weight, &mut gradient[i * width..][..width]) };
-        }
-    });
-    finish(reduction, losses.iter().copied(), loss);
     Ok(())
 }
 
 pub fn cross_entropy<T: Real>(work: &Work) -> Result<()> {
     let CrossEntropy { reduction, ignore_index, .. } = work.call.params()?;
-    let ([_, classes], logits, isa) = (work.call.input(0)?.dims()?, work.packed::<T>(0)?, work.isa);
-    let labels = work.indices(1, classes, ignore_index)?;
-    by_rows(work, reduction, counted(labels), |row, weight, gradient: &mut [T]| {
-        let (x, label) = (&logits[row * classes..][..classes], labels[row]);
-        if label == IGNORED {
+    let ([_, classes], isa) = (work.call.input(0)?.dims()?, work.isa);
+    let labels = Indices::new(work, 1, classes, ignore_index)?;
+    let share = row_share(reduction, labels.counted);
+    let inputs = [0, 2].map(|index| Input::<T>::new(work, index));
+    by_rows(work, reduction, 4 * classes + 128, inputs, |row, [x, weights], gradient| {
+        let Some(label) = labels.get(row) else {
             gradient.fill(T::ZERO);
             return 0.0;
-        }
+        };
+        let weight = share * weight(weights);
         simd!(isa, T, |l| {
             let shift = largest(l, x);
             let sum = exponentials(
@@ -114,10 +125,12 @@ pub fn cross_entropy<T: Real>(work: &Work) -> Result<()> {
 
 pub fn mse<T: Real>(work: &Work) -> Result<()> {
     let ([rows, columns], isa) = (work.call.input(0)?.dims()?, work.isa);
-    let (out, target) = (work.packed::<T>(0)?, work.packed::<T>(1)?);
-    by_rows(work, work.call.params::<Mse>()?.reduction, rows, |row, weight, gradient: &mut [T]| {
-        let [out, target] = [out, target].map(|matrix| &matrix[row * columns..][..columns]);
-        let slope = T::of(2.0 * weight / columns as f64);
+    let reduction = work.call.params::<Mse>()?.reduction;
+    let inputs = [0, 1, 2].map(|index| Input::<T>::new(work, index));
+    by_rows(work, reduction, 4 * columns + 128, inputs, |_, [out, target, weights], gradient| {
+        let weight = row_share(reduction, rows) * weight(weights);
+        let share = weight / columns as f64;
+        let slope = T::of(2.0 * share);
         let [sum] = simd!(isa, T, |l| l.sums(
             columns,
             #[inline(always)]
@@ -129,6 +142,14 @@ pub fn mse<T: Real>(work: &Work) -> Result<()> {
                 [error * error]
             }
         ));
-        weight * sum / columns as f64
+        if sum.is_finite() {
+            return weight * sum / columns as f64;
+        }
+        // An error or its square overflows, which its share of the loss need not.
+        let errors = out.iter().zip(target).map(|(out, target)| out.get() - target.get());
+        for (to, error) in gradient.iter_mut().zip(errors.clone()) {
+            *to = T::of(2.0 * share * error);
+        }
+        errors.map(|error| share * error * error).sum()
     })
 }

@@ -1,14 +1,15 @@
 //! The kernels, a file for each family.
 //!
 //! A row claims strides or factors only where the kernel does better than the host's own copy.
-//! f16 and bf16 go through f32: block by block in the engine and the matrix kernel, and otherwise
-//! through the copies that `work` makes.
+//! f16 and bf16 go through f32, a block at a time.
 
 mod attention;
 mod convolution;
 mod copies;
 mod create;
 mod elementwise;
+mod indices;
+mod integer_products;
 mod losses;
 mod norms;
 mod optimizers;
@@ -16,9 +17,10 @@ mod pooling;
 mod products;
 mod programs;
 mod reduce;
+mod resampling;
 mod softmax;
 mod tables;
-mod totals;
+mod window;
 
 pub use convolution::WEIGHT_ORDER;
 
@@ -41,21 +43,22 @@ pub fn define(plugin: &mut Definition<Cpu>) {
     use losses::{cross_entropy, mse, nll_loss, nll_loss_backward};
     use norms::{batch_norm, batch_norm_backward, layer_norm, layer_norm_backward};
     use optimizers::{adam_update, sgd_update};
-    use pooling::{max_pool2d, max_pool2d_backward, resample};
+    use pooling::{max_pool2d, max_pool2d_backward};
     use products::{linear, linear_backward, matmul};
     use reduce::{arg_reduce, reduce};
+    use resampling::resample;
     use softmax::softmax;
     use tables::scatter_add_rows;
 
-    let (any, floats, reals) = (DTypes::ANY, DTypes::FLOATS, DTypes::of(&[DType::F32, DType::F64]));
+    let (any, floats) = (DTypes::ANY, DTypes::FLOATS);
     let integers = DTypes::of(&[DType::I32, DType::I64, DType::U8, DType::Bool]);
-    let (plain, strided) = (Flags::NONE, Flags::STRIDED);
+    let strided = Flags::STRIDED;
     let accumulating = strided | Flags::ACCUMULATE;
     let everything = accumulating | Flags::IN_PLACE | Flags::SCALARS;
 
     plugin.kernel(&[Full], any, accumulating, kernel!(create::full));
     plugin.kernel(&[Arange], any, accumulating, kernel!(create::arange));
-    plugin.kernel(&[Random], reals, plain, real_kernel!(random));
+    plugin.kernel(&[Random], floats, strided, real_kernel!(random));
     plugin.kernel(&[Copy, Cast], any, everything, kernel!(copies::copy));
     plugin.kernel(&[Cat], any, accumulating, kernel!(copies::cat));
     plugin.kernel(&[SliceAssign], any, strided, kernel!(copies::slice_assign));
@@ -81,7 +84,7 @@ pub fn define(plugin: &mut Definition<Cpu>) {
     plugin.kernel(&[Argmax, Argmin], any, strided, kernel!(arg_reduce));
 
     plugin.kernel(&[Matmul], floats, accumulating | Flags::HALF_WEIGHTS, real_kernel!(matmul));
-    plugin.kernel(&[Matmul], integers, strided, kernel!(products::matmul_integers));
+    plugin.kernel(&[Matmul], integers, strided, kernel!(integer_products::matmul_integers));
     plugin.kernel(&[Linear], floats, strided | Flags::HALF_WEIGHTS, real_kernel!(linear));
     plugin.kernel(&[LinearBackward], floats, accumulating, real_kernel!(linear_backward));
     plugin.kernel(&[Conv2d], floats, strided, real_kernel!(conv2d));
@@ -113,7 +116,7 @@ pub fn define(plugin: &mut Definition<Cpu>) {
         real_kernel!(resample),
     );
 
-    plugin.kernel(&[GatherRows], any, plain, kernel!(tables::gather_rows));
+    plugin.kernel(&[GatherRows], any, strided, kernel!(tables::gather_rows));
     plugin.kernel(&[ScatterAddRows], floats, strided, real_kernel!(scatter_add_rows));
     plugin.kernel(&[SgdUpdate], floats, strided, real_kernel!(sgd_update));
     plugin.kernel(&[AdamUpdate], floats, strided, real_kernel!(adam_update));

@@ -1,56 +1,55 @@
 //! Layer and batch normalization. The variance is always taken round a first estimate of the mean,
 //! so it does not cancel when the mean is large.
 
-use super::totals::{Gradients, Moments, Sum, Term, Totals, fold_row, spread};
 use crate::engine::steps::activate;
+use crate::reduction::{Gradients, Moments, Reduction, Variance};
 use crate::simd::math::relu;
 use crate::simd::{Lanes, Real, SimdFloat, V, prefetch, simd};
+use crate::staging::{Input, Output, Rows};
+use crate::view::row_major;
 use crate::work::Work;
-use nn_plugin_api::Activation;
 use nn_plugin_api::params::{BatchNorm, BatchNormBackward, LayerNorm};
 use nn_plugin_api::sdk::Result;
+use nn_plugin_api::{Activation, Dims, Layout};
 
 /// An optional input, or `len` copies of the value that stands for it.
 fn or_filled<'a, T: Real>(work: &'a Work, index: usize, len: usize, value: T) -> Result<&'a [T]> {
     if work.call.optional_input(index).is_some() {
-        return work.packed(index);
+        return work.vector(index);
     }
     let filled = work.buffer(len)?;
     filled.fill(value);
     Ok(filled)
 }
 
+/// Half of `x - centre`, from minus half of the centre. Unlike the whole, it cannot overflow.
+#[inline(always)]
+fn half_distance<L: Lanes>(l: L, x: V<L>, minus_half_centre: V<L>) -> V<L> {
+    x.mul_add(l.constant(0.5), minus_half_centre)
+}
+
 pub fn layer_norm<T: Real>(work: &Work) -> Result<()> {
-    let ([rows, width], eps, isa) =
-        (work.call.input(0)?.dims()?, work.call.params::<LayerNorm>()?.eps, work.isa);
-    let (x, gamma, beta) = (
-        work.packed::<T>(0)?,
-        or_filled(work, 1, width, T::ONE)?,
-        or_filled(work, 2, width, T::ZERO)?,
-    );
-    let outputs = [work.packed_output::<T>(0)?, work.packed_output(1)?, work.packed_output(2)?];
-    work.pool.split(rows, 3 * width + 64).run(outputs, |rows, [y, means, rstds]| {
+    let [rows, width] = work.call.input(0)?.dims()?;
+    let (eps, isa) = (work.call.params::<LayerNorm>()?.eps, work.isa);
+    let gamma = or_filled(work, 1, width, T::ONE)?;
+    let beta = or_filled(work, 2, width, T::ZERO)?;
+    let outputs = [Output::<T>::new(work, 0)?, Output::new(work, 1)?, Output::new(work, 2)?];
+    let rows = Rows::new(work, [rows], 3 * width + 64, [Input::new(work, 0)], outputs)?;
+    rows.run(|_, [x], [y, means, rstds]| {
         simd!(isa, T, |l| {
-            for (i, (x, y)) in
-                x[rows.start * width..].chunks(width).zip(y.chunks_mut(width)).enumerate()
-            {
-                let centre = T::of(fold_row::<_, Sum>(l, x, x, T::ZERO)[0] / width as f64);
-                let (mean, squares) =
-                    spread(centre.get(), fold_row::<_, Moments>(l, x, x, centre), width);
-                let rstd = 1.0 / (squares / width as f64 + eps).sqrt();
-                (means[i], rstds[i]) = (T::of(mean), T::of(rstd));
-                let (rstd, rest) = (T::of(rstd), T::of((centre.get() - mean) * rstd));
+            for (i, (x, y)) in x.chunks(width).zip(y.chunks_mut(width)).enumerate() {
+                let moments = Moments::of_row(l, x);
+                let ((mean, excess), rstd) = (moments.rounded_mean::<T>(), moments.rstd(eps));
+                (means[i], rstds[i]) = (mean, T::of(rstd));
+                let centre = l.constant(-0.5 * mean.get());
+                let (slope, rest) = (T::of(2.0 * rstd), T::of(excess * rstd));
                 l.each(
                     width,
                     #[inline(always)]
                     |at| {
                         prefetch(x.as_ptr().wrapping_add(width + at.start));
-                        at.store(
-                            y,
-                            (at.load(x) - centre)
-                                .mul_add(rstd, rest)
-                                .mul_add(at.load(gamma), at.load(beta)),
-                        );
+                        let normal = half_distance(l, at.load(x), centre).mul_add(slope, rest);
+                        at.store(y, normal.mul_add(at.load(gamma), at.load(beta)));
                     },
                 );
             }
@@ -59,52 +58,34 @@ pub fn layer_norm<T: Real>(work: &Work) -> Result<()> {
     Ok(())
 }
 
-/// Sets `sums` to the sum of the rows of `partials`. It takes no memory, so it can follow a write.
-fn add_partials<T: Real>(work: &Work, partials: &[T], sums: &mut [T]) {
-    const COLUMNS: usize = 256;
-    let width = sums.len();
-    work.pool.split(width, partials.len() / width).run([sums], |columns, [sums]| {
-        for (left, sums) in columns.step_by(COLUMNS).zip(sums.chunks_mut(COLUMNS)) {
-            let totals = &mut [0.0; COLUMNS][..sums.len()];
-            for row in partials.chunks(width) {
-                totals.iter_mut().zip(&row[left..]).for_each(|(total, term)| *total += term.get());
-            }
-            sums.iter_mut().zip(totals).for_each(|(sum, total)| *sum = T::of(*total));
-        }
-    });
-}
-
 pub fn layer_norm_backward<T: Real>(work: &Work) -> Result<()> {
     /// The most rows whose gradients of gamma and beta are summed in `T`.
     const STRETCH: usize = 128;
-    let ([rows, width], isa) = (work.call.input(0)?.dims()?, work.isa);
-    let (x, dy, means, rstds) =
-        (work.packed::<T>(0)?, work.packed::<T>(1)?, work.packed::<T>(2)?, work.packed::<T>(3)?);
-    let gamma = or_filled(work, 4, width, T::ONE)?;
-    let split = work
-        .pool
-        .split_into(rows, work.pool.split(rows, 5 * width).parts.max(rows.div_ceil(STRETCH)));
-    let (partials, both) =
-        (work.buffer::<T>(split.parts * 2 * width)?, work.buffer::<T>(2 * width)?);
-    let outputs = [work.packed_output::<T>(1)?, work.packed_output::<T>(2)?];
-    let factor = work.factor::<T>(0);
-    split.with_partials([work.packed_output::<T>(0)?], partials, |rows, [dx], partial| {
-        partial.fill(T::ZERO);
-        let (dgamma, dbeta) = partial.split_at_mut(width);
-        simd!(isa, T, |l| {
-            for (row, dx) in rows.zip(dx.chunks_mut(width)) {
-                let (x, dy, mean, rstd) = (
-                    &x[row * width..][..width],
-                    &dy[row * width..][..width],
-                    means[row],
-                    rstds[row],
-                );
+    let [rows, width] = work.call.input(0)?.dims()?;
+    let (gamma, factor, isa) = (or_filled(work, 4, width, T::ONE)?, work.factor::<T>(0), work.isa);
+    let inputs = [0, 1, 2, 3].map(|index| Input::<T>::new(work, index));
+    let rows = Rows::new(work, [rows], 5 * width, inputs, [Output::new(work, 0)?])?;
+    let outputs = [work.vector_output::<T>(1)?, work.vector_output::<T>(2)?];
+    // Each part has its totals of dgamma and dbeta, and then room for their sums over a stretch.
+    let each = 2 * width + (2 * width * size_of::<T>()).div_ceil(size_of::<f64>());
+    let partials = work.buffer::<f64>(rows.parts() * each)?;
+    partials.chunks_mut(each).for_each(|partial| partial[..2 * width].fill(0.0));
+    rows.run_with_partials(partials, &|_, [x, dy, means, rstds], [dx], partial| {
+        let (totals, sums) = partial.split_at_mut(2 * width);
+        let sums: &mut [T] = bytemuck::cast_slice_mut(sums);
+        simd!(isa, T, |l| for first in (0..means.len()).step_by(STRETCH) {
+            sums.fill(T::ZERO);
+            let (dgamma, dbeta) = sums.split_at_mut(width);
+            for row in first..means.len().min(first + STRETCH) {
+                let (x, dy) = (&x[row * width..][..width], &dy[row * width..][..width]);
+                let (dx, rstd) = (&mut dx[row * width..][..width], rstds[row]);
+                let (centre, slope) = (l.constant(-0.5 * means[row].get()), rstd + rstd);
                 let sums = l.sums(
                     width,
                     #[inline(always)]
                     |at| {
                         let scaled = at.load(dy) * at.load(gamma);
-                        [scaled, scaled * ((at.load(x) - mean) * rstd)]
+                        [scaled, scaled * (half_distance(l, at.load(x), centre) * slope)]
                     },
                 );
                 let [level, tilt] = [T::of(sums[0] / width as f64), T::of(sums[1] / width as f64)];
@@ -112,127 +93,95 @@ pub fn layer_norm_backward<T: Real>(work: &Work) -> Result<()> {
                     width,
                     #[inline(always)]
                     |at| {
-                        let (normal, dy) = ((at.load(x) - mean) * rstd, at.load(dy));
-                        let slope = normal.mul_add(-tilt, dy.mul_add(at.load(gamma), -level));
-                        at.accumulate(dx, factor, slope * rstd);
+                        let normal = half_distance(l, at.load(x), centre) * slope;
+                        let dy = at.load(dy);
+                        let dnormal = normal.mul_add(-tilt, dy.mul_add(at.load(gamma), -level));
+                        at.accumulate(dx, factor, dnormal * rstd);
                         at.store(dgamma, dy.mul_add(normal, at.load(dgamma)));
                         at.store(dbeta, dy + at.load(dbeta));
                     },
                 );
             }
+            totals.iter_mut().zip(&*sums).for_each(|(total, sum)| *total += sum.get());
         });
     });
-    add_partials(work, partials, both);
-    for ((output, sums), index) in outputs.into_iter().zip(both.chunks(width)).zip(1..) {
-        let factor = work.factor(index);
-        output.iter_mut().zip(sums).for_each(|(old, &sum)| old.accumulate(factor, sum));
+    for (index, output) in outputs.into_iter().enumerate() {
+        let factor = work.factor(1 + index);
+        for (column, old) in (index * width..).zip(output) {
+            old.accumulate(factor, T::of(partials.iter().skip(column).step_by(each).sum()));
+        }
     }
     Ok(())
 }
 
-/// `[batch, channels, rest]`, stored either channels-last or as planes.
+/// `[batch, channels, rest]`, in the order of x's memory: channels-last, or as planes.
 struct Channels {
     order: [usize; 3],
+    /// In that order.
+    shape: Dims,
     count: usize,
-    /// How many values each channel has.
-    each: usize,
-    /// The `[outer, len, inner]` whose totals give the channels'.
-    folded: [usize; 3],
 }
 
 impl Channels {
     fn of(work: &Work) -> Result<Self> {
         let x = work.call.input(0)?;
-        let ([batch, count, rest], strides) = (x.dims()?, x.layout().strides());
-        let each = batch * rest;
-        Ok(match rest == 1 || (count > 1 && strides[1] < strides[2]) {
-            true => Self { order: [0, 2, 1], count, each, folded: [1, each, count] },
-            false => Self { order: [0, 1, 2], count, each, folded: [batch * count, rest, 1] },
-        })
+        let (shape @ [_, count, rest], strides) = (x.dims()?, x.layout().strides());
+        let is_last = rest == 1 || (count > 1 && strides[1] < strides[2]);
+        let order = if is_last { [0, 2, 1] } else { [0, 1, 2] };
+        Ok(Self { order, shape: order.map(|axis| shape[axis]).into(), count })
     }
 
-    fn is_planar(&self) -> bool {
-        self.order[1] == 1
+    /// The layout of one result for each channel, in the operands' own order.
+    fn results(&self) -> Layout {
+        row_major(&[1, self.count, 1])
     }
 
-    /// Each channel's totals. The centres are one for each channel, where the term uses any.
-    fn totals<'a, T: Real, F: Term>(
-        &self,
-        work: &'a Work,
-        x: &[T],
-        dy: &[T],
-        centres: &[T],
-    ) -> Result<&'a [[f64; 2]]> {
-        let [outer, _, inner] = self.folded;
-        let repeated = work.buffer::<T>(if F::PAIRED { outer * inner } else { 0 })?;
-        repeated.iter_mut().zip(centres.iter().cycle()).for_each(|(to, &centre)| *to = centre);
-        let (totals, sums) = (
-            Totals::<F>::new(work, self.folded, x, dy, repeated)?,
-            work.buffer::<[f64; 2]>(self.count)?,
-        );
-        sums.fill([0.0; 2]);
-        for index in 0..outer * inner {
-            let ([first, second], sum) =
-                (totals.get(index / inner, index % inner), &mut sums[index % self.count]);
-            *sum = [sum[0] + first, sum[1] + second];
-        }
-        Ok(sums)
-    }
-
-    /// `y = activation((x - k[0]) * k[1] + k[2] + dy * k[3])` with each channel's k. dy may be empty.
+    /// `y = activation((x / 2 + k[0]) * k[1] + k[2])` with each channel's k, or where there is a
+    /// dy, `((x / 2 + k[0]) * k[1] + k[2] + dy) * k[3]`. y is the first output.
     fn affine<T: Real>(
         &self,
         work: &Work,
-        [x, dy]: [&[T]; 2],
-        y: &mut [T],
+        inputs: [Input<T>; 2],
         activation: Activation,
         k: impl Fn(usize) -> [f64; 4],
     ) -> Result<()> {
-        #[inline(always)]
-        fn apply<L: Lanes>(l: L, x: V<L>, dy: Option<V<L>>, k: [V<L>; 4], rectify: bool) -> V<L> {
-            let mut y = (x - k[0]).mul_add(k[1], k[2]);
-            if let Some(dy) = dy {
-                y = dy.mul_add(k[3], y);
-            }
-            if rectify { relu(l, y) } else { y }
-        }
-        let (count, planar, isa) = (self.count, self.is_planar(), work.isa);
+        let (count, planar, isa) = (self.count, self.order[1] == 1, work.isa);
         let table = work.buffer::<T>(4 * count)?;
         for channel in 0..count {
-            k(channel)
-                .into_iter()
-                .enumerate()
-                .for_each(|(i, value)| table[i * count + channel] = T::of(value));
+            for (i, value) in k(channel).into_iter().enumerate() {
+                table[i * count + channel] = T::of(value);
+            }
         }
         let k: [&[T]; 4] = std::array::from_fn(|i| &table[i * count..][..count]);
-        let (width, rectify) =
-            (if planar { self.folded[1] } else { count }, activation == Activation::Relu);
-        work.pool.split(y.len() / width, 3 * width).run([y], |rows, [y]| {
-            simd!(isa, T, |l| {
-                for (row, y) in rows.zip(y.chunks_mut(width)) {
-                    let (x, dy) =
-                        (&x[row * width..][..width], dy.get(row * width..(row + 1) * width));
-                    let channel = if planar { row % count } else { 0 };
-                    l.each(
-                        width,
-                        #[inline(always)]
-                        |at| {
-                            let k = match planar {
-                                true => [
-                                    l.splat(k[0][channel]),
-                                    l.splat(k[1][channel]),
-                                    l.splat(k[2][channel]),
-                                    l.splat(k[3][channel]),
-                                ],
-                                false => {
-                                    [at.load(k[0]), at.load(k[1]), at.load(k[2]), at.load(k[3])]
-                                }
-                            };
-                            let dy = if let Some(dy) = dy { Some(at.load(dy)) } else { None };
-                            at.store(y, apply(l, at.load(x), dy, k, rectify));
-                        },
-                    );
-                }
+        let (width, rectify) = (self.shape[2], activation == Activation::Relu);
+        let inputs = inputs.map(|input| input.ordered(&self.order));
+        let y = Output::new(work, 0)?.ordered(&self.order);
+        // A plane can be long, so each element counts as a row.
+        Rows::new(work, self.shape, 3, inputs, [y])?.run(|elements, [x, dy], [y]| {
+            let (mut line, mut column) = (elements.start / width, elements.start % width);
+            let mut done = 0;
+            simd!(isa, T, |l| while done < x.len() {
+                let part = done..x.len().min(done + width - column);
+                let (x, dy, y) = (&x[part.clone()], dy.get(part.clone()), &mut y[part.clone()]);
+                let first = if planar { line % count } else { column };
+                let k = [&k[0][first..], &k[1][first..], &k[2][first..], &k[3][first..]];
+                l.each(
+                    x.len(),
+                    #[inline(always)]
+                    |at| {
+                        let mut vectors = [l.constant(0.0); 4];
+                        for i in 0..4 {
+                            vectors[i] = if planar { l.splat(k[i][0]) } else { at.load(k[i]) };
+                        }
+                        let [centre, slope, rest, scale] = vectors;
+                        let mut value = half_distance(l, at.load(x), centre).mul_add(slope, rest);
+                        if let Some(dy) = dy {
+                            value = (value + at.load(dy)) * scale;
+                        }
+                        at.store(y, if rectify { relu(l, value) } else { value });
+                    },
+                );
+                (line, column, done) = (line + 1, 0, part.end);
             });
             if !rectify {
                 activate(isa, activation, y);
@@ -245,85 +194,58 @@ impl Channels {
 pub fn batch_norm<T: Real>(work: &Work) -> Result<()> {
     let BatchNorm { training, momentum, eps, activation, .. } = work.call.params()?;
     let channels = Channels::of(work)?;
-    let (x, y) = (work.input::<T>(0, &channels.order)?, work.output::<T>(0, &channels.order)?);
-    let (count, each) = (channels.count, channels.each);
-    let (gamma, beta) = (or_filled(work, 1, count, T::ONE)?, or_filled(work, 2, count, T::ZERO)?);
-    let (means, rstds) = (work.packed_output::<T>(1)?, work.packed_output::<T>(2)?);
-    let (running_means, running_vars) = (work.packed_output::<T>(3)?, work.packed_output::<T>(4)?);
-    // Each channel's mean and biased variance.
-    let statistics = work.buffer::<[f64; 2]>(count)?;
+    let inputs = [Input::<T>::new(work, 0), Input::absent(work)];
+    let gamma = or_filled(work, 1, channels.count, T::ONE)?;
+    let beta = or_filled(work, 2, channels.count, T::ZERO)?;
+    let (means, rstds) = (work.vector_output::<T>(1)?, work.vector_output::<T>(2)?);
+    let (running_means, running_vars) = (work.vector_output::<T>(3)?, work.vector_output::<T>(4)?);
+    let statistics = work.buffer::<Moments>(channels.count)?;
     if training {
-        let sums = channels.totals::<T, Sum>(work, x, &[], &[])?;
-        let centres = work.buffer::<T>(count)?;
-        centres
-            .iter_mut()
-            .zip(sums)
-            .for_each(|(centre, sum)| *centre = T::of(sum[0] / each as f64));
-        for (channel, &moments) in
-            channels.totals::<T, Moments>(work, x, &[], centres)?.iter().enumerate()
-        {
-            let (mean, squares) = spread(centres[channel].get(), moments, each);
-            statistics[channel] = [mean, squares / each as f64];
-        }
+        Reduction::new(work, inputs, &channels.results())?.collect(&Variance, statistics);
     } else {
-        (0..count).for_each(|channel| {
-            statistics[channel] = [running_means[channel].get(), running_vars[channel].get()]
-        });
+        for (channel, moments) in statistics.iter_mut().enumerate() {
+            *moments = Moments::given(running_means[channel].get(), running_vars[channel].get());
+        }
     }
-    let rstd = |channel: usize| 1.0 / (statistics[channel][1] + eps).sqrt();
-    channels.affine(work, [x, &[]], y, activation, |channel| {
-        let (mean, slope) = (statistics[channel][0], rstd(channel) * gamma[channel].get());
-        let centre = T::of(mean).get();
-        // The slope is infinite where the variance and eps are both 0.
-        let correction = if centre == mean { 0.0 } else { (centre - mean) * slope };
-        [centre, slope, beta[channel].get() + correction, 0.0]
+    channels.affine(work, inputs, activation, |channel| {
+        let (mean, excess) = statistics[channel].rounded_mean::<T>();
+        let slope = statistics[channel].rstd(eps) * gamma[channel].get();
+        // The slope is infinite where the variance and eps are both 0, and so can the mean be.
+        let correction = if excess == 0.0 || excess.is_nan() { 0.0 } else { excess * slope };
+        [-0.5 * mean.get(), 2.0 * slope, beta[channel].get() + correction, 0.0]
     })?;
-    for (channel, &[mean, variance]) in statistics.iter().enumerate() {
-        (means[channel], rstds[channel]) = (T::of(mean), T::of(rstd(channel)));
+    for (channel, moments) in statistics.iter().enumerate() {
+        (means[channel], rstds[channel]) = (T::of(moments.mean()), T::of(moments.rstd(eps)));
         if training && !running_means.is_empty() {
             let blend =
                 |old: &mut T, new: f64| *old = T::of((1.0 - momentum) * old.get() + momentum * new);
-            blend(&mut running_means[channel], mean);
-            blend(&mut running_vars[channel], variance * each as f64 / (each - 1) as f64);
+            blend(&mut running_means[channel], moments.mean());
+            blend(&mut running_vars[channel], moments.variance(1.0));
         }
     }
     Ok(())
 }
 
 pub fn batch_norm_backward<T: Real>(work: &Work) -> Result<()> {
-    let (training, channels) =
-        (work.call.params::<BatchNormBackward>()?.training, Channels::of(work)?);
-    let (x, dy) = (work.input::<T>(0, &channels.order)?, work.input::<T>(1, &channels.order)?);
-    let (means, rstds, gamma) =
-        (work.packed::<T>(2)?, work.packed::<T>(3)?, or_filled(work, 4, channels.count, T::ONE)?);
-    let (dx, dgamma, dbeta) = (
-        work.output::<T>(0, &channels.order)?,
-        work.packed_output::<T>(1)?,
-        work.packed_output::<T>(2)?,
-    );
-    let (sums, each) = (channels.totals::<T, Gradients>(work, x, dy, means)?, channels.each as f64);
-    channels.affine(
-        work,
-        if training { [x, dy] } else { [dy, &[]] },
-        dx,
-        Activation::Identity,
-        |channel| {
-            let ([level, tilt], rstd) = (sums[channel], rstds[channel].get());
-            match (training, gamma[channel].get() * rstd) {
-                (true, slope) => [
-                    means[channel].get(),
-                    -slope * tilt * rstd * rstd / each,
-                    -slope * level / each,
-                    slope,
-                ],
-                (false, slope) => [0.0, slope, 0.0, 0.0],
-            }
-        },
-    )?;
-    dgamma
-        .iter_mut()
-        .zip(sums.iter().zip(rstds))
-        .for_each(|(to, (sum, rstd))| *to = T::of(sum[1] * rstd.get()));
-    dbeta.iter_mut().zip(sums).for_each(|(to, sum)| *to = T::of(sum[0]));
+    let training = work.call.params::<BatchNormBackward>()?.training;
+    let channels = Channels::of(work)?;
+    let [x, dy] = [0, 1].map(|index| Input::<T>::new(work, index));
+    let (means, rstds) = (work.vector::<T>(2)?, work.vector::<T>(3)?);
+    let gamma = or_filled(work, 4, channels.count, T::ONE)?;
+    let (dgamma, dbeta) = (work.vector_output::<T>(1)?, work.vector_output::<T>(2)?);
+    let sums = work.buffer::<[f64; 2]>(channels.count)?;
+    Reduction::new(work, [x, dy], &channels.results())?.collect(&Gradients { means, rstds }, sums);
+    let each = (channels.shape.iter().product::<usize>() / channels.count) as f64;
+    let inputs = if training { [x, dy] } else { [dy, Input::absent(work)] };
+    channels.affine(work, inputs, Activation::Identity, |channel| {
+        let ([level, tilt], rstd) = (sums[channel], rstds[channel].get());
+        let slope = gamma[channel].get() * rstd;
+        match training {
+            true => [-0.5 * means[channel].get(), -2.0 * rstd * tilt / each, -level / each, slope],
+            false => [0.0, 2.0 * slope, 0.0, 0.0],
+        }
+    })?;
+    dgamma.iter_mut().zip(&*sums).for_each(|(to, sum)| *to = T::of(sum[1]));
+    dbeta.iter_mut().zip(&*sums).for_each(|(to, sum)| *to = T::of(sum[0]));
     Ok(())
 }

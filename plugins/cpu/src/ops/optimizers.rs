@@ -1,30 +1,37 @@
 //! Parameter updates, in one pass in the order of the parameter's memory.
 
 use crate::simd::{Real, Select, SimdBase, SimdFloat, simd};
+use crate::staging::{Input, Output, Rows};
 use crate::work::Work;
 use nn_plugin_api::params::{Adam, Sgd};
 use nn_plugin_api::sdk::Result;
 
+/// The gradient and the `N` operands that are updated, where each element counts as a row.
+fn elements<'a, T: Real, const N: usize>(work: &'a Work, cost: usize) -> Result<Rows<'a, T, 1, N>> {
+    let layout = work.call.output(0)?.layout();
+    let order = layout.stride_order();
+    let mut state = std::array::from_fn(|_| Output::absent(work));
+    for (index, output) in state.iter_mut().enumerate() {
+        *output = Output::new(work, index)?.ordered(&order);
+    }
+    let shape = order.map(|axis| layout.shape()[axis]);
+    Rows::new(work, shape, cost, [Input::new(work, 1).ordered(&order)], state)
+}
+
 pub fn sgd_update<T: Real>(work: &Work) -> Result<()> {
     let (Sgd { lr, momentum, scale, .. }, isa) = (work.call.params()?, work.isa);
     let (momentum, rate) = (T::of(momentum), T::of(-lr * scale));
-    let order = work.call.output(0)?.layout().stride_order();
-    let g = work.input::<T>(1, &order)?;
-    work.pool.split(g.len(), 5).run(
-        [work.output::<T>(0, &order)?, work.output(1, &order)?],
-        |range, [p, v]| {
-            let g = &g[range];
-            simd!(isa, T, |l| l.each(
-                g.len(),
-                #[inline(always)]
-                |at| {
-                    let velocity = at.load(g).mul_add(rate, at.load(v) * momentum);
-                    at.store(v, velocity);
-                    at.store(p, at.load(p) + velocity);
-                }
-            ));
-        },
-    );
+    elements::<T, 2>(work, 5)?.run(|_, [g], [p, v]| {
+        simd!(isa, T, |l| l.each(
+            g.len(),
+            #[inline(always)]
+            |at| {
+                let velocity = at.load(g).mul_add(rate, at.load(v) * momentum);
+                at.store(v, velocity);
+                at.store(p, at.load(p) + velocity);
+            }
+        ));
+    });
     Ok(())
 }
 
@@ -33,11 +40,7 @@ pub fn adam_update<T: Real>(work: &Work) -> Result<()> {
         (work.call.params()?, work.isa);
     let [rate, keep1, take1, keep2, take2, eps, scale, decay, v_scale, l2] =
         [-rate, beta1, 1.0 - beta1, beta2, 1.0 - beta2, eps, scale, decay, v_scale, l2].map(T::of);
-    let order = work.call.output(0)?.layout().stride_order();
-    let g = work.input::<T>(1, &order)?;
-    let state = [work.output::<T>(0, &order)?, work.output(1, &order)?, work.output(2, &order)?];
-    work.pool.split(g.len(), 7).run(state, |range, [p, m, v]| {
-        let g = &g[range];
+    elements::<T, 3>(work, 7)?.run(|_, [g], [p, m, v]| {
         simd!(isa, T, |l| l.each(
             g.len(),
             #[inline(always)]

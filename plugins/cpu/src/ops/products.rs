@@ -1,140 +1,287 @@
 //! Matrix products, described to the matrix kernel.
+//!
+//! The kernel reads b where it lies, halves too. Where a or y does not suit it, the product is cut
+//! into slabs.
 
-use super::reduce::sum_rows;
+use super::reduce::bias_gradient;
 use crate::gemm::{Gemm, Left, Product, Right, Target};
 use crate::simd::Real;
-use crate::view::{Shared, View};
+use crate::staging::{Grid, Input, Needs, Output, Region, Slab, slab_len};
+use crate::threads::Scratch;
+use crate::view::{ROW_MAJOR, View, in_order};
 use crate::work::Work;
-use nn_plugin_api::Layout;
 use nn_plugin_api::params::Linear;
 use nn_plugin_api::sdk::Result;
+use nn_plugin_api::{Activation, Dims, Layout};
 
 /// The lengths and the strides of a layout's last two axes.
-fn matrix(layout: &Layout) -> ([usize; 2], [usize; 2]) {
+#[inline]
+pub fn matrix(layout: &Layout) -> ([usize; 2], [usize; 2]) {
     let last = |values: &[usize]| [values[values.len() - 2], values[values.len() - 1]];
     (last(layout.shape()), last(layout.strides()))
 }
 
-fn flip<T>([a, b]: [T; 2]) -> [T; 2] {
-    [b, a]
+/// The axes before the last two, of layouts that agree in them, merged where all allow it.
+#[inline]
+pub fn batches(layouts: [&Layout; 3]) -> [Layout; 3] {
+    let mut batches = layouts.map(|layout| layout.keep_axes(|axis| axis + 2 < layout.rank()));
+    Layout::merge_axes(&mut batches);
+    batches
 }
 
-pub fn matmul<T: Real>(work: &Work) -> Result<()> {
-    let ((a, a_layout), b) = (work.strided::<T>(0)?, View::from(work.call.input(1)?));
-    let output = work.call.output(0)?;
-    let ([m, n], y_strides) = matrix(output.layout());
-    // The transposed product has contiguous rows where y has contiguous columns, and is thin
-    // where y is a single column.
-    let transposed = b.dtype == T::DTYPE
-        && output.dtype() == T::DTYPE
-        && m > 1
-        && y_strides[0] == 1
-        && (n == 1 || y_strides[1] != 1);
-    let (y, y_layout) = if transposed {
-        (work.call.write::<T>(0)?, *output.layout())
-    } else {
-        work.output_rows::<T>(0)?
-    };
-    let mut batches = [a_layout, b.layout, y_layout]
-        .map(|layout| layout.keep_axes(|axis| axis + 2 < layout.rank()));
-    Layout::merge_axes(&mut batches);
-    let (([mut m, k], a_strides), (_, b_strides), (_, y_strides)) =
-        (matrix(&a_layout), matrix(&b.layout), matrix(&y_layout));
+fn transposed(layout: &Layout) -> Layout {
+    let (mut order, rank) = (ROW_MAJOR, layout.rank());
+    order.swap(rank - 2, rank - 1);
+    in_order(layout, &order[..rank])
+}
+
+/// Multiplies a batch of matrices into `c`, whose layout is `y`.
+///
+/// # Safety
+/// The operands are valid and agree in shape, and y is apart from the others and the caller's alone.
+unsafe fn multiply<T: Real>(
+    work: &Work,
+    scratch: &mut Scratch<T>,
+    (a_start, a): (*const T, &Layout),
+    b: &View,
+    (c, y): (Target<T>, &Layout),
+) {
+    let batches = batches([a, &b.layout, y]);
+    let ([mut m, k], a_strides) = matrix(a);
+    let ([_, columns], strides) = matrix(&b.layout);
     let mut count = batches[0].len();
     // Batches that share b are more rows of one product.
-    let follow = |batch: &Layout, step: usize| batch.strides() == [m * step];
-    if !transposed
-        && batches[1].strides() == [0]
-        && follow(&batches[0], a_strides[0])
-        && follow(&batches[2], y_strides[0])
+    let follows = |batch: &Layout, step: usize| batch.strides() == [m * step];
+    if batches[1].strides() == [0]
+        && follows(&batches[0], a_strides[0])
+        && follows(&batches[2], c.step)
     {
         (m, count) = (m * count, 1);
     }
-    let (y, factor) = (Shared::new(y), work.factor(0));
-    let product = |index: usize| {
-        let [a_at, b_at, y_at] = batches.each_ref().map(|batch| batch.position(index));
-        let (b, y) = (&b, y.at(y_at));
-        let (a, b_start) =
-            (a.as_ptr().wrapping_add(a_at), b.start.wrapping_add(b_at * b.dtype.size()));
-        if transposed {
-            let (left, c) = (
-                Left::matrix(b_start.cast(), [n, k], flip(b_strides)),
-                Target::new(y, y_strides[1], factor),
-            );
-            return Product { a: left, b: Right::matrix(a, flip(a_strides)), c, columns: m };
-        }
-        let b = Right::Matrix { start: b_start, dtype: b.dtype, strides: b_strides };
-        Product {
-            a: Left::matrix(a, [m, k], a_strides),
-            b,
-            c: Target::new(y, y_strides[0], factor),
-            columns: n,
-        }
+    let first = Product {
+        a: Left::matrix(a_start, [m, k], a_strides),
+        b: Right::Matrix { start: b.start, dtype: b.dtype, strides },
+        c,
+        columns,
     };
-    // SAFETY: the products follow the operands' layouts, and no two elements of y share a place.
-    unsafe { Gemm::new(work).run(work, count, &product) }
+    let product = |index| first.offset_by(batches.each_ref().map(|batch| batch.position(index)));
+    // SAFETY: the caller's promise, and the products follow the operands' layouts.
+    unsafe { Gemm::new(work).run(work, scratch, count, &product) };
 }
 
-/// Integers multiply as i64, from which each narrower result wraps.
-pub fn matmul_integers(work: &Work) -> Result<()> {
-    let (([m, k], _), ([_, n], _)) =
-        (matrix(work.call.input(0)?.layout()), matrix(work.call.output(0)?.layout()));
-    let (a, b, y) = (work.packed::<i64>(0)?, work.packed::<i64>(1)?, work.packed_output::<i64>(0)?);
-    work.pool.split(y.len() / n, k * n).run([y], |rows, [y]| {
-        for (row, y) in rows.zip(y.chunks_mut(n)) {
-            y.fill(0);
-            for (&a, b) in a[row * k..][..k].iter().zip(b[row / m * k * n..].chunks(n)) {
-                y.iter_mut().zip(b).for_each(|(y, &b)| *y = y.wrapping_add(a.wrapping_mul(b)));
-            }
+/// `y = factor * y + a * b`, or a linear layer's `y = activation(a * b + bias + residual)`.
+struct Operands<'a, T> {
+    a: Input<'a, T>,
+    b: View<'a>,
+    y: Output<'a, T>,
+    factor: T,
+    bias: &'a [T],
+    residual: Input<'a, T>,
+    activation: Activation,
+    /// Where the value before the activation goes.
+    pre: Output<'a, T>,
+}
+
+/// How a product is cut, and the memory that its slabs are staged in.
+struct Slabs<'a, T> {
+    batches: Grid,
+    /// Of the rows, the columns and the depth.
+    tiles: Grid,
+    a: Slab<'a, T>,
+    residual: Slab<'a, T>,
+    y: &'a mut [T],
+    pre: &'a mut [T],
+}
+
+impl<'a, T: Real> Operands<'a, T> {
+    #[inline]
+    fn new(work: &Work<'a>, a: Input<'a, T>, b: View<'a>, y: Output<'a, T>, factor: T) -> Self {
+        Self {
+            a: a.needs(Needs::AnyStrides),
+            b,
+            y: y.needs(Needs::Rows),
+            factor,
+            bias: &[],
+            residual: Input::absent(work),
+            activation: Activation::Identity,
+            pre: Output::absent(work),
         }
-    });
-    Ok(())
+    }
+
+    #[inline]
+    fn layout_of_y(&self) -> &Layout {
+        &self.y.view().expect("a product has a result").layout
+    }
+
+    /// The number of products, and the rows, the columns and the depth of each.
+    #[inline]
+    fn size(&self) -> (usize, [usize; 3]) {
+        let y = self.layout_of_y();
+        let ([m, n], [k, _]) = (matrix(y).0, matrix(&self.b.layout).0);
+        (y.shape()[..y.rank() - 2].iter().product(), [m, n, k])
+    }
+
+    /// The slabs, unless every operand is used where it lies.
+    #[inline]
+    fn slabs(&self, work: &'a Work) -> Result<Option<Slabs<'a, T>>> {
+        let stages_a = !self.a.is_ready();
+        let stages_y = !(self.y.is_ready() && self.pre.is_ready() && self.residual.is_ready());
+        (stages_a || stages_y).then(|| self.cut(work, stages_a, stages_y)).transpose()
+    }
+
+    /// Halves the longest side of whatever is too large, since square slabs repeat the least work.
+    fn cut(&self, work: &'a Work, stages_a: bool, stages_y: bool) -> Result<Slabs<'a, T>> {
+        let most = slab_len(work.pool.threads());
+        let staged = |[m, n, k]: [usize; 3]| {
+            [if stages_a { m * k } else { 0 }, if stages_y { m * n } else { 0 }]
+        };
+        let size = self.size().1;
+        let mut step = size;
+        loop {
+            let [a, y] = staged(step).map(|len| len > most);
+            let sides = [a || y, y, a].into_iter().enumerate().filter(|&(_, is_long)| is_long);
+            let Some((axis, _)) = sides.max_by_key(|&(axis, _)| step[axis]) else { break };
+            step[axis] = step[axis].div_ceil(2);
+        }
+        let y = self.layout_of_y();
+        let batch = *y.keep_axes(|axis| axis + 2 < y.rank()).shape();
+        let each = staged(step).into_iter().fold(1, usize::max);
+        let batches = Grid::at_most(batch, if step == size { most / each } else { 1 });
+        let shape = |rows, columns| {
+            Dims::collect(batches.step.iter().copied().chain([rows, columns])).expect("y's rank")
+        };
+        let (a, y) = (shape(step[0], step[2]), shape(step[0], step[1]));
+        Ok(Slabs {
+            batches,
+            tiles: Grid { shape: size.into(), step: step.into() },
+            a: Slab::new(work, self.a, self.a.buffer_len(&a))?,
+            residual: Slab::new(work, self.residual, self.residual.buffer_len(&y))?,
+            y: work.buffer(self.y.buffer_len(&y))?,
+            pre: work.buffer(self.pre.buffer_len(&y))?,
+        })
+    }
+
+    /// Where the sums of a part of y go, given that part of the bias, the residual and `pre`.
+    #[inline]
+    fn target(&self, y: (*mut T, &Layout), bias: &[T], residual: &[T], pre: *mut T) -> Target<T> {
+        let ([_, columns], [step, _]) = matrix(y.1);
+        let c = Target::new(y.0, if self.is_dense() { columns } else { step }, self.factor);
+        c.biased(bias).plus(residual).activating(self.activation, pre)
+    }
+
+    fn run(&self, work: &'a Work) -> Result<()> {
+        let slabs = self.slabs(work)?;
+        let (count, size) = self.size();
+        self.run_in(work, slabs, &mut Gemm::new(work).scratch(work, count, size)?);
+        Ok(())
+    }
+
+    fn run_in(&self, work: &Work, slabs: Option<Slabs<T>>, scratch: &mut Scratch<T>) {
+        if let Some(slabs) = slabs {
+            return self.run_slabs(work, slabs, scratch);
+        }
+        let start =
+            |view: Option<&View>| view.map_or(std::ptr::null_mut(), |view| view.start.cast());
+        let (a, y) = (self.a.view().expect("a product has two sides"), self.layout_of_y());
+        let (residual, pre) = (self.residual.in_place(), start(self.pre.view()));
+        let c = self.target((start(self.y.view()), y), self.bias, residual, pre);
+        // SAFETY: all are ready, so they are of `T`, and the outputs were taken for this product.
+        unsafe { multiply(work, scratch, (a.start.cast(), &a.layout), &self.b, (c, y)) };
+    }
+
+    /// Whether y has no gaps, since the matrix kernel gives it the same steps as others.
+    #[inline]
+    fn is_dense(&self) -> bool {
+        self.residual.view().is_some() || self.pre.view().is_some()
+    }
+
+    fn run_slabs(&self, work: &Work, mut slabs: Slabs<T>, scratch: &mut Scratch<T>) {
+        let Grid { shape, step } = slabs.tiles;
+        let results = Grid { shape: [shape[0], shape[1]].into(), step: [step[0], step[1]].into() };
+        let layers = Grid { shape: [shape[2]].into(), step: [step[2]].into() };
+        for (batch, tile) in slabs.batches.iter().flat_map(|b| results.iter().map(move |t| (b, t)))
+        {
+            let region = |rows, columns| {
+                Region::new(
+                    (0..batch.shape.len()).map(|axis| batch.range(axis)).chain([rows, columns]),
+                )
+            };
+            let result = region(tile.range(0), tile.range(1));
+            // SAFETY: the outputs were taken for this product, and one region is open at a time.
+            let (y, pre) = unsafe {
+                (
+                    self.y.open(work.pool, &result, slabs.y),
+                    self.pre.open(work.pool, &result, slabs.pre),
+                )
+            };
+            let residual = slabs.residual.read(&result).0;
+            let bias = self.bias.get(tile.range(1)).unwrap_or_default();
+            let whole = self.target((y.start(), y.layout()), bias, residual, pre.start());
+            for (index, layer) in layers.iter().enumerate() {
+                let (a, layout) = slabs.a.read(&region(tile.range(0), layer.range(0)));
+                let b = self.b.region(&region(layer.range(0), tile.range(1)));
+                let c = whole.pass(index == 0, index + 1 == layers.len());
+                // SAFETY: these are matching regions, and those of the outputs are open.
+                unsafe { multiply(work, scratch, (a.as_ptr(), &layout), &b, (c, y.layout())) };
+            }
+            y.close();
+            pre.close();
+        }
+    }
+}
+
+pub fn matmul<T: Real>(work: &Work) -> Result<()> {
+    let (call, factor) = (work.call, work.factor(0));
+    let (b, y) = (View::from(call.input(1)?), Output::<T>::new(work, 0)?);
+    let output = call.output(0)?;
+    let ([m, n], strides) = matrix(output.layout());
+    // The transposed product has contiguous rows where y has contiguous columns, and is thin
+    // where y is a single column.
+    let is_native = b.dtype == T::DTYPE && output.dtype() == T::DTYPE;
+    if is_native && m > 1 && strides[0] == 1 && (n == 1 || strides[1] != 1) {
+        let (a, b) = (View::from(call.input(0)?), Input::new(work, 1).through(transposed));
+        let a = a.with(transposed(&a.layout));
+        return Operands::new(work, b, a, y.through(transposed), factor).run(work);
+    }
+    Operands::new(work, Input::new(work, 0), b, y, factor).run(work)
 }
 
 pub fn linear<T: Real>(work: &Work) -> Result<()> {
-    let ((x, x_layout), w) = (work.strided::<T>(0)?, View::from(work.call.input(1)?));
-    let ((shape, strides), ([columns, _], w_strides)) = (matrix(&x_layout), matrix(&w.layout));
-    let (y, pre) = (work.packed_output::<T>(0)?, work.packed_output::<T>(1)?);
-    let c = match pre.is_empty() {
-        true => Target::new(y.as_mut_ptr(), columns, T::ZERO),
-        false => {
-            Target { activated: y.as_mut_ptr(), ..Target::new(pre.as_mut_ptr(), columns, T::ZERO) }
-        }
+    let w = View::from(work.call.input(1)?);
+    let (x, y) = (Input::new(work, 0), Output::new(work, 0)?);
+    let mut operands = Operands {
+        bias: work.vector(2)?,
+        residual: Input::new(work, 3),
+        activation: work.call.params::<Linear>()?.activation,
+        pre: Output::new(work, 1)?,
+        ..Operands::new(work, x, w.with(transposed(&w.layout)), y, T::ZERO)
     };
-    let c = c.fused(work.packed(2)?, work.packed(3)?, work.call.params::<Linear>()?.activation);
-    let b = Right::Matrix { start: w.start, dtype: w.dtype, strides: flip(w_strides) };
-    // SAFETY: the product follows the operands' layouts, and the outputs are apart from them.
-    unsafe {
-        Gemm::new(work)
-            .run_one(work, &Product { a: Left::matrix(x.as_ptr(), shape, strides), b, c, columns })
+    if operands.is_dense() {
+        operands.y = operands.y.needs(Needs::Dense);
     }
+    operands.run(work)
 }
 
 pub fn linear_backward<T: Real>(work: &Work) -> Result<()> {
-    let (call, gemm) = (work.call, Gemm::<T>::new(work));
-    let ([rows, outputs], dy) = (call.input(2)?.dims()?, work.packed::<T>(2)?);
+    let (call, dy) = (work.call, Input::<T>::new(work, 2));
     // dx is dy times w, and dw is transposed dy times x.
-    let lefts = [
-        Left::matrix(dy.as_ptr(), [rows, outputs], [outputs, 1]),
-        Left::matrix(dy.as_ptr(), [outputs, rows], [1, outputs]),
-    ];
-    let mut products = [None; 2];
-    for (index, a) in
-        lefts.into_iter().enumerate().filter(|&(index, _)| call.optional_output(index).is_some())
-    {
-        let (other, (gradient, layout)) =
-            (View::from(call.input(1 - index)?), work.output_rows::<T>(index)?);
-        let b = Right::Matrix {
-            start: other.start,
-            dtype: other.dtype,
-            strides: matrix(&other.layout).1,
-        };
-        let c = Target::new(gradient.as_mut_ptr(), layout.strides()[0], work.factor(index));
-        products[index] = Some(Product { a, b, c, columns: layout.shape()[1] });
+    let mut products = [None, None];
+    for (index, a) in [dy, dy.through(transposed)].into_iter().enumerate() {
+        if call.optional_output(index).is_some_and(|output| !output.layout().is_empty()) {
+            let (b, y) = (call.input(1 - index)?.into(), Output::new(work, index)?);
+            let operands = Operands::new(work, a, b, y, work.factor(index));
+            products[index] = Some((operands.slabs(work)?, operands));
+        }
     }
-    // All that can run out of memory comes before the first write.
-    work.with_matrix_scratch::<T>(gemm.scratch_len(), |_| ())?;
-    sum_rows(work, dy, work.packed_output::<T>(2)?, work.factor(2))?;
-    // SAFETY: the products follow the operands' layouts, and the outputs are apart from them.
-    products.iter().flatten().try_for_each(|product| unsafe { gemm.run_one(work, product) })
+    let gemm = Gemm::<T>::new(work);
+    let sizes = products.iter().flatten().map(|(_, operands)| operands.size().1);
+    let mut scratch = match sizes.map(|size| gemm.workers(work, 1, size)).max() {
+        Some(workers) => work.scratch(workers, gemm.scratch_len())?,
+        None => Scratch::new(&mut [], 0),
+    };
+    bias_gradient::<T>(work)?;
+    for (slabs, operands) in products.into_iter().flatten() {
+        operands.run_in(work, slabs, &mut scratch);
+    }
+    Ok(())
 }

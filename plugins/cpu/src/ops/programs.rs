@@ -1,6 +1,7 @@
 //! Users' programs, as recipes of the engine.
 
-use crate::engine::{Fold, Recipe, Source, Value, map};
+use crate::engine::{Fold, Recipe, Source, Value, map, map_on_stack};
+use crate::staging::Region;
 use crate::view::{View, row_major};
 use crate::work::Work;
 use nn_plugin_api::params::Reduce;
@@ -55,19 +56,15 @@ fn body<'a>(
     Ok((recipe, results, sources))
 }
 
-fn store(work: &Work, recipe: Recipe, sources: &[Source], values: Vec<Value>) -> Result<()> {
-    let outputs = values.into_iter().enumerate().map(|(index, value)| {
+pub fn pointwise(work: &Work) -> Result<()> {
+    let (recipe, results, sources) =
+        body(work.call, &work.call.program()?, work.call.output(0)?.shape(), &[])?;
+    let outputs = results.into_iter().enumerate().map(|(index, value)| {
         let output = work.call.output(index)?;
         Ok((value, View::from(output), output.factor()))
     });
     // SAFETY: the host keeps the outputs apart, and apart from each input unless they are the same view.
-    unsafe { map(work, recipe, sources, &outputs.collect::<Result<Vec<_>>>()?) }
-}
-
-pub fn pointwise(work: &Work) -> Result<()> {
-    let (recipe, results, sources) =
-        body(work.call, &work.call.program()?, work.call.output(0)?.shape(), &[])?;
-    store(work, recipe, &sources, results)
+    unsafe { map(work, recipe, &sources, &outputs.collect::<Result<Vec<_>>>()?) }
 }
 
 pub fn pointwise_reduce(work: &Work) -> Result<()> {
@@ -87,20 +84,26 @@ pub fn pointwise_reduce(work: &Work) -> Result<()> {
         Ok(recipe)
     };
     let fold = Fold { body, init: folding(&program.init)?, combine: folding(&program.combine)? };
-    // SAFETY: no output is written before the fold has ended.
-    let totals = unsafe { fold.run(work, &sources, shape, &axes) }?;
 
-    let mut recipe = Recipe::default();
-    let scaled = totals.iter().enumerate().map(|(index, total)| {
-        let value = recipe.raw(index, total.dtype);
-        match call.input(program.tensor_count + program.weight_count + index)?.scalar() {
-            Some(alpha) if total.dtype.is_float() && alpha.to_f64() != 1.0 => {
-                let alpha = recipe.constant(alpha, total.dtype);
-                recipe.function(Op::Mul, &[value, alpha])
+    let mut outputs = Vec::new();
+    for index in 0..call.output_count() {
+        let alpha = call.input(program.tensor_count + program.weight_count + index)?.scalar();
+        let output = call.output(index)?;
+        outputs.push((View::from(output), alpha, output.factor()));
+    }
+    let deliver = |region: &Region, totals: &[View]| {
+        for (total, &(output, alpha, factor)) in totals.iter().zip(&outputs) {
+            let mut recipe = Recipe::default();
+            let mut value = recipe.raw(0, total.dtype);
+            if let Some(alpha) = alpha.filter(|a| total.dtype.is_float() && a.to_f64() != 1.0) {
+                let args = [value, recipe.constant(alpha, total.dtype)];
+                value = recipe.function(Op::Mul, &args).expect("totals that are floats multiply");
             }
-            _ => Ok(value),
+            let output = (value, output.region(region), factor);
+            // SAFETY: the totals are temporary memory, and nothing else uses the output.
+            unsafe { map_on_stack(work.pool, work.isa, recipe, Source::Memory(*total), output) };
         }
-    });
-    let scaled = scaled.collect::<Result<_>>()?;
-    store(work, recipe, &totals.into_iter().map(Source::Memory).collect::<Vec<_>>(), scaled)
+    };
+    // SAFETY: this row is not in place, so the host keeps the outputs apart from the sources.
+    unsafe { fold.run(work, &sources, shape, &axes, deliver) }
 }

@@ -1,7 +1,8 @@
-//! Softmax, a row at a time while the row is in the cache. Other axes are copied into rows.
+//! Softmax, a row at a time while the row is in the cache. Other axes are staged as rows.
 
 use crate::simd::math::{at_least, exp_bounded};
 use crate::simd::{At, Lanes, Real, SimdBase, SimdFloat, V, prefetch, simd};
+use crate::staging::{Input, Output, Rows};
 use crate::work::Work;
 use nn_plugin_api::Op;
 use nn_plugin_api::sdk::Result;
@@ -51,13 +52,13 @@ pub fn scale<L: Lanes>(l: L, row: &mut [L::T], factor: L::T) {
 
 pub fn softmax<T: Real>(work: &Work) -> Result<()> {
     const ROWS: [usize; 3] = [0, 2, 1];
-    let ([outer, len, inner], op, isa) = (work.call.input(0)?.dims()?, work.call.op(), work.isa);
-    let (x, dy, y) =
-        (work.input::<T>(0, &ROWS)?, work.input::<T>(1, &ROWS)?, work.output::<T>(0, &ROWS)?);
-    work.pool.split(outer * inner, 4 * len + 64).run([y], |rows, [y]| {
+    let [outer, len, inner] = work.call.input(0)?.dims()?;
+    let (op, isa) = (work.call.op(), work.isa);
+    let inputs = [0, 1].map(|index| Input::<T>::new(work, index).ordered(&ROWS));
+    let y = Output::new(work, 0)?.ordered(&ROWS);
+    Rows::new(work, [outer, inner], 4 * len + 64, inputs, [y])?.run(|_, [x, dy], [y]| {
         simd!(isa, T, |l| {
-            for (row, y) in rows.zip(y.chunks_mut(len)) {
-                let x = &x[row * len..][..len];
+            for (row, (x, y)) in x.chunks(len).zip(y.chunks_mut(len)).enumerate() {
                 match op {
                     Op::Softmax => {
                         let sum = exponentials(

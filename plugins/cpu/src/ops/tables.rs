@@ -1,35 +1,109 @@
-//! Rows of a table, picked by index.
+//! Rows of a table, picked by index. No other row of the table is touched.
 
-use crate::simd::Real;
+use super::indices::Indices;
+use crate::engine::steps::by_size;
+use crate::engine::{convert, copy_strided, read_line};
+use crate::simd::{Real, simd};
+use crate::staging::BLOCK_LEN;
+use crate::threads::Pool;
+use crate::view::{View, row_major};
 use crate::work::Work;
 use nn_plugin_api::sdk::Result;
 
+/// The address of an element of a matrix, and the stride along its row.
+#[inline(always)]
+fn element(matrix: &View, row: usize, column: usize) -> (*mut u8, usize) {
+    let (down, across) = (matrix.layout.strides()[0], matrix.layout.strides()[1]);
+    (matrix.start.wrapping_add((row * down + column * across) * matrix.dtype.size()), across)
+}
+
 pub fn gather_rows(work: &Work) -> Result<()> {
     let [rows, width] = work.call.input(0)?.dims()?;
-    let (table, indices) = (work.call.read_bytes(0)?, work.indices(1, rows, None)?);
-    let bytes = width * work.call.dtype().size();
-    work.pool.split(indices.len(), width).run([work.call.write_bytes(0)?], |range, [y]| {
-        y.chunks_mut(bytes)
-            .zip(&indices[range])
-            .for_each(|(y, &index)| y.copy_from_slice(&table[index * bytes..][..bytes]));
+    let indices = Indices::new(work, 1, rows, None)?;
+    let (table, y) = (View::from(work.call.input(0)?), View::from(work.call.output(0)?));
+    work.pool.split(indices.len, width).ranges(|positions| {
+        by_size!(table.dtype, T => for position in positions {
+            let (from, from_step) = element(&table, indices.get(position).unwrap_or(0), 0);
+            let (to, to_step) = element(&y, position, 0);
+            // SAFETY: the index is in range, and this row of y is this part's alone.
+            unsafe { copy_strided::<T>((from.cast(), from_step), (to.cast(), to_step), width) };
+        });
     });
     Ok(())
 }
 
-/// Each thread owns a range of the table and looks through all the indices, so that repeats add
-/// up in their own order.
+/// Each thread owns a range of the table. It takes a band of that at a time, and looks through all
+/// the indices for the rows that they name there. Those are summed in f64, in the indices' order,
+/// and rounded once however often they repeat.
 pub fn scatter_add_rows<T: Real>(work: &Work) -> Result<()> {
+    /// How many elements of a row are widened at a time.
+    const PIECE: usize = 256;
     let [count, width] = work.call.output(0)?.dims()?;
-    let (indices, rows) = (work.indices(1, count, None)?, work.packed::<T>(2)?);
-    let parts = work.pool.split(indices.len(), width).parts.min(work.pool.threads());
-    work.pool.split_into(count, parts).run([work.packed_output::<T>(0)?], |own, [table]| {
-        for (index, row) in
-            indices.iter().zip(rows.chunks(width)).filter(|(index, _)| own.contains(index))
-        {
-            table[(index - own.start) * width..]
-                .iter_mut()
-                .zip(row)
-                .for_each(|(sum, &value)| *sum += value);
+    let indices = Indices::new(work, 1, count, None)?;
+    let (rows, table) = (View::from(work.call.input(2)?), View::from(work.call.output(0)?));
+    let split = work.pool.split_into(count, work.pool.split(indices.len, width).workers().max(1));
+    // A band has `slots` rows of sums. With fewer indices than that, one band spans more rows.
+    let slots = (work.allowance() / 8 / (width + 2)).clamp(1, count.div_ceil(split.parts));
+    let slots = slots.min(indices.len.max(1));
+    let band_len =
+        if slots >= indices.len { BLOCK_LEN.clamp(slots, count.max(slots)) } else { slots };
+    let mut scratch = work.scratch::<u64>(split.parts, slots * (width + 1) + band_len)?;
+    let isa = work.isa;
+    split.ranges_with_scratch(&mut scratch, |own, memory| {
+        let (sums, rest) = memory.split_at_mut(slots * width);
+        let sums: &mut [f64] = bytemuck::cast_slice_mut(sums);
+        // The row of the table that each slot holds, and one more than each row's slot, or 0.
+        let (held, slot_of) = rest.split_at_mut(slots);
+        slot_of.fill(0);
+        let mut piece = [T::ZERO; PIECE];
+        let mut add =
+            |matrix: &View, row: usize, sums: &mut [f64]| {
+                simd!(isa, T, |l| for (first, sums) in
+                    (0..).step_by(PIECE).zip(sums.chunks_mut(PIECE))
+                {
+                    let ((from, stride), piece) =
+                        (element(matrix, row, first), &mut piece[..sums.len()]);
+                    // SAFETY: these are elements of that row, which no other thread writes.
+                    unsafe { read_line(isa, matrix.dtype, (from, stride), piece) };
+                    sums.iter_mut().zip(piece).for_each(|(sum, term)| *sum += term.get());
+                });
+            };
+        let mut next = own.start;
+        while next < own.end {
+            let band = next..own.end.min(next + band_len);
+            let mut used = 0;
+            next = own.end;
+            for (position, row) in (0..indices.len).filter_map(|i| Some((i, indices.get(i)?))) {
+                if !band.contains(&row) {
+                    next = if row >= band.end { next.min(row) } else { next };
+                    continue;
+                }
+                let slot = &mut slot_of[row - band.start];
+                if *slot == 0 {
+                    let sums = &mut sums[used * width..][..width];
+                    sums.fill(-0.0);
+                    add(&table, row, sums);
+                    held[used] = row as u64;
+                    used += 1;
+                    *slot = used as u64;
+                }
+                add(&rows, position, &mut sums[(*slot as usize - 1) * width..][..width]);
+            }
+            for (sums, row) in sums.chunks(width).zip(held[..used].iter().map(|&row| row as usize))
+            {
+                slot_of[row - band.start] = 0;
+                let (to, stride) = element(&table, row, 0);
+                // SAFETY: this row of the table is this thread's alone.
+                unsafe {
+                    if table.dtype == T::DTYPE {
+                        let to = to.cast::<T>();
+                        sums.iter().zip(0..).for_each(|(&sum, i)| *to.add(i * stride) = T::of(sum));
+                    } else {
+                        let from = View::of(sums, row_major(&[1, width]));
+                        convert(&Pool::new(1), isa, from, table.narrow(0, row, 1), 0.0);
+                    }
+                }
+            }
         }
     });
     Ok(())

@@ -29,8 +29,6 @@ pub trait Real:
 
     /// The nearest value.
     fn of(value: f64) -> Self;
-    /// The next value down.
-    fn below(self) -> Self;
 
     #[inline(always)]
     fn get(self) -> f64 {
@@ -59,10 +57,6 @@ macro_rules! real {
             #[inline(always)]
             fn of(value: f64) -> Self {
                 value as Self
-            }
-
-            fn below(self) -> Self {
-                self.next_down()
             }
         }
     };

@@ -1,15 +1,34 @@
 //! Convolution with one channel in each group. There is no sum over channels for the matrix kernel
 //! to work on, so the channels go in vectors and each pixel sums its own taps.
 
-use super::Geometry;
+use super::slabs::{Cut, Images, Part, Slabs};
+use super::{Geometry, Job};
 use crate::engine::steps::activate;
 use crate::simd::{At, Lanes, Real, SimdFloat, V, prefetch, simd};
 use crate::threads::share;
 use crate::work::Work;
-use nn_plugin_api::sdk::Result;
 
 /// How many pixels of a row are summed together, where none of them is at its border.
 const ABREAST: usize = 4;
+/// The longest window, and the most entries in a slab's list of taps along one axis. The lists are
+/// on the heap, where the memory cap does not count them.
+const LONGEST_WINDOW: usize = 1 << 10;
+const MOST_TAPS: usize = 1 << 16;
+
+pub fn suits(geometry: &Geometry) -> bool {
+    let is_short = geometry.window.iter().all(|&len| len <= LONGEST_WINDOW);
+    geometry.per_group() == (1, 1) && geometry.conv.groups > 1 && is_short
+}
+
+fn slabs<'a, T: Real>(
+    work: &'a Work,
+    geometry: Geometry,
+    images: Images<'a, T>,
+    is_backward: bool,
+) -> Slabs<'a, T> {
+    let sides = geometry.window.map(|len| MOST_TAPS / len);
+    Slabs::new(work, geometry, images, Cut { is_backward, pads: false, sides })
+}
 
 /// For each position along one axis of the result, the positions of the source and of the window
 /// that meet there. Backward, the result is dx and the source dy.
@@ -238,85 +257,126 @@ fn gather<T: Real>(
     );
 }
 
-pub fn forward<T: Real>(
-    work: &Work,
-    geometry: &Geometry,
-    x: &[T],
-    w: &[T],
-    [bias, residual]: [&[T]; 2],
-    y: &mut [T],
-) {
-    gather(work, geometry, false, [x, w, bias, residual], y, T::ZERO);
+pub fn forward<'a, T: Real>(
+    work: &'a Work,
+    geometry: Geometry,
+    images: Images<'a, T>,
+    w: &'a [T],
+    bias: &'a [T],
+) -> Job<'a, T> {
+    let slabs = slabs(work, geometry, images, false);
+    Job::new([slabs.buffer_len()], move |[staged]| {
+        slabs.each(staged, |Part { geometry, source, beside, result, .. }| {
+            gather(work, &geometry, false, [source, w, bias, beside], result, T::ZERO);
+        });
+    })
 }
 
-pub fn image_gradient<T: Real>(
-    work: &Work,
-    geometry: &Geometry,
-    dy: &[T],
-    w: &[T],
-    dx: &mut [T],
+pub fn image_gradient<'a, T: Real>(
+    work: &'a Work,
+    geometry: Geometry,
+    images: Images<'a, T>,
+    w: &'a [T],
     factor: T,
-) {
-    gather(work, geometry, true, [dy, w, &[], &[]], dx, factor);
+) -> Job<'a, T> {
+    let slabs = slabs(work, geometry, images, true);
+    Job::new([slabs.buffer_len()], move |[staged]| {
+        slabs.each(staged, |Part { geometry, source, result, .. }| {
+            gather(work, &geometry, true, [source, w, &[], &[]], result, factor);
+        });
+    })
 }
 
-/// Parts of dw, one after another, whose sum is dw.
+/// Each part sums some rows into a dw of its own: a stretch at a time in `T`, and those in f64.
 pub fn weight_gradient<'a, T: Real>(
     work: &'a Work,
-    geometry: &Geometry,
-    x: &[T],
-    dy: &[T],
-) -> Result<&'a [T]> {
+    geometry: Geometry,
+    images: Images<'a, T>,
+    (dw, factor): (&'a mut [T], T),
+) -> Job<'a, T> {
     /// The most rows that are summed in `T`.
     const STRETCH: usize = 64;
-    let Geometry {
-        batch,
-        input: [height, width],
-        output: [rows, columns],
-        window,
-        inputs: channels,
-        ..
-    } = *geometry;
-    let (down, isa) = (taps(geometry, 0, false), work.isa);
-    // For each column of the window, the first columns of x and of dy that it joins, and how many.
-    let mut joins: Vec<Option<[usize; 3]>> = vec![None; window[1]];
-    for (column, taps) in taps(geometry, 1, false).into_iter().enumerate() {
-        taps.into_iter().for_each(|(at, j)| joins[j].get_or_insert([at, column, 0])[2] += 1);
-    }
-    let step = geometry.conv.stride[1].min(width) * channels;
-    let (lines, len) = (batch * rows, window[0] * window[1] * channels);
-    let split = work.pool.split_into(
-        lines,
-        work.pool.split(lines, columns * len / 2).parts.max(lines.div_ceil(STRETCH)),
-    );
-    let partials = work.buffer::<T>(split.parts * len)?;
-    split.with_partials::<T, T, 0>([], partials, |lines, [], dw| {
-        dw.fill(T::ZERO);
-        simd!(isa, T, |l| {
-            for line in lines {
-                let last = down[line % rows].last().map_or(0, |&(y, _)| y);
-                for &(y, i) in &down[line % rows] {
-                    let taps = dw[i * window[1] * channels..].chunks_mut(channels);
-                    for (j, (join, dw)) in joins.iter().zip(taps).enumerate() {
-                        // Each tap asks for its share of the rows that the next line adds.
-                        let part =
-                            |len: usize| share(len, window[0] * window[1], i * window[1] + j);
-                        let (x_row, dy_row) = (width * channels, columns * channels);
-                        let below = (line / rows * height + last + 1) * x_row;
-                        for at in part(x_row).step_by(16) {
-                            prefetch(x.as_ptr().wrapping_add(below + at));
+    let slabs = slabs(work, geometry, images, false);
+    let (first, len, isa) = (slabs.first(), dw.len(), work.isa);
+    let affordable =
+        work.pool.threads() * work.allowance() / (len * (size_of::<T>() + size_of::<f64>()));
+    let wanted = work.pool.split(first.batch * first.output[0], first.output[1] * len / 2).parts;
+    let parts = wanted.min(affordable).max(1);
+    let totals_len = parts * len * size_of::<f64>() / size_of::<T>();
+    Job::new([slabs.buffer_len(), parts * len, totals_len], move |[staged, sums, totals]| {
+        let totals: &mut [f64] = bytemuck::cast_slice_mut(&mut totals[..totals_len]);
+        totals.fill(0.0);
+        slabs.each(staged, |Part { geometry, source: x, beside: dy, .. }| {
+            let (joins, lines) = (Joins::new(geometry), geometry.batch * geometry.output[0]);
+            let split = work.pool.split_into(parts, parts);
+            split.with_partials([&mut sums[..parts * len]], totals, |part, [sums], totals| {
+                let lines = share(lines, parts, part.start);
+                for first in lines.clone().step_by(STRETCH) {
+                    sums.fill(T::ZERO);
+                    simd!(isa, T, |l| {
+                        for line in first..lines.end.min(first + STRETCH) {
+                            joins.add_line(l, line, [x, dy], sums);
                         }
-                        for at in part(dy_row).step_by(16) {
-                            prefetch(dy.as_ptr().wrapping_add((line + 1) * dy_row + at));
-                        }
-                        let Some([at, column, count]) = *join else { continue };
-                        let x = &x[((line / rows * height + y) * width + at) * channels..];
-                        let dy = &dy[(line * columns + column) * channels..];
-                        add_products(l, [x, dy], step, count, dw);
-                    }
+                        totals.iter_mut().zip(&*sums).for_each(|(total, sum)| *total += sum.get());
+                    });
                 }
-            }
+            });
         });
-    });
-    Ok(partials)
+        let (total, others) = totals.split_at_mut(len);
+        for other in others.chunks(len) {
+            total.iter_mut().zip(other).for_each(|(total, other)| *total += other);
+        }
+        dw.iter_mut().zip(total).for_each(|(dw, total)| dw.accumulate(factor, T::of(*total)));
+    })
+}
+
+/// Which pixels of x and of dy each tap joins.
+struct Joins {
+    geometry: Geometry,
+    down: Vec<Vec<(usize, usize)>>,
+    /// For each column of the window, the first columns of x and of dy, and how many there are.
+    across: Vec<Option<[usize; 3]>>,
+}
+
+impl Joins {
+    fn new(geometry: Geometry) -> Self {
+        let mut across = vec![None; geometry.window[1]];
+        for (column, taps) in taps(&geometry, 1, false).into_iter().enumerate() {
+            taps.into_iter().for_each(|(at, j)| across[j].get_or_insert([at, column, 0])[2] += 1);
+        }
+        Self { geometry, down: taps(&geometry, 0, false), across }
+    }
+
+    /// Adds what one row of dy, counted through the batch, gives to dw.
+    #[inline(always)]
+    fn add_line<L: Lanes>(&self, l: L, line: usize, [x, dy]: [&[L::T]; 2], dw: &mut [L::T]) {
+        let Geometry {
+            input: [height, width],
+            output: [rows, columns],
+            window,
+            inputs: channels,
+            conv,
+            ..
+        } = self.geometry;
+        let (top, down) = (line / rows * height, &self.down[line % rows]);
+        let (x_row, dy_row) = (width * channels, columns * channels);
+        let below = (top + down.last().map_or(0, |&(y, _)| y) + 1) * x_row;
+        for &(y, i) in down {
+            let taps = dw[i * window[1] * channels..].chunks_mut(channels);
+            for (j, (join, dw)) in self.across.iter().zip(taps).enumerate() {
+                // Each tap asks for its share of the rows that the next line adds.
+                let part = |len: usize| share(len, window[0] * window[1], i * window[1] + j);
+                for at in part(x_row).step_by(16) {
+                    prefetch(x.as_ptr().wrapping_add(below + at));
+                }
+                for at in part(dy_row).step_by(16) {
+                    prefetch(dy.as_ptr().wrapping_add((line + 1) * dy_row + at));
+                }
+                let Some([at, column, count]) = *join else { continue };
+                let x = &x[(top + y) * x_row + at * channels..];
+                let dy = &dy[line * dy_row + column * channels..];
+                add_products(l, [x, dy], conv.stride[1].min(width) * channels, count, dw);
+            }
+        }
+    }
 }

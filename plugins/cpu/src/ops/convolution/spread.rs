@@ -1,94 +1,112 @@
 //! The gradient of the image for any stride: each pixel of dy times the weights gives a whole
 //! window, which is added to its place. A task owns a band of an image's rows.
 
+use super::slabs::{Cut, Images, Part, Slabs};
 use super::{Geometry, Job};
 use crate::gemm::{Gemm, Left, Product, Right, Target};
-use crate::simd::{Lanes, Real, simd};
-use crate::threads::share;
+use crate::simd::{Isa, Lanes, Real, simd};
+use crate::threads::{Scratch, Split, share};
 use crate::view::Shared;
 use crate::work::Work;
-use nn_plugin_api::sdk::Result;
 use std::ops::Range;
 
-/// How many pixels' windows are computed at a time.
-const PIXELS: usize = 48;
+/// The bounds on how many pixels' windows are computed at a time.
+const FEWEST_PIXELS: usize = 6;
+const MOST_PIXELS: usize = 48;
+
+/// The tasks of a slab, and into how many bands they cut each image.
+fn tasks<'a>(work: &Work<'a>, geometry: &Geometry) -> (Split<'a>, usize) {
+    let Geometry { batch, input: [height, width], output: [rows, columns], .. } = *geometry;
+    let bands = (2 * work.pool.threads()).div_ceil(batch).min(height);
+    let products = rows * columns / bands * geometry.taps() * geometry.per_group().0;
+    (
+        work.pool.split(batch * bands, products * geometry.outputs / 8 + width * geometry.inputs),
+        bands,
+    )
+}
 
 pub fn image_gradient<'a, T: Real>(
     work: &'a Work,
     geometry: Geometry,
-    dy: &'a [T],
+    images: Images<'a, T>,
     w: &'a [T],
-    dx: &'a mut [T],
     factor: T,
-) -> Result<Job<'a>> {
-    let Geometry { batch, input: [height, width], output: [rows, columns], window, conv, .. } =
-        geometry;
-    let (gemm, (inputs, outputs), isa) = (Gemm::<T>::new(work), geometry.per_group(), work.isa);
-    let taps = window[0] * window[1] * inputs;
-    let each = gemm.packed_len(outputs, taps);
-    let packed = work.buffer::<T>(conv.groups * each)?;
-    for group in (0..conv.groups).filter(|_| outputs > 0) {
-        let transposed = Right::matrix(w[group * outputs..].as_ptr(), [1, geometry.outputs]);
-        // SAFETY: these are the group's columns of w.
-        unsafe { gemm.pack(transposed, [outputs, taps], &mut packed[group * each..]) };
-    }
-    let (packed, scratch) = (&*packed, work.per_thread::<T>(gemm.scratch_len() + PIXELS * taps)?);
-    let (bands, line) =
-        ((2 * work.pool.threads()).div_ceil(batch).min(height), width * geometry.inputs);
-    let (dx, reach) = (Shared::new(dx), (window[0] - 1) * conv.dilation[0]);
-    let task = move |task: usize, scratch: &mut [T]| {
-        let (image, band) = (task / bands, share(height, bands, task % bands));
-        let (scratch, windows) = scratch.split_at_mut(gemm.scratch_len());
-        // SAFETY: dx has these rows, and no other task does.
-        let dx = unsafe {
-            std::slice::from_raw_parts_mut(
-                dx.at((image * height + band.start) * line),
-                band.len() * line,
-            )
-        };
-        dx.iter_mut().for_each(|old| old.accumulate(factor, T::ZERO));
-        let first = (band.start + conv.padding[0]).saturating_sub(reach).div_ceil(conv.stride[0]);
-        let end = rows.min((band.end + conv.padding[0]).div_ceil(conv.stride[0]));
-        for start in (first * columns..end * columns).step_by(PIXELS) {
-            let pixels = start..(end * columns).min(start + PIXELS);
-            for group in 0..conv.groups {
-                let from = dy.as_ptr().wrapping_add(
-                    (image * rows * columns + start) * geometry.outputs + group * outputs,
-                );
-                let a = Left::matrix(from, [pixels.len(), outputs], [geometry.outputs, 1]);
-                let b = Right::Packed { start: packed[group * each..].as_ptr(), depth: outputs };
-                // SAFETY: these are pixels of dy, and `windows` has room for theirs.
-                unsafe {
-                    gemm.serial(
-                        &Product {
-                            a,
-                            b,
-                            c: Target::new(windows.as_mut_ptr(), taps, T::ZERO),
-                            columns: taps,
-                        },
-                        scratch,
-                    )
+) -> Job<'a, T> {
+    let slabs = Slabs::new(work, geometry, images, Cut { is_backward: true, ..Cut::FORWARD });
+    let (gemm, isa, (inputs, outputs)) = (Gemm::<T>::new(work), work.isa, geometry.per_group());
+    let (taps, groups) = (geometry.taps() * inputs, geometry.conv.groups);
+    let pixels = (work.allowance() / size_of::<T>() / taps).clamp(FEWEST_PIXELS, MOST_PIXELS);
+    let (each, workers) = (gemm.packed_len(outputs, taps), tasks(work, &slabs.first()).0.workers());
+    let lens = [slabs.buffer_len(), groups * each, Scratch::<T>::len(workers, pixels * taps)];
+    Job::new(lens, move |[staged, packed, scratch]| {
+        for group in (0..groups).filter(|_| outputs > 0) {
+            let transposed = Right::matrix(w[group * outputs..].as_ptr(), [1, geometry.outputs]);
+            // SAFETY: these are the group's columns of w.
+            unsafe { gemm.pack(transposed, [outputs, taps], &mut packed[group * each..]) };
+        }
+        let mut scratch = Scratch::new(scratch, workers);
+        slabs.each(staged, |Part { geometry, source: dy, result, .. }| {
+            let spread = Spread { gemm, isa, geometry, dy, packed, pixels };
+            let ((split, bands), dx) = (tasks(work, &geometry), Shared::new(result));
+            let [height, line] = [geometry.input[0], geometry.input[1] * geometry.inputs];
+            split.ranges_with_scratch(&mut scratch, |tasks, windows| {
+                for task in tasks {
+                    let (image, band) = (task / bands, share(height, bands, task % bands));
+                    let start = dx.at((image * height + band.start) * line);
+                    // SAFETY: dx has these rows, and no other task does.
+                    let dx = unsafe { std::slice::from_raw_parts_mut(start, band.len() * line) };
+                    dx.iter_mut().for_each(|old| old.accumulate(factor, T::ZERO));
+                    spread.add_to_band(image, band, dx, windows);
+                }
+            });
+        });
+    })
+}
+
+/// What the tasks of a slab share.
+struct Spread<'a, T> {
+    gemm: Gemm<T>,
+    isa: Isa,
+    geometry: Geometry,
+    dy: &'a [T],
+    /// Each group's weights, as outputs by taps.
+    packed: &'a [T],
+    /// How many pixels' windows are computed at a time.
+    pixels: usize,
+}
+
+impl<T: Real> Spread<'_, T> {
+    fn add_to_band(&self, image: usize, band: Range<usize>, dx: &mut [T], windows: &mut [T]) {
+        let Self { gemm, ref geometry, .. } = *self;
+        let ([rows, columns], (inputs, outputs)) = (geometry.output, geometry.per_group());
+        let (taps, lines) = (geometry.taps() * inputs, geometry.along(0).touching(band.clone()));
+        let (windows, end) = (&mut windows[..self.pixels * taps], lines.end * columns);
+        for start in (lines.start * columns..end).step_by(self.pixels) {
+            let pixels = start..end.min(start + self.pixels);
+            for group in 0..geometry.conv.groups {
+                let dy = &self.dy
+                    [(image * rows * columns + start) * geometry.outputs + group * outputs..];
+                let weights = &self.packed[group * gemm.packed_len(outputs, taps)..];
+                let product = Product {
+                    a: Left::matrix(dy.as_ptr(), [pixels.len(), outputs], [geometry.outputs, 1]),
+                    b: Right::Packed { start: weights.as_ptr(), depth: outputs },
+                    c: Target::new(windows.as_mut_ptr(), taps, T::ZERO),
+                    columns: taps,
                 };
-                simd!(isa, T, |l| add_windows(
+                // SAFETY: these are pixels of dy, and `windows` has room for theirs.
+                unsafe { gemm.serial(&product, &mut []) };
+                let dx = &mut dx[group * inputs..];
+                simd!(self.isa, T, |l| add_windows(
                     l,
-                    &geometry,
+                    geometry,
                     pixels.clone(),
                     windows,
                     band.clone(),
-                    &mut dx[group * inputs..]
+                    dx
                 ));
             }
         }
-    };
-    Ok(Box::new(move || {
-        let split = work
-            .pool
-            .split(batch * bands, rows * columns / bands * taps * geometry.outputs / 8 + line);
-        split.ranges_with_scratch(scratch, |tasks, scratch| {
-            tasks.for_each(|number| task(number, scratch))
-        });
-        Ok(())
-    }))
+    }
 }
 
 /// Adds the parts of one group's windows that fall in a band.

@@ -1,10 +1,16 @@
 //! The backend against the conformance kit on each instruction set, and on what the kit leaves
 //! out: the accuracy of its functions, its fast paths' own shapes, and its threads.
 
+#[cfg(unix)]
+mod fences;
+mod memory;
+mod numbers;
+mod staging;
+
 use nn_backend_cpu::Cpu;
 use nn_check::Kit;
-use nn_host::params::{Adam, Attention, BatchNorm, Conv2d, Linear, Packed, Pool2d, Upsample2d};
-use nn_host::{Activation, Backend, DType, ErrorKind, Op, Options, Out, Registry, Result, Tensor};
+use nn_host::params::Conv2d;
+use nn_host::{Activation, Backend, DType, Op, Options, Out, Registry, Result, Tensor};
 
 fn registry() -> Registry {
     Registry::empty().with_plugin::<Cpu>()
@@ -165,180 +171,25 @@ fn bytes(tensor: &Tensor) -> Vec<u8> {
     bytes
 }
 
-/// Runs `update` on tensors of these shapes under ever larger memory caps, until it fits.
-#[track_caller]
-fn assert_all_or_nothing<const N: usize>(
-    tensors: [(&[usize], DType); N],
-    update: impl Fn(&[Tensor; N]) -> Result<()>,
-) {
-    let contents = |all: &[Tensor; N]| all.each_ref().map(bytes);
-    let reference = nn_check::reference().unwrap();
-    let originals = tensors.map(|(shape, dtype)| {
-        reference.uniform(shape, 1.0, 2.0, shape.len() as u64).unwrap().cast(dtype).unwrap()
-    });
-    let attempt = |options: Options| {
-        let backend = open(options.threads(1)).unwrap();
-        let all = originals.each_ref().map(|tensor| tensor.to_backend(&backend).unwrap());
-        (backend.memory().in_use, update(&all), contents(&all))
-    };
-    let (before, (mut cap, _, after)) = (contents(&originals), attempt(Options::new()));
-    assert!(before != after);
-    loop {
-        let (_, outcome, now) = attempt(Options::new().memory_cap(cap));
-        let Err(error) = outcome else { return assert!(now == after, "under a cap of {cap}") };
-        assert_eq!(error.kind(), ErrorKind::OutOfMemory);
-        assert!(now == before, "it wrote something under a cap of {cap}");
-        cap += 128 + cap / 64;
-    }
-}
-
-#[test]
-fn a_call_that_runs_out_of_memory_has_written_nothing() {
-    use DType::{F16, F32};
-    let (half, single) = ((&[6, 40][..], F16), (&[6, 40][..], F32));
-    assert_all_or_nothing([half; 4], |[p, g, m, v]| p.adam_update(g, m, v, Adam::new(0.5)));
-    assert_all_or_nothing([half, (&[40], F32), (&[40], F32)], |[x, mean, var]| {
-        x.batch_norm(None, None, Some([mean, var]), BatchNorm::new(true)).map(drop)
-    });
-    assert_all_or_nothing([single, (&[12, 40], F32)], |[x, y]| {
-        let cat = x.backend().call(Op::Cat).inputs([x, x]).param("axis", 0);
-        cat.output(Out::Accumulate(y, 1.0)).run().map(drop)
-    });
-    assert_all_or_nothing([single, (&[6, 1], F32), single], |[x, statistic, dx]| {
-        let outputs = [Out::Accumulate(dx, 1.0), Out::New, Out::New];
-        x.layer_norm_backward(x, [statistic; 2], None, outputs).map(drop)
-    });
-    let weights = (&[40, 40][..], F16);
-    assert_all_or_nothing([half, weights, half, weights], |[x, w, dx, dw]| {
-        let outputs = [Out::Accumulate(dx, 1.0), Out::Accumulate(dw, 1.0), Out::New];
-        x.linear_backward(Some(x), Some(w), outputs).map(drop)
-    });
-}
-
-#[test]
-fn tables_of_taps_and_of_best_values_count_against_the_cap() -> Result<()> {
-    let backend = open(Options::new().threads(1).memory_cap(1 << 20))?;
-    let x = backend.ones([1, 1, 1, 10_000], DType::F32)?;
-    // A list for each window would be 80 MB.
-    let pool = Pool2d::new([1, 512], [1, 1]);
-    let y = x.avg_pool2d(pool)?;
-    assert!(y.to_vec::<f32>()?.iter().all(|&mean| mean == 1.0));
-    assert_eq!(x.avg_pool2d_backward(&y, pool)?.sum(..)?.item::<f32>()?, y.len() as f32);
-    let wide = x.upsample2d(Upsample2d::new([1, 100_000]));
-    assert_eq!(wide.unwrap_err().kind(), ErrorKind::OutOfMemory);
-    let places = backend.ones([2, 50_000], DType::F32)?.argmax(0);
-    assert_eq!(places.unwrap_err().kind(), ErrorKind::OutOfMemory);
-    Ok(())
-}
-
 #[test]
 fn a_depthwise_convolution_with_too_many_taps_to_list_is_exact() -> Result<()> {
-    assert_exact(|backend| {
-        let (x, w) = (whole(backend, &[1, 2, 1, 2600], 1)?, whole(backend, &[2, 1, 1, 512], 2)?);
-        let conv = Conv2d::new().groups(2).padding([0, 3]);
-        let y = x.conv2d(&w, None, conv)?;
-        let dy = whole(backend, y.shape(), 3)?;
-        let gradients = dy.conv2d_backward(Some(&x), Some(&w), conv, [Out::New; 3])?;
-        Ok(gradients.into_iter().flatten().chain([y]).collect())
-    })?;
+    for window in [512, 1100] {
+        assert_exact(|backend| {
+            let x = whole(backend, &[1, 2, 1, 2600], 1)?;
+            let w = whole(backend, &[2, 1, 1, window], 2)?;
+            let conv = Conv2d::new().groups(2).padding([0, 3]);
+            let y = x.conv2d(&w, None, conv)?;
+            let dy = whole(backend, y.shape(), 3)?;
+            let gradients = dy.conv2d_backward(Some(&x), Some(&w), conv, [Out::New; 3])?;
+            Ok(gradients.into_iter().flatten().chain([y]).collect())
+        })?;
+    }
     let backend = open(Options::new())?;
     let x = backend.ones([0, 2, 1_usize << 40, 1], DType::F32)?;
     let w = backend.ones([2, 1, 1, 1], DType::F32)?;
     let outputs = [Out::Skip, Out::New, Out::Skip];
     let [_, dw, _] = x.conv2d_backward(Some(&x), Some(&w), Conv2d::new().groups(2), outputs)?;
     assert_eq!(dw.unwrap().to_vec::<f32>()?, [0.0; 2]);
-    Ok(())
-}
-
-/// A copy that starts just after, or ends just before, a page that no access survives.
-#[cfg(unix)]
-fn fenced(tensor: &Tensor, at_end: bool) -> Result<Tensor> {
-    /// A multiple of any system's page.
-    const FENCE: usize = 64 << 10;
-    let (dtype, bytes) = (tensor.dtype(), tensor.len() * tensor.dtype().size());
-    let room = bytes.next_multiple_of(FENCE);
-    let (kind, access) = (libc::MAP_PRIVATE | libc::MAP_ANON, libc::PROT_READ | libc::PROT_WRITE);
-    // SAFETY: the tensor has no gaps, and lies in the open part of a new mapping that is never freed.
-    let copy = unsafe {
-        let whole =
-            libc::mmap(std::ptr::null_mut(), room + 2 * FENCE, libc::PROT_NONE, kind, -1, 0);
-        assert!(whole != libc::MAP_FAILED && libc::mprotect(whole.add(FENCE), room, access) == 0);
-        let first = whole.add(FENCE + if at_end { room - bytes } else { 0 }).cast();
-        tensor.backend().import(first, dtype, tensor.shape(), tensor.strides(), false, ())
-    }?;
-    copy.copy_from(tensor).map(|()| copy)
-}
-
-/// The pool rounds its blocks up, so nothing else notices a vector that is read past an operand.
-#[cfg(unix)]
-#[test]
-fn no_kernel_touches_memory_beside_its_operands() -> Result<()> {
-    let conv = Conv2d::new().padding([1, 1]);
-    let mut calls: Vec<(Op, Option<Packed>, Vec<Vec<usize>>)> = Vec::new();
-    for [m, k, n] in [[1, 67, 35], [3, 9, 16], [35, 67, 1], [7, 5, 24], [13, 260, 67], [6, 1, 64]] {
-        let linear = Some(Linear::new().activation(Activation::Gelu).into());
-        calls.extend([
-            (Op::Matmul, None, vec![vec![m, k], vec![k, n]]),
-            (Op::Linear, linear, vec![vec![m, k], vec![n, k], vec![n], vec![m, n]]),
-            (Op::LinearBackward, None, vec![vec![m, k], vec![n, k], vec![m, n]]),
-            (Op::Mul, None, vec![vec![m, n], vec![n]]),
-            (Op::Add, None, vec![vec![m, n]; 2]),
-            (Op::Copy, None, vec![vec![k, n]]),
-            (Op::AdamUpdate, Some(Adam::new(0.5).into()), vec![vec![m, n]; 4]),
-        ]);
-        let (q, keys) = (vec![1, 2, m, n], vec![1, 1, k, n]);
-        let (causal, mask) = (Some(Attention::new().causal(true).into()), vec![m, k]);
-        let inputs = vec![q.clone(), keys.clone(), keys];
-        calls.push((Op::Attention, causal, [inputs.clone(), vec![mask]].concat()));
-        calls.push((Op::AttentionBackward, causal, [inputs, vec![q]].concat()));
-    }
-    for (conv, [inputs, outputs], side) in [
-        (conv, [17, 19], 15),
-        (Conv2d::new(), [3, 5], 13),
-        (conv.stride([2, 2]), [9, 16], 8),
-        (conv.groups(35), [35, 35], 15),
-    ] {
-        let (x, w) = (vec![1, inputs, 15, 15], vec![outputs, inputs / conv.groups, 3, 3]);
-        let y = vec![1, outputs, side, side];
-        let forward = vec![x.clone(), w.clone(), vec![outputs], y.clone()];
-        calls.push((Op::Conv2d, Some(conv.into()), forward));
-        calls.push((Op::Conv2dBackward, Some(conv.into()), vec![x, w, y]));
-    }
-    for isa in instruction_sets()? {
-        let backend = open(Options::new().set("isa", &isa).threads(3))?;
-        for ((op, params, shapes), variant) in
-            calls.iter().flat_map(|call| (0..8).map(move |variant| (call, variant)))
-        {
-            let [at_end, turned, halves] = [1, 2, 4].map(|bit| variant & bit != 0);
-            let input = |(index, shape): (usize, &Vec<usize>)| {
-                let mut order: Vec<usize> = (0..shape.len()).collect();
-                match (op, shape.len()) {
-                    (Op::Conv2d | Op::Conv2dBackward, 4) if turned => {
-                        order = if index == 1 { [2, 3, 1, 0] } else { [0, 2, 3, 1] }.into()
-                    }
-                    (_, rank @ 2..) if turned => order.swap(rank - 2, rank - 1),
-                    _ => {}
-                }
-                let dtype = if halves { DType::F16 } else { DType::F32 };
-                whole(&backend, shape, index as u64)?.abs()?.cast(dtype)?.copy_in_order(order)
-            };
-            let fence = |tensor: &Tensor| fenced(tensor, at_end);
-            let inputs = shapes.iter().enumerate().map(input).collect::<Result<Vec<_>>>()?;
-            let copies = inputs.iter().map(fence).collect::<Result<Vec<_>>>()?;
-            let call =
-                || params.iter().fold(backend.call(*op), |call, &params| call.params(params));
-            let want: Vec<Tensor> = call().inputs(&inputs).run()?.into_iter().flatten().collect();
-            let given = want.iter().filter(|_| *op != Op::AdamUpdate);
-            let given = given.map(|y| fence(&y.zeros_like()?)).collect::<Result<Vec<_>>>()?;
-            let got = call().inputs(&copies).outputs(&given).run()?;
-            for (got, want) in got.iter().flatten().zip(&want) {
-                assert!(
-                    bytes(got) == bytes(want),
-                    "{op} of {shapes:?} on {isa}, variant {variant}"
-                );
-            }
-        }
-    }
     Ok(())
 }
 

@@ -1,16 +1,10 @@
-//! Sums and extremes along the middle axis of `[outer, len, inner]`, for reductions and norms.
+//! Sums and extremes of rows and of columns.
 //!
 //! Short stretches are folded in vectors and their results in f64, so a long sum does not drift.
 
 use crate::simd::math::{maximum, minimum};
-use crate::simd::{At, Lanes, Real, SimdBase, SimdFloat, V, simd};
-use crate::threads::share;
-use crate::work::Work;
-use nn_plugin_api::sdk::Result;
-use std::marker::PhantomData;
+use crate::simd::{At, Lanes, Real, SimdBase, SimdFloat, V};
 
-/// The most columns that one task folds.
-const CHUNK: usize = 1024;
 /// How many values one lane folds before the total is taken on in f64.
 const STRETCH: usize = 64;
 /// How many rows are read side by side.
@@ -23,6 +17,11 @@ pub trait Term {
     const PAIRED: bool = false;
 
     fn step<L: Lanes>(l: L, totals: [V<L>; 2], x: V<L>, dy: V<L>, centre: V<L>) -> [V<L>; 2];
+
+    /// What one element adds, where the totals are sums.
+    fn terms(x: f64, _dy: f64, _centre: f64) -> [f64; 2] {
+        [x, 0.0]
+    }
 
     #[inline(always)]
     fn merge_vectors<L: Lanes>(_: L, a: V<L>, b: V<L>) -> V<L> {
@@ -40,9 +39,9 @@ pub struct SumAbs;
 /// The largest or the smallest element, or NaN.
 pub struct Extreme<const LARGEST: bool>;
 /// The sums of `x - centre` and of its square.
-pub struct Moments;
+pub struct Squares;
 /// The sums of dy and of `dy * (x - centre)`.
-pub struct Gradients;
+pub struct Products;
 
 impl Term for Sum {
     #[inline(always)]
@@ -55,6 +54,10 @@ impl Term for SumAbs {
     #[inline(always)]
     fn step<L: Lanes>(_: L, [sum, other]: [V<L>; 2], x: V<L>, _: V<L>, _: V<L>) -> [V<L>; 2] {
         [sum + x.abs(), other]
+    }
+
+    fn terms(x: f64, _: f64, _: f64) -> [f64; 2] {
+        [x.abs(), 0.0]
     }
 }
 
@@ -77,16 +80,20 @@ impl<const LARGEST: bool> Term for Extreme<LARGEST> {
     }
 }
 
-impl Term for Moments {
+impl Term for Squares {
     const PAIRED: bool = true;
 
     #[inline(always)]
     fn step<L: Lanes>(l: L, totals: [V<L>; 2], x: V<L>, _: V<L>, centre: V<L>) -> [V<L>; 2] {
-        Gradients::step(l, totals, x, x - centre, centre)
+        Products::step(l, totals, x, x - centre, centre)
+    }
+
+    fn terms(x: f64, _: f64, centre: f64) -> [f64; 2] {
+        Products::terms(x, x - centre, centre)
     }
 }
 
-impl Term for Gradients {
+impl Term for Products {
     const PAIRED: bool = true;
 
     #[inline(always)]
@@ -99,87 +106,9 @@ impl Term for Gradients {
     ) -> [V<L>; 2] {
         [sum + dy, dy.mul_add(x - centre, products)]
     }
-}
 
-/// The totals of `[outer, inner]`, still in parts.
-pub struct Totals<'a, F> {
-    /// By part, outer index and column, with `pitch` columns.
-    partials: &'a [[f64; 2]],
-    part_len: usize,
-    pitch: usize,
-    term: PhantomData<fn(F)>,
-}
-
-impl<'a, F: Term> Totals<'a, F> {
-    /// Folds row-major x. dy has x's shape where the term uses it, and the centres have
-    /// `[outer, inner]` where it uses those.
-    pub fn new<T: Real>(
-        work: &'a Work,
-        [outer, len, inner]: [usize; 3],
-        x: &[T],
-        dy: &[T],
-        centres: &[T],
-    ) -> Result<Self> {
-        let (chunks, isa) = (inner.div_ceil(CHUNK), work.isa);
-        let width = inner.div_ceil(chunks.max(1));
-        let wanted = work.pool.split(x.len(), 1 + usize::from(F::PAIRED)).parts.max(1);
-        let parts = wanted.div_ceil((outer * chunks).max(1)).min(len.max(1));
-        let partials = work.buffer::<[f64; 2]>(parts * outer * chunks * width)?;
-        let dy = if dy.is_empty() { x } else { dy };
-        work.pool.split_into(parts * outer * chunks, wanted).run(
-            [&mut *partials],
-            |tasks, [partials]| {
-                partials.fill([F::FIRST; 2]);
-                simd!(isa, T, |l| {
-                    for (task, totals) in tasks.zip(partials.chunks_mut(width)) {
-                        let (index, left) = if parts * chunks == 1 {
-                            (task, 0)
-                        } else {
-                            (task / chunks % outer, task % chunks * width)
-                        };
-                        let rows = if parts == 1 {
-                            0..len
-                        } else {
-                            share(len, parts, task / (outer * chunks))
-                        };
-                        let part =
-                            (index * len + rows.start) * inner..(index * len + rows.end) * inner;
-                        let (x, dy) = (&x[part.clone()], &dy[part]);
-                        let centres =
-                            if F::PAIRED { &centres[index * inner + left..] } else { centres };
-                        if inner == 1 {
-                            totals[0] = fold_row::<_, F>(
-                                l,
-                                x,
-                                dy,
-                                centres.first().copied().unwrap_or_default(),
-                            );
-                        } else if !x.is_empty() {
-                            fold_columns::<_, F>(
-                                l,
-                                &x[left..],
-                                &dy[left..],
-                                inner,
-                                centres,
-                                &mut totals[..width.min(inner - left)],
-                            );
-                        }
-                    }
-                });
-            },
-        );
-        Ok(Self {
-            partials,
-            part_len: outer * chunks * width,
-            pitch: chunks * width,
-            term: PhantomData,
-        })
-    }
-
-    #[inline]
-    pub fn get(&self, outer: usize, column: usize) -> [f64; 2] {
-        let parts = self.partials[outer * self.pitch + column..].iter().step_by(self.part_len);
-        parts.fold([F::FIRST; 2], |[a, b], part| [F::merge(a, part[0]), F::merge(b, part[1])])
+    fn terms(x: f64, dy: f64, centre: f64) -> [f64; 2] {
+        [dy, dy * (x - centre)]
     }
 }
 
@@ -220,19 +149,19 @@ pub fn fold_row<L: Lanes, F: Term>(l: L, x: &[L::T], dy: &[L::T], centre: L::T) 
     totals
 }
 
-/// Rows are `pitch` apart, and the last one can end with the columns.
+/// Sets each column's totals, where the rows are `pitch` apart. `sums` has room for two rows.
 #[inline(always)]
-fn fold_columns<L: Lanes, F: Term>(
+pub fn fold_columns<L: Lanes, F: Term>(
     l: L,
-    x: &[L::T],
-    dy: &[L::T],
-    pitch: usize,
+    [x, dy]: [&[L::T]; 2],
+    [rows, pitch]: [usize; 2],
     centres: &[L::T],
+    sums: &mut [L::T],
     totals: &mut [[f64; 2]],
 ) {
-    let (rows, width) = (x.len().div_ceil(pitch), totals.len());
-    let [mut first, mut second] = [[L::T::ZERO; CHUNK]; 2];
-    let (first, second) = (&mut first[..width], &mut second[..width]);
+    let width = totals.len();
+    let (first, second) = sums.split_at_mut(width);
+    totals.fill([F::FIRST, 0.0]);
     for stretch in (0..rows).step_by(STRETCH) {
         first.fill(L::T::of(F::FIRST));
         second.fill(L::T::ZERO);
@@ -267,15 +196,4 @@ fn fold_columns<L: Lanes, F: Term>(
             *total = [F::merge(total[0], first.get()), total[1] + second.get()];
         }
     }
-}
-
-/// The mean and the sum of squared distances from it, from the [`Moments`] round a centre.
-#[inline(always)]
-pub fn spread(centre: f64, [sum, squares]: [f64; 2], count: usize) -> (f64, f64) {
-    let shift = sum / count as f64;
-    let squares = squares - sum * shift;
-    (
-        if shift.is_nan() { centre } else { centre + shift },
-        if squares < 0.0 { 0.0 } else { squares },
-    )
 }

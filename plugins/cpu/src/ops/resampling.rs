@@ -1,0 +1,310 @@
+//! Average pooling and upsampling: weighted sums whose weights factor by axis. Their gradients are
+//! the same sums, transposed. They go a box at a time, with the channels in vectors.
+
+use super::window::Window;
+use crate::simd::{At, Lanes, Real, SimdBase, SimdFloat, V, simd};
+use crate::staging::{BOX_LEN, Boxes, Image, Pieces, Region};
+use crate::work::Work;
+use bytemuck::{Pod, Zeroable, cast_slice_mut};
+use nn_plugin_api::params::{Pool2d, Upsample2d};
+use nn_plugin_api::sdk::Result;
+use nn_plugin_api::{Dims, Interpolation, Op};
+use std::ops::Range;
+
+/// The most terms along an axis that are summed in `T`. The sums of longer windows add up in f64.
+const SHORT: usize = 32;
+/// The most rows or columns that taps are listed for at a time.
+const SIDE: usize = 2048;
+
+/// How the outputs of the forward pass are made of its inputs, along one axis.
+#[derive(Clone, Copy)]
+enum Forward {
+    Average { window: Window, counts_padding: bool },
+    Sample { input: usize, output: usize, mode: Interpolation, align_corners: bool },
+}
+
+impl Forward {
+    /// The inputs that an output takes from. They move on as the output does.
+    fn sources(&self, at: usize) -> Range<usize> {
+        match *self {
+            Self::Average { window, .. } => window.sources(at..at + 1),
+            Self::Sample { input, mode, .. } => {
+                let below = (self.place(at) as usize).min(input - 1);
+                below..input.min(below + 1 + usize::from(mode == Interpolation::Bilinear))
+            }
+        }
+    }
+
+    /// The outputs that take from an input.
+    fn takers(&self, at: usize) -> Range<usize> {
+        match *self {
+            Self::Average { window, .. } => window.touching(at..at + 1),
+            Self::Sample { output, .. } => {
+                let first = partition_point(output, |taker| self.sources(taker).end <= at);
+                first..partition_point(output, |taker| self.sources(taker).start <= at)
+            }
+        }
+    }
+
+    /// Where among the inputs an output is sampled.
+    fn place(&self, at: usize) -> f64 {
+        let Self::Sample { input, output, mode, align_corners } = *self else { return 0.0 };
+        match mode {
+            Interpolation::Nearest => (at * input / output) as f64,
+            Interpolation::NearestExact => ((2 * at + 1) * input / (2 * output)) as f64,
+            _ if align_corners => (at * (input - 1)) as f64 / (output - 1).max(1) as f64,
+            _ => ((at as f64 + 0.5) * input as f64 / output as f64 - 0.5).max(0.0),
+        }
+    }
+
+    /// The weight of one of an output's sources. In an average, all have the same.
+    fn weight(&self, at: usize, source: usize) -> f64 {
+        let sources = self.sources(at);
+        match *self {
+            Self::Average {
+                window: Window { input, extent, stride, padding, .. },
+                counts_padding: true,
+            } => 1.0 / extent.min(input + 2 * padding - at * stride) as f64,
+            Self::Average { .. } => 1.0 / sources.len() as f64,
+            Self::Sample { .. } if sources.len() == 1 => 1.0,
+            Self::Sample { .. } => {
+                let share = self.place(at) - sources.start as f64;
+                if source == sources.start { 1.0 - share } else { share }
+            }
+        }
+    }
+}
+
+/// The first number below `len` of which `is_before` is false, or else `len`.
+fn partition_point(len: usize, is_before: impl Fn(usize) -> bool) -> usize {
+    let mut range = 0..len;
+    while !range.is_empty() {
+        let middle = range.start.midpoint(range.end);
+        range = if is_before(middle) { middle + 1..range.end } else { range.start..middle };
+    }
+    range.start
+}
+
+/// One axis of the call, in either direction.
+#[derive(Clone, Copy)]
+struct Axis {
+    forward: Forward,
+    is_transposed: bool,
+}
+
+/// The terms of one position's sum along an axis.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Run {
+    first: usize,
+    len: usize,
+    /// Where its weights start, and what they are multiplied by.
+    weights: usize,
+    scale: f64,
+}
+
+/// The terms of some positions. Windows that overlap share their weights.
+struct Taps<'a, T> {
+    runs: &'a [Run],
+    weights: &'a [T],
+}
+
+impl Axis {
+    fn terms(&self, at: usize) -> Range<usize> {
+        if self.is_transposed { self.forward.takers(at) } else { self.forward.sources(at) }
+    }
+
+    /// All that some positions' sums read.
+    fn sources(&self, positions: Range<usize>) -> Range<usize> {
+        let start = self.terms(positions.start).start;
+        start..self.terms(positions.end - 1).end.max(start)
+    }
+
+    /// How many elements of `T` the taps of this many positions and sources take.
+    fn taps_len<T>(positions: usize, sources: usize) -> usize {
+        positions * size_of::<Run>() / size_of::<T>() + 2 * positions.max(sources)
+    }
+
+    /// Lists the terms of some positions that lie among `sources`.
+    fn taps<'a, T: Real>(
+        &self,
+        positions: Range<usize>,
+        sources: Range<usize>,
+        memory: &'a mut [T],
+    ) -> Taps<'a, T> {
+        let (runs, weights) =
+            memory.split_at_mut(positions.len() * size_of::<Run>() / size_of::<T>());
+        let (runs, forward): (&mut [Run], _) = (cast_slice_mut(runs), self.forward);
+        let is_average = matches!(forward, Forward::Average { .. });
+        if is_average {
+            for (weight, source) in weights.iter_mut().zip(sources.clone()) {
+                *weight =
+                    if self.is_transposed { T::of(forward.weight(source, 0)) } else { T::ONE };
+            }
+        }
+        let mut listed = 0;
+        for (run, at) in runs.iter_mut().zip(positions) {
+            let all = self.terms(at);
+            let [first, end] =
+                [all.start, all.end].map(|bound| bound.clamp(sources.start, sources.end));
+            *run = Run { first, len: end - first, weights: listed, scale: 1.0 };
+            if is_average {
+                run.weights = first - sources.start;
+                run.scale = if self.is_transposed { 1.0 } else { forward.weight(at, 0) };
+                continue;
+            }
+            for source in first..end {
+                let [output, input] = if self.is_transposed { [source, at] } else { [at, source] };
+                weights[listed] = T::of(forward.weight(output, input));
+                listed += 1;
+            }
+        }
+        Taps { runs, weights }
+    }
+}
+
+/// Neighbouring sources, and their weights.
+#[derive(Clone, Copy)]
+struct Terms<'a, T> {
+    first: usize,
+    weights: &'a [T],
+    scale: T,
+}
+
+impl<'a, T: Real> Taps<'a, T> {
+    #[inline(always)]
+    fn of(&self, index: usize) -> Terms<'a, T> {
+        let Run { first, len, weights, scale } = self.runs[index];
+        Terms { first, weights: &self.weights[weights..][..len], scale: T::of(scale) }
+    }
+}
+
+impl<T: Real> Terms<'_, T> {
+    #[inline(always)]
+    fn iter(&self) -> impl Iterator<Item = (usize, T)> {
+        (self.first..).zip(self.weights.iter().map(|&weight| weight * self.scale))
+    }
+
+    #[inline(always)]
+    fn short_runs(self) -> impl Iterator<Item = Self> {
+        let runs = (self.first..).step_by(SHORT).zip(self.weights.chunks(SHORT));
+        runs.map(move |(first, weights)| Self { first, weights, ..self })
+    }
+}
+
+#[inline(always)]
+fn weighted_sum<L: Lanes>(
+    l: L,
+    at: At<L>,
+    (x, image): (&Image<L::T>, usize),
+    [down, across]: [Terms<L::T>; 2],
+) -> V<L> {
+    let mut sum = l.constant(0.0);
+    for (row, row_weight) in down.iter() {
+        let mut part = l.constant(0.0);
+        for (column, weight) in across.iter() {
+            part = at.load(x.pixel([image, row, column])).mul_add(weight, part);
+        }
+        sum = part.mul_add(row_weight, sum);
+    }
+    sum
+}
+
+/// The call's two axes, given the shapes of its input and of its output.
+fn axes(work: &Work, is_transposed: bool, shapes: [[usize; 4]; 2]) -> Result<[Axis; 2]> {
+    let [input, output] = if is_transposed { [shapes[1], shapes[0]] } else { shapes };
+    let forward = if matches!(work.call.op(), Op::AvgPool2d | Op::AvgPool2dBackward) {
+        let pool: Pool2d = work.call.params()?;
+        let counts_padding = pool.count_include_pad;
+        Window::of_pool(&pool, input, output)
+            .map(|window| Forward::Average { window, counts_padding })
+    } else {
+        let Upsample2d { mode, align_corners, .. } = work.call.params()?;
+        [2, 3].map(|axis| Forward::Sample {
+            input: input[axis],
+            output: output[axis],
+            mode,
+            align_corners,
+        })
+    };
+    Ok(forward.map(|forward| Axis { forward, is_transposed }))
+}
+
+pub fn resample<T: Real>(work: &Work) -> Result<()> {
+    let (call, isa) = (work.call, work.isa);
+    let is_transposed = matches!(call.op(), Op::AvgPool2dBackward | Op::Upsample2dBackward);
+    let (input, output) = (call.input(usize::from(is_transposed))?, call.output(0)?);
+    let x = Image::<T>::input(work, usize::from(is_transposed));
+    let [batch, channels, rows, columns] = output.dims()?;
+    let axes = axes(work, is_transposed, [input.dims()?, output.dims()?])?;
+    let sources = |axis: usize, range| match axis {
+        1 | 2 => axes[axis - 1].sources(range),
+        _ => range,
+    };
+    let typical =
+        |step: &Dims| Region::middle(&[batch, rows, columns, channels].into(), step).map(sources);
+    let fits =
+        |shape: &Dims| shape.iter().product::<usize>() <= BOX_LEN && shape[1].max(shape[2]) <= SIDE;
+    let cost = input.layout().len() + 4 * output.layout().len();
+    let boxes = Boxes::<T>::new(work, cost, [1, 1, usize::MAX], |step| {
+        fits(step) && fits(&typical(step).shape)
+    })?;
+    let (step, pieces) = (boxes.grid.step, Pieces::new(boxes.grid.longest(sources), 2 * SIDE));
+    let is_long = pieces.is_cut || typical(&[1; 4].into()).shape.iter().any(|&terms| terms > SHORT);
+    let totals = if is_long {
+        step.iter().product::<usize>() * size_of::<f64>() / size_of::<T>()
+    } else {
+        0
+    };
+    let [down, across] = [1, 2].map(|axis| Axis::taps_len::<T>(step[axis], pieces.step[axis]));
+    boxes.run(work, [x.buffer_len(&pieces.step), down, across, totals], |region, mut y, buffers| {
+        let [buffer, down, across, totals] = buffers;
+        let (totals, channels): (&mut [f64], _) = (cast_slice_mut(totals), region.shape[3]);
+        totals.fill(0.0);
+        for piece in pieces.of(region.map(sources)) {
+            let x = Image::read(&x, &piece, buffer);
+            let down = axes[0].taps(region.range(1), piece.range(1), down);
+            let across = axes[1].taps(region.range(2), piece.range(2), across);
+            let mut totals = totals.chunks_mut(channels);
+            simd!(isa, T, |l| for (image, row) in region.lines() {
+                let down = down.of(row - region.start[1]);
+                for (index, column) in region.range(2).enumerate() {
+                    let (terms, y) = ([down, across.of(index)], y.pixel([image, row, column]));
+                    match totals.next() {
+                        Some(totals) => add_long_sum(l, (&x, image), terms, totals, y),
+                        None => l.each(
+                            channels,
+                            #[inline(always)]
+                            |at| at.store(y, weighted_sum(l, at, (&x, image), terms)),
+                        ),
+                    }
+                }
+            });
+        }
+    })
+}
+
+/// Adds some terms to a pixel's totals, and sets it to them.
+#[inline(always)]
+fn add_long_sum<L: Lanes>(
+    l: L,
+    x: (&Image<L::T>, usize),
+    [down, across]: [Terms<L::T>; 2],
+    totals: &mut [f64],
+    y: &mut [L::T],
+) {
+    for down in down.short_runs() {
+        for across in across.short_runs() {
+            l.each(
+                totals.len(),
+                #[inline(always)]
+                |at| {
+                    let sum = weighted_sum(l, at, x, [down, across]);
+                    let totals = totals[at.start..][..at.count].iter_mut();
+                    totals.zip(sum.as_slice()).for_each(|(total, sum)| *total += sum.get());
+                },
+            );
+        }
+    }
+    y.iter_mut().zip(totals).for_each(|(y, total)| *y = L::T::of(*total));
+}

@@ -1,0 +1,187 @@
+//! Kernels that compute each box of an image from nearby pixels of others. All are seen as
+//! `[batch, rows, columns, channels]`, so that the channels go in vectors.
+
+use super::{BLOCK_LEN, Grid, Input, Needs, Output, Region, carve, carved_len};
+use crate::simd::Real;
+use crate::threads::Pool;
+use crate::view::CHANNELS_LAST;
+use crate::work::Work;
+use nn_plugin_api::sdk::Result;
+use nn_plugin_api::{Dims, Layout};
+use std::marker::PhantomData;
+
+/// The most elements of a box, and of the pixels that it is computed from at one time.
+pub const BOX_LEN: usize = 2 * BLOCK_LEN;
+/// A box keeps this many channels where it can.
+const FEW_CHANNELS: usize = 32;
+
+/// Where the pixels of a region lie.
+#[derive(Clone, Copy)]
+struct Places {
+    corner: [usize; 3],
+    strides: [usize; 3],
+}
+
+impl Places {
+    fn new(region: &Region, layout: &Layout) -> Self {
+        let first = |values: &[usize]| std::array::from_fn(|axis| values[axis]);
+        Self { corner: first(&region.start), strides: first(layout.strides()) }
+    }
+
+    #[inline(always)]
+    fn of(&self, [image, row, column]: [usize; 3]) -> usize {
+        (image - self.corner[0]) * self.strides[0]
+            + (row - self.corner[1]) * self.strides[1]
+            + (column - self.corner[2]) * self.strides[2]
+    }
+}
+
+/// A region of an input, addressed as the whole image is.
+#[derive(Clone, Copy)]
+pub struct Image<'a, T> {
+    elements: &'a [T],
+    places: Places,
+}
+
+impl<'a, T: Real> Image<'a, T> {
+    /// An input of the call, as [`read`](Self::read) needs it.
+    pub fn input(work: &Work<'a>, index: usize) -> Input<'a, T> {
+        Input::new(work, index).ordered(&CHANNELS_LAST).needs(Needs::Rows)
+    }
+
+    pub fn read(input: &'a Input<T>, region: &Region, buffer: &'a mut [T]) -> Self {
+        let (elements, layout) = input.read(region, buffer);
+        Self { elements, places: Places::new(region, &layout) }
+    }
+
+    /// The elements from a pixel's first channel on.
+    #[inline(always)]
+    pub fn pixel(&self, at: [usize; 3]) -> &'a [T] {
+        &self.elements[self.places.of(at)..]
+    }
+}
+
+/// A box of the output, addressed as the whole image is.
+pub struct ImageMut<'a, T> {
+    start: *mut T,
+    places: Places,
+    shape: [usize; 4],
+    memory: PhantomData<&'a mut T>,
+}
+
+impl<T: Real> ImageMut<'_, T> {
+    /// Whether the box has this pixel.
+    #[inline(always)]
+    pub fn has(&self, at: [usize; 3]) -> bool {
+        (0..3).all(|axis| at[axis].wrapping_sub(self.places.corner[axis]) < self.shape[axis])
+    }
+
+    /// The box's channels of a pixel.
+    #[inline(always)]
+    pub fn pixel(&mut self, at: [usize; 3]) -> &mut [T] {
+        assert!(self.has(at), "the pixel is in another box");
+        // SAFETY: the box is open for as long as `self` lasts, and its channels are contiguous.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(self.places.of(at)), self.shape[3]) }
+    }
+
+    /// Sets one of the box's rows to zero.
+    #[inline]
+    pub fn clear(&mut self, image: usize, row: usize) {
+        let (left, [_, _, columns, channels]) = (self.places.corner[2], self.shape);
+        if self.places.strides[2] != channels {
+            return (left..left + columns)
+                .for_each(|at| self.pixel([image, row, at]).fill(T::ZERO));
+        }
+        assert!(self.has([image, row, left]), "the row is in another box");
+        let start = self.start.wrapping_add(self.places.of([image, row, left]));
+        // SAFETY: as in `pixel`, and the row has no gaps.
+        unsafe { std::slice::from_raw_parts_mut(start, columns * channels).fill(T::ZERO) };
+    }
+}
+
+/// The call's output, cut into boxes for the threads.
+pub struct Boxes<'a, T> {
+    output: Output<'a, T>,
+    pub grid: Grid,
+    parts: usize,
+}
+
+impl<'a, T: Real> Boxes<'a, T> {
+    /// Boxes are halved until their shape `fits`, but keep the `least` rows and columns and
+    /// channels. `cost` is about how many elements the whole call reads and writes.
+    pub fn new(
+        work: &'a Work,
+        cost: usize,
+        least: [usize; 3],
+        fits: impl Fn(&Dims) -> bool,
+    ) -> Result<Self> {
+        let output = Output::new(work, 0)?.ordered(&CHANNELS_LAST).needs(Needs::Rows);
+        let layout = output.view().expect("the kernel has an output").layout;
+        let parts = work.pool.split(layout.len(), cost.div_ceil(layout.len().max(1))).parts.max(1);
+        let order = [(0, 1), (1, least[0]), (3, FEW_CHANNELS), (2, least[1]), (3, least[2])];
+        let is_one_part = |step: &Dims| step.iter().product::<usize>() <= layout.len() / parts;
+        let grid =
+            Grid::whole(*layout.shape()).halved(&order, fits).halved(&order[..4], is_one_part);
+        Ok(Self { output, grid, parts })
+    }
+
+    /// Calls `body` for each box, with buffers of these lengths.
+    pub fn run<const N: usize>(
+        &self,
+        work: &Work,
+        lens: [usize; N],
+        body: impl Fn(&Region, ImageMut<T>, [&mut [T]; N]) + Sync,
+    ) -> Result<()> {
+        let (output, grid) = (&self.output, &self.grid);
+        let split = work.pool.split_into(grid.len(), self.parts);
+        let own = [output.buffer_len(&grid.step), carved_len(&lens)];
+        let mut scratch = work.scratch(split.workers(), carved_len(&own))?;
+        split.ranges_with_scratch(&mut scratch, |boxes, memory| {
+            for region in boxes.map(|index| grid.get(index)) {
+                let ([buffer, rest], pool) = (carve(memory, own), Pool::new(1));
+                // SAFETY: the output was taken for these boxes, and each is in one part.
+                let opened = unsafe { output.open(&pool, &region, buffer) };
+                let image = ImageMut {
+                    start: opened.start(),
+                    places: Places::new(&region, opened.layout()),
+                    shape: std::array::from_fn(|axis| region.shape[axis]),
+                    memory: PhantomData,
+                };
+                body(&region, image, carve(rest, lens));
+                opened.close();
+            }
+        });
+        Ok(())
+    }
+}
+
+/// How the pixels that a box is computed from are cut, where its windows are too large to read at
+/// once. The pieces are no longer than `side` down and across.
+#[derive(Clone, Copy)]
+pub struct Pieces {
+    /// None is longer along any axis.
+    pub step: Dims,
+    /// Whether any box has several.
+    pub is_cut: bool,
+}
+
+impl Pieces {
+    /// `longest` bounds the shape of every box's sources.
+    pub fn new(longest: Dims, side: usize) -> Self {
+        let fits = |step: &Dims| step.iter().product::<usize>() <= 2 * BOX_LEN;
+        let grid = Grid::whole(longest).halved(&[(1, 1), (2, 1)], fits);
+        let step = [grid.step[0], grid.step[1].min(side), grid.step[2].min(side), grid.step[3]];
+        Self { step: step.into(), is_cut: step[..] != longest[..] }
+    }
+
+    pub fn of(&self, sources: Region) -> impl Iterator<Item = Region> {
+        let step =
+            Dims::collect(self.step.iter().zip(sources.shape.iter()).map(|(a, b)| *a.min(b)));
+        let grid = Grid { shape: sources.shape, step: step.expect("an image has four axes") };
+        grid.iter().map(move |piece| {
+            piece.map(|axis, range| {
+                sources.start[axis] + range.start..sources.start[axis] + range.end
+            })
+        })
+    }
+}

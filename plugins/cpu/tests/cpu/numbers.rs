@@ -1,0 +1,40 @@
+//! Wrong numbers that are particular to this backend's methods. The kit has those of all backends.
+
+use crate::open;
+use nn_host::params::{Attention, Conv2d};
+use nn_host::{DType, Options, Out, Result};
+
+#[test]
+fn without_winograd_a_pixel_under_a_zero_weight_changes_nothing() -> Result<()> {
+    let corner = |options: Options, batch: usize| -> Result<f32> {
+        let backend = open(options)?;
+        let x = backend.tensor(&[1.0_f32, 1.0, 1e8, 1.0])?.expand([batch, 16, 4, 4])?;
+        let w = backend.tensor(&[1.0_f32, 0.0, 0.0])?.expand([16, 16, 3, 3])?;
+        Ok(x.conv2d(&w, None, Conv2d::new())?.to_vec()?[0])
+    };
+    assert_eq!(corner(Options::new().set("winograd", "off"), 48)?, 48.0);
+    // What the manual warns of.
+    assert_eq!([corner(Options::new(), 47)?, corner(Options::new(), 48)?], [48.0, 0.0]);
+    let error = open(Options::new().set("winograd", "perhaps")).unwrap_err().to_string();
+    assert!(error.contains("winograd") && error.contains("perhaps"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn a_query_whose_keys_are_all_masked_weighs_them_equally_across_chunks() -> Result<()> {
+    const KEYS: usize = 4096;
+    let backend = open(Options::new())?;
+    for hidden in [-1e4, -1e9, f32::MIN] {
+        let (q, k) =
+            (backend.zeros([1, 1, 40, 2], DType::F32)?, backend.ones([1, 1, KEYS, 2], DType::F32)?);
+        // Only the last query is hidden, and only it has a gradient.
+        let (mask, dy) = (backend.zeros([40, 1], DType::F32)?, q.zeros_like()?);
+        mask.slice(0, 39..)?.fill_(hidden)?;
+        dy.slice(2, 39..)?.fill_(1)?;
+        let outputs = [Out::New; 3];
+        let [_, _, dv] =
+            q.attention_backward([&k, &k], &dy, Some(&mask), None, Attention::new(), outputs)?;
+        assert_eq!(dv.unwrap().to_vec::<f32>()?, [1.0 / KEYS as f32; 2 * KEYS], "under {hidden}");
+    }
+    Ok(())
+}
