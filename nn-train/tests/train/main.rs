@@ -8,6 +8,7 @@ mod halves;
 mod layers;
 mod messages;
 mod optimizers;
+mod padding;
 mod steps;
 
 use nn_host::{Backend, DType, Ints, Options, Registry, Result, Tensor};
