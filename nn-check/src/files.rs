@@ -3,11 +3,14 @@
 use crate::case::Input;
 use crate::print::{Ascii, Results};
 use crate::report::{Report, Row};
-use crate::{invalid, parse};
+use crate::{invalid, is_held_to_more, parse};
 use nn_host::{Backend, DType, Options, Registry, Result};
 use serde_json::Value as Json;
 
-/// The bundled case files, each with its name.
+/// The file that binds only plugins which state ABI 1.2 or later.
+const DEMANDING_FILE: (&str, &str) = ("faults.jsonl", include_str!("../cases/faults.jsonl"));
+
+/// The bundled case files that bind every plugin, each with its name.
 pub const CASE_FILES: &[(&str, &str)] = &[
     ("operations.jsonl", include_str!("../cases/operations.jsonl")),
     ("edges.jsonl", include_str!("../cases/edges.jsonl")),
@@ -60,7 +63,7 @@ fn is_f32(json: &Json) -> bool {
 
 /// Runs the [bundled case files](CASE_FILES) on the backend that `request` names. The f32 cases
 /// run in strict mode; the others may fall back on the registry's other backends, or on
-/// `reference`.
+/// `reference`. A plugin that states ABI 1.2 or later also gets `faults.jsonl`.
 ///
 /// # Errors
 /// The backend does not open.
@@ -69,7 +72,8 @@ pub fn run_cases(registry: &Registry, request: &str, options: &Options) -> Resul
     let open = |strict: bool| registry.open_with(request, &options.clone().strict(strict));
     let (strict, lenient) = (open(true)?, open(false)?);
     let mut report = Report::default();
-    for (file, text) in CASE_FILES {
+    let demanding = is_held_to_more(&strict).then_some(&DEMANDING_FILE);
+    for (file, text) in CASE_FILES.iter().chain(demanding) {
         let mut row = Row::new(file, None);
         for line in text.lines() {
             let json = parse::object(line)?;

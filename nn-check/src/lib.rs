@@ -4,7 +4,8 @@
 //! - [`run_cases`] runs the bundled case files, whose answers come from elsewhere.
 //! - [`eval_line`] and [`check_line`] run one line of any case file.
 //!
-//! Later versions may add cases, and so find faults that this one misses.
+//! Later versions may add cases, and so find faults that this one misses. Cases that ask for more
+//! accuracy bind only the plugins that state the ABI minor which came with them.
 //!
 //! A plugin's own tests need a line for each of the first two:
 //!
@@ -45,6 +46,12 @@ use nn_host::{Backend, Error, ErrorKind, Options, Registry, Result};
 pub fn reference() -> Result<Backend> {
     let registry = Registry::empty().with_plugin::<Reference>();
     registry.open_with("reference", &Options::new().strict(true))
+}
+
+/// Whether a plugin is held to the cases that ask for more accuracy than ABI 1.1 did. An older one
+/// that has passed must keep passing.
+fn is_held_to_more(backend: &Backend) -> bool {
+    backend.abi_minor() >= 2
 }
 
 fn invalid(message: impl Into<String>) -> Error {

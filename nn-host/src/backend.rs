@@ -44,6 +44,11 @@ impl Backend {
         &self.0.source
     }
 
+    /// The minor version of the plugin ABI that its plugin states.
+    pub fn abi_minor(&self) -> u32 {
+        self.0.table.abi_minor
+    }
+
     /// The device that it runs on, with what that accelerates.
     pub fn device(&self) -> &Device {
         &self.0.device

@@ -39,6 +39,8 @@ pub enum Flavor {
     Extreme,
     /// An axis of length 0.
     Empty,
+    /// The case with this number among those that bind plugins of ABI 1.2 and later.
+    Demanding(usize),
 }
 
 /// How an operand's elements lie in its storage.
@@ -91,6 +93,11 @@ impl Draw {
             _ => None,
         };
         draw
+    }
+
+    /// Makes it the draw of a row's demanding case with this number.
+    pub fn demanding(self, turn: usize) -> Self {
+        Self { flavor: Flavor::Demanding(turn), ..self }
     }
 
     /// The next word of SplitMix64.

@@ -10,6 +10,7 @@ mod queue;
 mod recipes;
 mod trial;
 
+use crate::is_held_to_more;
 use crate::report::{Report, Row};
 use draw::{Draw, Flavor, Size};
 use nn_host::{Backend, DType, ErrorKind, Op, Options, Registry, Result, Support};
@@ -17,6 +18,12 @@ use trial::Trial;
 
 /// A row stops after this many failures.
 const MOST_FAILURES: usize = 2;
+
+/// How many cases a row has, with or without the demanding ones.
+fn case_count(op: Op, dtype: DType, with_demanding: bool) -> usize {
+    let more = if with_demanding { recipes::demanding::sizes(op, dtype).len() } else { 0 };
+    recipes::count(op, dtype) + more
+}
 
 /// The conformance kit, and which of its cases to run.
 #[derive(Clone, Debug, Default)]
@@ -123,7 +130,7 @@ impl Kit {
     pub fn case_line(&self, name: &str) -> Option<String> {
         let [op, dtype, number] = name.split(' ').collect::<Vec<_>>()[..] else { return None };
         let (op, dtype) = (Op::from_name(op)?, DType::from_name(dtype)?);
-        let number = number.parse().ok().filter(|&number| number < recipes::count(op, dtype))?;
+        let number = number.parse().ok().filter(|&number| number < case_count(op, dtype, true))?;
         let trial = Trial::new(&mut self.draw(op, dtype, number), &crate::reference().ok()?);
         Some(trial.ok()?.line())
     }
@@ -134,9 +141,13 @@ impl Kit {
         rows.filter(|(_, dtype)| self.dtypes.is_empty() || self.dtypes.contains(dtype))
     }
 
-    /// A row's cases grow, so that the first to fail is easy to read.
+    /// A row's cases grow, so that the first to fail is easy to read. The demanding ones come last.
     fn draw(&self, op: Op, dtype: DType, number: usize) -> Draw {
         let count = recipes::count(op, dtype);
+        if let Some(turn) = number.checked_sub(count) {
+            let size = recipes::demanding::sizes(op, dtype)[turn];
+            return Draw::new(self.seed, op, dtype, number, size).demanding(turn);
+        }
         let size = match number {
             _ if number < (count / 4).max(6) => Size::Tiny,
             _ if number < count * 3 / 4 => Size::Small,
@@ -155,7 +166,8 @@ impl Kit {
         progress: &mut dyn FnMut(Progress),
     ) -> Row {
         let mut row = Row::new(op, Some(dtype));
-        let draws = (0..recipes::count(op, dtype)).map(|number| self.draw(op, dtype, number));
+        let count = case_count(op, dtype, is_held_to_more(backend));
+        let draws = (0..count).map(|number| self.draw(op, dtype, number));
         let draws = draws.filter(|draw| !self.small || draw.size <= Size::Small);
         if backend.supports(op, dtype) != Support::Native {
             row.unsupported = draws.count();

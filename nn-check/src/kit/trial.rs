@@ -191,6 +191,8 @@ fn choose_targets(draw: &mut Draw, case: &mut Case, fresh: &Outputs) -> Result<V
     // The first output of a program gives `dtype` its meaning.
     let is_program = def.outputs[0].variadic;
     let (needed, accumulates) = (draw.below(count), !direct && draw.one_in(4));
+    // A factor would bring a tolerance to an exact case, and overflow to a huge one.
+    let is_demanding = matches!(draw.flavor, Flavor::Demanding(_));
     case.into.clear();
     for (output, fresh) in fresh[..count].iter().enumerate() {
         let skipped = !direct && !is_program && output != needed && draw.one_in(3);
@@ -198,7 +200,7 @@ fn choose_targets(draw: &mut Draw, case: &mut Case, fresh: &Outputs) -> Result<V
             case.into.push(Target::Skip);
             continue;
         };
-        if (accumulates || must_accumulate) && fresh.dtype.is_float() {
+        if (accumulates || must_accumulate) && fresh.dtype.is_float() && !is_demanding {
             let choices = [1.0, 1.0, 0.5, -2.0, 0.0];
             factors[output] = draw.pick(&choices[..if must_accumulate { 4 } else { 5 }]);
         }

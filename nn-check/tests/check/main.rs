@@ -25,6 +25,7 @@ mod common;
 mod faults;
 mod format;
 mod gradients;
+mod minors;
 mod properties;
 mod sequences;
 mod systems;

@@ -53,21 +53,31 @@ pub fn attention(draw: &mut Draw, oracle: &Backend) -> Result<Plan> {
     let v = draw.tensor(&[batch, groups, keys, value_width])?;
     let given_scale = draw.one_in(3).then_some(0.7 / (width as f64).sqrt());
     let args = json!({"causal": draw.one_in(2), "scale": given_scale});
-    let mut plan = Plan::new(args, [Some(q), Some(k), Some(v), mask]);
+    let plan = Plan::new(args, [Some(q), Some(k), Some(v), mask]);
     if draw.op == Op::Attention {
         return Ok(plan.floors(&[gain]).summing(keys));
-    }
-
-    let [y, lse] = forward(Op::Attention, &plan, oracle)?;
-    plan.inputs.insert(3, draw.tensor(y.shape())?.into());
-    if !draw.one_in(4) {
-        plan.inputs.extend([draw.placed(&y)?.into(), draw.placed(&lse)?.into()]);
     }
     // How many queries a key serves, and the size of the terms of one score's gradient.
     let load = 1.0 + 4.0 * (queries * run) as f64 / keys.max(1) as f64;
     let slope = gain * value_width as f64 / (width as f64).sqrt();
+    let plan = backward(draw, oracle, plan, |draw| !draw.one_in(4))?;
+    Ok(plan.floors(&[slope, slope * gain * load, gain * load]))
+}
+
+/// Turns a forward plan into the backward one, which gets y and lse if `is_saved`.
+pub fn backward(
+    draw: &mut Draw,
+    oracle: &Backend,
+    mut plan: Plan,
+    is_saved: impl FnOnce(&mut Draw) -> bool,
+) -> Result<Plan> {
+    let [y, lse] = forward(Op::Attention, &plan, oracle)?;
+    plan.inputs.insert(3, draw.tensor(y.shape())?.into());
+    if is_saved(draw) {
+        plan.inputs.extend([draw.placed(&y)?.into(), draw.placed(&lse)?.into()]);
+    }
     // y was rounded to the row's dtype. At worst that moves a gradient by two units in the last
     // place of its floor, and in a wide head those errors partly cancel.
-    plan.inherited_rounding = (value_width as f64).sqrt().recip().max(0.25);
-    Ok(plan.floors(&[slope, slope * gain * load, gain * load]))
+    plan.inherited_rounding = (y.shape()[3] as f64).sqrt().recip().max(0.25);
+    Ok(plan)
 }

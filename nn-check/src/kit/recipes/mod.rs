@@ -4,6 +4,7 @@ mod attention;
 mod convolution;
 mod copies;
 mod create;
+pub mod demanding;
 mod elementwise;
 mod losses;
 mod norms;
@@ -15,7 +16,7 @@ mod reduce;
 mod softmax;
 mod tables;
 
-use super::draw::Draw;
+use super::draw::{Draw, Flavor};
 use super::plan::Plan;
 use crate::data::Data;
 use crate::invalid;
@@ -24,6 +25,9 @@ use serde_json::Value as Json;
 
 /// Draws a call of the row's operation. Backward operations get their saved results from `oracle`.
 pub fn plan(draw: &mut Draw, oracle: &Backend) -> Result<Plan> {
+    if let Flavor::Demanding(turn) = draw.flavor {
+        return demanding::plan(draw, oracle, turn);
+    }
     match draw.op {
         Op::Full => create::full(draw),
         Op::Arange => create::arange(draw),
@@ -65,7 +69,7 @@ pub fn plan(draw: &mut Draw, oracle: &Backend) -> Result<Plan> {
     }
 }
 
-/// How many cases a row has. Operations with more paths through their kernels get more.
+/// How many cases of a row bind every plugin. Operations with more paths get more.
 pub fn count(op: Op, dtype: DType) -> usize {
     let in_f32 = match op {
         Op::Cast => return 4 * DType::ALL.len(),

@@ -22,7 +22,7 @@ fn eps(draw: &mut Draw) -> f64 {
 
 /// Completes a forward plan, or turns it into the backward one with these arguments.
 /// `count` elements share a mean, and `repeats` share a gamma.
-fn finish(
+pub fn finish(
     draw: &mut Draw,
     oracle: &Backend,
     (op, plan): (Op, Plan),
