@@ -24,35 +24,43 @@ pub struct Slot {
     pub since: u32,
 }
 
-pub(crate) const fn slot(name: &'static str) -> Slot {
-    Slot {
-        name,
-        optional: false,
-        variadic: false,
-        scalar: false,
-        on_request: false,
-        updates: None,
-        since: 0,
-    }
-}
-
-pub(crate) const fn optional(name: &'static str) -> Slot {
-    Slot { optional: true, ..slot(name) }
-}
-
-pub(crate) const fn many(name: &'static str) -> Slot {
-    Slot { variadic: true, ..slot(name) }
-}
-
-pub(crate) const fn or_scalar(name: &'static str) -> Slot {
-    Slot { scalar: true, ..slot(name) }
-}
-
-pub(crate) const fn on_request(name: &'static str) -> Slot {
-    Slot { on_request: true, ..optional(name) }
+pub(crate) const fn lower_case<const LEN: usize>(name: &str) -> [u8; LEN] {
+    let mut bytes = [0; LEN];
+    bytes.copy_from_slice(name.as_bytes());
+    bytes.make_ascii_lowercase();
+    bytes
 }
 
 impl Slot {
+    pub(crate) const fn named(name: &'static [u8]) -> Self {
+        let Ok(name) = str::from_utf8(name) else { panic!("a name must be text") };
+        Self {
+            name,
+            optional: false,
+            variadic: false,
+            scalar: false,
+            on_request: false,
+            updates: None,
+            since: 0,
+        }
+    }
+
+    pub(crate) const fn optional(self) -> Self {
+        Self { optional: true, ..self }
+    }
+
+    pub(crate) const fn variadic(self) -> Self {
+        Self { variadic: true, ..self }
+    }
+
+    pub(crate) const fn or_scalar(self) -> Self {
+        Self { scalar: true, ..self }
+    }
+
+    pub(crate) const fn on_request(self) -> Self {
+        Self { on_request: true, ..self.optional() }
+    }
+
     pub(crate) const fn updating(self, input: usize) -> Self {
         Self { updates: Some(input), ..self }
     }
@@ -86,12 +94,9 @@ pub struct OpDef {
     pub dtypes: DTypes,
 }
 
-pub(crate) const fn def(
-    dtypes: DTypes,
-    inputs: &'static [Slot],
-    outputs: &'static [Slot],
-) -> OpDef {
-    OpDef { inputs, outputs, params: None, key: Key::Input(0), dtypes }
+/// A definition to which the table adds the operands.
+pub(crate) const fn def(dtypes: DTypes) -> OpDef {
+    OpDef { inputs: &[], outputs: &[], params: None, key: Key::Input(0), dtypes }
 }
 
 impl OpDef {

@@ -1,7 +1,8 @@
 //! The boundary between nn and its backends.
 //!
 //! - [`abi`] holds the `repr(C)` types that cross it. `nn_plugin.h` is generated from them.
-//! - [`Op`] is the one table that defines the operations, and [`params`] their parameters.
+//! - [`Op`] is the one table that defines the operations. [`operands`] names their operands, and
+//!   [`params`] holds their parameters.
 //! - [`program`] is the checked form of the pointwise language.
 //! - [`sdk`] lets a Rust plugin be one trait and one macro, with no `unsafe`.
 //!
@@ -27,5 +28,5 @@ pub use definition::{Key, OpDef, Slot};
 pub use dtype::{DType, DTypes, Element};
 pub use half::{bf16, f16};
 pub use layout::{Dims, Layout, MAX_RANK, Offsets};
-pub use operations::Op;
+pub use operations::{Op, operands};
 pub use scalar::Scalar;

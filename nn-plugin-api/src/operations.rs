@@ -1,12 +1,13 @@
 //! The one table that defines the operations.
 //!
 //! Names, numbers, header constants, manifests, by-name calls and the support table all derive
-//! from it. Each comment gives the shapes that a kernel sees, after the host has flattened and
-//! broadcast the caller's tensors.
+//! from it. An entry reads `Variant = number "name" => module(inputs) -> (outputs), the rest`, and
+//! its comment gives the shapes that a kernel sees, after the host has flattened and broadcast the
+//! caller's tensors.
 
 use crate::DTypes;
 use crate::choices::choices;
-use crate::definition::{Key, OpDef, Slot, def, many, on_request, optional, or_scalar, slot};
+use crate::definition::{Key, OpDef, Slot, def};
 use crate::params as p;
 
 const ANY: DTypes = DTypes::ANY;
@@ -14,25 +15,65 @@ const FLOATS: DTypes = DTypes::FLOATS;
 const NUMBERS: DTypes = DTypes::NUMBERS;
 const ORDERED: DTypes = DTypes::ORDERED;
 
-const X: &[Slot] = &[slot("x")];
-const Y: &[Slot] = &[slot("y")];
-const DX: &[Slot] = &[slot("dx")];
-const A_B: &[Slot] = &[or_scalar("a"), or_scalar("b")];
-const Y_DY: &[Slot] = &[slot("y"), slot("dy")];
-const SHAPE_DY: &[Slot] = &[optional("x"), slot("dy")];
-const LAYER: &[Slot] = &[slot("x"), slot("w"), optional("b"), optional("residual")];
-const LAYER_DY: &[Slot] = &[optional("x"), optional("w"), slot("dy")];
-const LAYER_GRADIENTS: &[Slot] = &[optional("dx"), optional("dw"), optional("db")];
-const NORM_DY: &[Slot] = &[slot("x"), slot("dy"), slot("mean"), slot("rstd"), optional("gamma")];
-const NORM_GRADIENTS: &[Slot] = &[slot("dx"), optional("dgamma"), optional("dbeta")];
+/// Defines a constant for each name, whose value is its position from `$at` on.
+macro_rules! positions {
+    ($at:expr;) => {};
+    ($at:expr; $name:ident $($rest:ident)*) => {
+        #[doc = concat!("The position of `", stringify!($name), "`.")]
+        pub const $name: usize = $at;
+        positions!($name + 1; $($rest)*);
+    };
+}
+
+/// The slot whose name is an identifier in lower case.
+macro_rules! slot {
+    ($name:ident) => {{
+        const UPPER: &str = stringify!($name);
+        const LOWER: [u8; UPPER.len()] = crate::definition::lower_case(UPPER);
+        Slot::named(&LOWER)
+    }};
+}
 
 macro_rules! operations {
-    ($($(#[doc = $doc:literal])* $variant:ident = $code:literal $text:literal
-       $(since $since:literal)? => $def:expr;)*) => {
+    ($(
+        $(#[doc = $doc:literal])*
+        $variant:ident = $code:literal $text:literal $(since $since:literal)? =>
+        $module:ident($($input:ident $(.$input_is:ident($($input_arg:expr)?))*),*)
+        -> ($($output:ident $(.$output_is:ident($($output_arg:expr)?))*),*),
+        $def:expr;
+    )*) => {
         choices! {
             /// An operation.
             Op { $($(#[doc = $doc])* $variant = $code $text $(since $since)?,)* }
         }
+
+        /// The positions of each operation's operands, by name.
+        ///
+        /// ```
+        /// use nn_plugin_api::{Op, operands::linear};
+        ///
+        /// assert_eq!(Op::Linear.def().inputs[linear::W].name, "w");
+        /// assert_eq!(Op::Linear.def().outputs[linear::out::PRE].name, "pre");
+        /// ```
+        pub mod operands {$(
+            #[doc = concat!("The inputs of [`", $text, "`](crate::Op::", stringify!($variant), ").")]
+            pub mod $module {
+                use crate::operations::*;
+
+                positions!(0; $($input)*);
+
+                /// Its outputs.
+                pub mod out {
+                    positions!(0; $($output)*);
+                }
+
+                pub(in crate::operations) const DEF: OpDef = OpDef {
+                    inputs: &[$(slot!($input)$(.$input_is($($input_arg)?))*),*],
+                    outputs: &[$(slot!($output)$(.$output_is($($output_arg)?))*),*],
+                    ..$def
+                };
+            }
+        )*}
 
         impl Op {
             /// Its operands, parameters and dtypes.
@@ -41,8 +82,8 @@ macro_rules! operations {
                 // One load, where a `match` would be a jump: the host asks several times a call.
                 const SLOTS: usize = Op::ALL[Op::ALL.len() - 1].code() as usize + 1;
                 static DEFS: [OpDef; SLOTS] = {
-                    let mut defs = [def(ANY, &[], &[]); SLOTS];
-                    $(defs[$code] = { const DEF: OpDef = $def; DEF };)*
+                    let mut defs = [def(ANY); SLOTS];
+                    $(defs[$code] = operands::$module::DEF;)*
                     defs
                 };
                 &DEFS[self.code() as usize]
@@ -53,281 +94,265 @@ macro_rules! operations {
 
 operations! {
     /// Every element is `value`.
-    Full = 1 "full" => def(ANY, &[], Y).with::<p::Full>().key(Key::Output);
+    Full = 1 "full" => full() -> (Y), def(ANY).with::<p::Full>().key(Key::Output);
     /// `y[i] = start + i * step`, with y of rank 1.
-    Arange = 2 "arange" => def(NUMBERS, &[], Y).with::<p::Arange>().key(Key::Output);
+    Arange = 2 "arange" => arange() -> (Y), def(NUMBERS).with::<p::Arange>().key(Key::Output);
     /// Philox4x32-10, keyed by the low and high word of `seed`. Element i, in row-major order,
     /// takes word i % 4 of the block whose counter is (low, high, 0, 0) of `offset + i / 4`.
     /// Its draw is `u = (word >> 8) / 2^24`.
-    Random = 3 "random" => def(FLOATS, &[], Y).with::<p::Random>().key(Key::Output);
+    Random = 3 "random" => random() -> (Y), def(FLOATS).with::<p::Random>().key(Key::Output);
 
     /// The same elements under another shape.
-    Reshape = 4 "reshape" => def(ANY, X, Y).with::<p::Shape>().key(Key::View);
+    Reshape = 4 "reshape" => reshape(X) -> (Y), def(ANY).with::<p::Shape>().key(Key::View);
     /// The same elements with the axes in another order.
-    Permute = 5 "permute" => def(ANY, X, Y).with::<p::Permute>().key(Key::View);
+    Permute = 5 "permute" => permute(X) -> (Y), def(ANY).with::<p::Permute>().key(Key::View);
     /// The same elements, repeated along new axes and those of length 1.
-    Expand = 6 "expand" => def(ANY, X, Y).with::<p::Shape>().key(Key::View);
+    Expand = 6 "expand" => expand(X) -> (Y), def(ANY).with::<p::Shape>().key(Key::View);
     /// A range along one axis.
-    Slice = 7 "slice" => def(ANY, X, Y).with::<p::Slice>().key(Key::View);
+    Slice = 7 "slice" => slice(X) -> (Y), def(ANY).with::<p::Slice>().key(Key::View);
 
     /// `y = x`, bit for bit. In this and every elementwise operation, all operands have one shape.
-    Copy = 8 "copy" => def(ANY, X, Y);
+    Copy = 8 "copy" => copy(X) -> (Y), def(ANY);
     /// x in y's dtype. Floats round to nearest even. A float becomes an integer by truncating and
     /// saturating, with 0 for NaN. Integers wrap. Anything but zero is true.
-    Cast = 9 "cast" => def(ANY, X, Y).with::<p::Cast>();
+    Cast = 9 "cast" => cast(X) -> (Y), def(ANY).with::<p::Cast>();
     /// The inputs, one after another along `axis`.
-    Cat = 10 "cat" => def(ANY, &[many("x")], Y).with::<p::Axis>();
+    Cat = 10 "cat" => cat(X.variadic()) -> (Y), def(ANY).with::<p::Axis>();
     /// The part of target from `start` along `axis` becomes `scale * part + source`. With scale 0
     /// the part is not read.
     SliceAssign = 11 "slice_assign" =>
-        def(ANY, &[slot("target"), slot("source")], &[slot("target").updating(0)])
-            .with::<p::SliceAssign>();
+        slice_assign(TARGET, SOURCE) -> (TARGET.updating(TARGET)),
+        def(ANY).with::<p::SliceAssign>();
 
     /// `-x`. Integers wrap, here and below.
-    Neg = 12 "neg" => def(NUMBERS, X, Y);
+    Neg = 12 "neg" => neg(X) -> (Y), def(NUMBERS);
     /// The magnitude of x.
-    Abs = 13 "abs" => def(NUMBERS, X, Y);
+    Abs = 13 "abs" => abs(X) -> (Y), def(NUMBERS);
     /// -1, 0 or 1. NaN gives 0.
-    Sign = 14 "sign" => def(NUMBERS, X, Y);
+    Sign = 14 "sign" => sign(X) -> (Y), def(NUMBERS);
     /// The square root.
-    Sqrt = 15 "sqrt" => def(FLOATS, X, Y);
+    Sqrt = 15 "sqrt" => sqrt(X) -> (Y), def(FLOATS);
     /// `1 / sqrt(x)`.
-    Rsqrt = 16 "rsqrt" => def(FLOATS, X, Y);
+    Rsqrt = 16 "rsqrt" => rsqrt(X) -> (Y), def(FLOATS);
     /// e to the power x.
-    Exp = 17 "exp" => def(FLOATS, X, Y);
+    Exp = 17 "exp" => exp(X) -> (Y), def(FLOATS);
     /// The natural logarithm.
-    Log = 18 "log" => def(FLOATS, X, Y);
+    Log = 18 "log" => log(X) -> (Y), def(FLOATS);
     /// `log(1 + x)`, accurate near 0.
-    Log1p = 19 "log1p" => def(FLOATS, X, Y);
+    Log1p = 19 "log1p" => log1p(X) -> (Y), def(FLOATS);
     /// The sine.
-    Sin = 20 "sin" => def(FLOATS, X, Y);
+    Sin = 20 "sin" => sin(X) -> (Y), def(FLOATS);
     /// The cosine.
-    Cos = 21 "cos" => def(FLOATS, X, Y);
+    Cos = 21 "cos" => cos(X) -> (Y), def(FLOATS);
     /// The arc tangent.
-    Atan = 22 "atan" => def(FLOATS, X, Y);
+    Atan = 22 "atan" => atan(X) -> (Y), def(FLOATS);
     /// The hyperbolic tangent.
-    Tanh = 23 "tanh" => def(FLOATS, X, Y);
+    Tanh = 23 "tanh" => tanh(X) -> (Y), def(FLOATS);
     /// `1 / (1 + exp(-x))`.
-    Sigmoid = 24 "sigmoid" => def(FLOATS, X, Y);
+    Sigmoid = 24 "sigmoid" => sigmoid(X) -> (Y), def(FLOATS);
     /// The error function.
-    Erf = 25 "erf" => def(FLOATS, X, Y);
+    Erf = 25 "erf" => erf(X) -> (Y), def(FLOATS);
     /// Rounds down.
-    Floor = 26 "floor" => def(NUMBERS, X, Y);
+    Floor = 26 "floor" => floor(X) -> (Y), def(NUMBERS);
     /// Rounds up.
-    Ceil = 27 "ceil" => def(NUMBERS, X, Y);
+    Ceil = 27 "ceil" => ceil(X) -> (Y), def(NUMBERS);
     /// Rounds to the nearest integer, and halves to the even one.
-    Round = 28 "round" => def(NUMBERS, X, Y);
+    Round = 28 "round" => round(X) -> (Y), def(NUMBERS);
     /// Whether x is NaN, as bool.
-    Isnan = 29 "isnan" => def(ORDERED, X, Y);
+    Isnan = 29 "isnan" => isnan(X) -> (Y), def(ORDERED);
     /// `max(x, 0)`. NaN stays NaN.
-    Relu = 30 "relu" => def(NUMBERS, X, Y);
+    Relu = 30 "relu" => relu(X) -> (Y), def(NUMBERS);
     /// x kept within 0 and 6. NaN stays NaN.
-    Relu6 = 31 "relu6" => def(NUMBERS, X, Y);
+    Relu6 = 31 "relu6" => relu6(X) -> (Y), def(NUMBERS);
     /// `x * sigmoid(x)`.
-    Silu = 32 "silu" => def(FLOATS, X, Y);
+    Silu = 32 "silu" => silu(X) -> (Y), def(FLOATS);
     /// `x / 2 * (1 + erf(x / sqrt(2)))`.
-    Gelu = 33 "gelu" => def(FLOATS, X, Y);
+    Gelu = 33 "gelu" => gelu(X) -> (Y), def(FLOATS);
     /// `x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)))`.
-    GeluTanh = 34 "gelu_tanh" => def(FLOATS, X, Y);
+    GeluTanh = 34 "gelu_tanh" => gelu_tanh(X) -> (Y), def(FLOATS);
     /// `minimum(maximum(x, min), max)`. A kernel always gets both bounds.
-    Clamp = 35 "clamp" => def(NUMBERS, X, Y).with::<p::Clamp>();
+    Clamp = 35 "clamp" => clamp(X) -> (Y), def(NUMBERS).with::<p::Clamp>();
 
     /// `a + b`. For bools, or.
-    Add = 36 "add" => def(ORDERED, A_B, Y);
+    Add = 36 "add" => add(A.or_scalar(), B.or_scalar()) -> (Y), def(ORDERED);
     /// `a - b`.
-    Sub = 37 "sub" => def(NUMBERS, A_B, Y);
+    Sub = 37 "sub" => sub(A.or_scalar(), B.or_scalar()) -> (Y), def(NUMBERS);
     /// `a * b`. For bools, and.
-    Mul = 38 "mul" => def(ORDERED, A_B, Y);
+    Mul = 38 "mul" => mul(A.or_scalar(), B.or_scalar()) -> (Y), def(ORDERED);
     /// `a / b`. Integers truncate, and give 0 where b is 0.
-    Div = 39 "div" => def(NUMBERS, A_B, Y);
+    Div = 39 "div" => div(A.or_scalar(), B.or_scalar()) -> (Y), def(NUMBERS);
     /// C's `pow`. An integer to a negative power is 0, unless it is 1 or -1.
-    Pow = 40 "pow" => def(NUMBERS, A_B, Y);
+    Pow = 40 "pow" => pow(A.or_scalar(), B.or_scalar()) -> (Y), def(NUMBERS);
     /// The smaller one, or NaN if either is.
-    Minimum = 41 "minimum" => def(ORDERED, A_B, Y);
+    Minimum = 41 "minimum" => minimum(A.or_scalar(), B.or_scalar()) -> (Y), def(ORDERED);
     /// The larger one, or NaN if either is.
-    Maximum = 42 "maximum" => def(ORDERED, A_B, Y);
+    Maximum = 42 "maximum" => maximum(A.or_scalar(), B.or_scalar()) -> (Y), def(ORDERED);
     /// `a == b`, as bool.
-    Eq = 43 "eq" => def(ORDERED, A_B, Y);
+    Eq = 43 "eq" => eq(A.or_scalar(), B.or_scalar()) -> (Y), def(ORDERED);
     /// `a != b`, as bool.
-    Ne = 44 "ne" => def(ORDERED, A_B, Y);
+    Ne = 44 "ne" => ne(A.or_scalar(), B.or_scalar()) -> (Y), def(ORDERED);
     /// `a < b`, as bool.
-    Lt = 45 "lt" => def(ORDERED, A_B, Y);
+    Lt = 45 "lt" => lt(A.or_scalar(), B.or_scalar()) -> (Y), def(ORDERED);
     /// `a <= b`, as bool.
-    Le = 46 "le" => def(ORDERED, A_B, Y);
+    Le = 46 "le" => le(A.or_scalar(), B.or_scalar()) -> (Y), def(ORDERED);
     /// `a > b`, as bool.
-    Gt = 47 "gt" => def(ORDERED, A_B, Y);
+    Gt = 47 "gt" => gt(A.or_scalar(), B.or_scalar()) -> (Y), def(ORDERED);
     /// `a >= b`, as bool.
-    Ge = 48 "ge" => def(ORDERED, A_B, Y);
+    Ge = 48 "ge" => ge(A.or_scalar(), B.or_scalar()) -> (Y), def(ORDERED);
 
     /// a where the bool condition holds, and otherwise b.
     Where = 49 "where" =>
-        def(ORDERED, &[slot("condition"), or_scalar("a"), or_scalar("b")], Y).key(Key::Input(1));
+        r#where(CONDITION, A.or_scalar(), B.or_scalar()) -> (Y), def(ORDERED).key(Key::Input(A));
     /// `value` where the bool mask holds, and otherwise x.
     MaskedFill = 50 "masked_fill" =>
-        def(ORDERED, &[slot("x"), slot("mask")], Y).with::<p::MaskedFill>();
+        masked_fill(X, MASK) -> (Y), def(ORDERED).with::<p::MaskedFill>();
     /// dy times the slope of the activation `kind`, which says whether saved is its input or its
     /// output. relu gives 0 where `saved <= 0`, and relu6 also where `saved >= 6`.
     ActivationBackward = 51 "activation_backward" =>
-        def(FLOATS, &[slot("saved"), slot("dy")], DX).with::<p::ActivationBackward>();
+        activation_backward(SAVED, DY) -> (DX), def(FLOATS).with::<p::ActivationBackward>();
 
     /// The sum over `axes`, as i64 for bools. In every reduction the kernel's y has x's rank, with
     /// length 1 on those axes, and `axes` is sorted and explicit.
-    Sum = 52 "sum" => def(ORDERED, X, Y).with::<p::Reduce>();
+    Sum = 52 "sum" => sum(X) -> (Y), def(ORDERED).with::<p::Reduce>();
     /// The sum of the magnitudes.
-    SumAbs = 53 "sum_abs" => def(NUMBERS, X, Y).with::<p::Reduce>();
+    SumAbs = 53 "sum_abs" => sum_abs(X) -> (Y), def(NUMBERS).with::<p::Reduce>();
     /// The mean. Integers are summed in 64 bits and the quotient truncates. The mean of nothing
     /// is NaN, or 0 for integers.
-    Mean = 54 "mean" => def(NUMBERS, X, Y).with::<p::Reduce>();
+    Mean = 54 "mean" => mean(X) -> (Y), def(NUMBERS).with::<p::Reduce>();
     /// The largest element, or NaN if there is one. x is never empty.
-    Max = 55 "max" => def(ORDERED, X, Y).with::<p::Reduce>();
+    Max = 55 "max" => max(X) -> (Y), def(ORDERED).with::<p::Reduce>();
     /// The smallest element, or NaN if there is one. x is never empty.
-    Min = 56 "min" => def(ORDERED, X, Y).with::<p::Reduce>();
+    Min = 56 "min" => min(X) -> (Y), def(ORDERED).with::<p::Reduce>();
     /// The sum of the squared distances from the mean, over `max(count - correction, 0)`.
-    Var = 57 "var" => def(FLOATS, X, Y).with::<p::Var>();
+    Var = 57 "var" => var(X) -> (Y), def(FLOATS).with::<p::Var>();
     /// Where the first NaN is, or else the first largest element. x is `[outer, length, inner]`
     /// and y is `[outer, inner]`, of i64.
-    Argmax = 58 "argmax" => def(ORDERED, X, Y).with::<p::ArgReduce>();
+    Argmax = 58 "argmax" => argmax(X) -> (Y), def(ORDERED).with::<p::ArgReduce>();
     /// Where the first NaN is, or else the first smallest element. Shapes as for argmax.
-    Argmin = 59 "argmin" => def(ORDERED, X, Y).with::<p::ArgReduce>();
+    Argmin = 59 "argmin" => argmin(X) -> (Y), def(ORDERED).with::<p::ArgReduce>();
 
     /// `[batch, m, k]` times `[batch, k, n]`, where k can be 0. For a strided row, batch stands
     /// for zero or more axes, the same in all three operands.
-    Matmul = 60 "matmul" => def(NUMBERS, &[slot("a"), slot("b")], Y);
+    Matmul = 60 "matmul" => matmul(A, B) -> (Y), def(NUMBERS);
     /// `pre = x * transpose(w) + b + residual` and `y = activation(pre)`. x is `[rows, in]`, w is
     /// `[out, in]`, b is `[out]`, and the others are `[rows, out]`.
-    Linear = 61 "linear" => def(FLOATS, LAYER, &[slot("y"), on_request("pre")]).with::<p::Linear>();
+    Linear = 61 "linear" =>
+        linear(X, W, B.optional(), RESIDUAL.optional()) -> (Y, PRE.on_request()),
+        def(FLOATS).with::<p::Linear>();
     /// The gradients of linear without its activation, in its shapes. w is there if dx is, and x
     /// is there if dw is.
     LinearBackward = 62 "linear_backward" =>
-        def(FLOATS, LAYER_DY, LAYER_GRADIENTS).key(Key::Input(2));
+        linear_backward(X.optional(), W.optional(), DY)
+        -> (DX.optional(), DW.optional(), DB.optional()),
+        def(FLOATS).key(Key::Input(DY));
 
     /// `exp(x) / sum(exp(x))` along the middle axis of `[outer, length, inner]`, the shape of all
     /// operands here and in the next three.
-    Softmax = 63 "softmax" => def(FLOATS, X, Y).with::<p::Axis>();
+    Softmax = 63 "softmax" => softmax(X) -> (Y), def(FLOATS).with::<p::Axis>();
     /// The logarithm of softmax.
-    LogSoftmax = 64 "log_softmax" => def(FLOATS, X, Y).with::<p::Axis>();
+    LogSoftmax = 64 "log_softmax" => log_softmax(X) -> (Y), def(FLOATS).with::<p::Axis>();
     /// `y * (dy - sum(y * dy))`.
-    SoftmaxBackward = 65 "softmax_backward" => def(FLOATS, Y_DY, DX).with::<p::Axis>();
+    SoftmaxBackward = 65 "softmax_backward" =>
+        softmax_backward(Y, DY) -> (DX), def(FLOATS).with::<p::Axis>();
     /// `dy - exp(y) * sum(dy)`.
-    LogSoftmaxBackward = 66 "log_softmax_backward" => def(FLOATS, Y_DY, DX).with::<p::Axis>();
+    LogSoftmaxBackward = 66 "log_softmax_backward" =>
+        log_softmax_backward(Y, DY) -> (DX), def(FLOATS).with::<p::Axis>();
 
     /// A row's loss is `-scale * logp[row, label]`. In every loss, the scores are
     /// `[rows, columns]`, labels (i32 or i64) and weights are `[rows]`, and loss has rank 0, or is
     /// `[rows]` with no reduction. It is f32 for f16 and bf16.
-    NllLoss = 67 "nll_loss" =>
-        def(FLOATS, &[slot("logp"), slot("labels")], &[slot("loss")]).with::<p::NllLoss>();
+    NllLoss = 67 "nll_loss" => nll_loss(LOGP, LABELS) -> (LOSS), def(FLOATS).with::<p::NllLoss>();
     /// The gradient of nll_loss, `[rows, classes]`. dy has the loss's shape.
     NllLossBackward = 68 "nll_loss_backward" =>
-        def(FLOATS, &[slot("labels"), slot("dy")], DX)
-            .with::<p::NllLossBackward>()
-            .key(Key::Input(1));
+        nll_loss_backward(LABELS, DY) -> (DX),
+        def(FLOATS).with::<p::NllLossBackward>().key(Key::Input(DY));
     /// A row's loss is `-weight * log_softmax(logits)[label]`. dlogits is the gradient of the
     /// loss, or of the sum of the rows' losses.
     CrossEntropy = 69 "cross_entropy" =>
-        def(
-            FLOATS,
-            &[slot("logits"), slot("labels"), optional("weights")],
-            &[slot("loss"), optional("dlogits")],
-        )
-        .with::<p::CrossEntropy>();
+        cross_entropy(LOGITS, LABELS, WEIGHTS.optional()) -> (LOSS, DLOGITS.optional()),
+        def(FLOATS).with::<p::CrossEntropy>();
     /// A row's loss is `weight * mean((out - target)^2)`. dout is the gradient, as above.
     Mse = 70 "mse" =>
-        def(
-            FLOATS,
-            &[slot("out"), slot("target"), optional("weights")],
-            &[slot("loss"), optional("dout")],
-        )
-        .with::<p::Mse>();
+        mse(OUT, TARGET, WEIGHTS.optional()) -> (LOSS, DOUT.optional()),
+        def(FLOATS).with::<p::Mse>();
 
     /// `y = (x - mean) * rstd * gamma + beta` for each row, with `rstd = 1 / sqrt(var + eps)` of
     /// the biased variance. x and y are `[rows, width]`, gamma and beta `[width]`, and mean and
     /// rstd `[rows]`. In all norms the statistics are f32 for f16 and bf16.
     LayerNorm = 71 "layer_norm" =>
-        def(
-            FLOATS,
-            &[slot("x"), optional("gamma"), optional("beta")],
-            &[slot("y"), slot("mean"), slot("rstd")],
-        )
-        .with::<p::LayerNorm>();
+        layer_norm(X, GAMMA.optional(), BETA.optional()) -> (Y, MEAN, RSTD),
+        def(FLOATS).with::<p::LayerNorm>();
     /// The gradients of layer_norm, in its shapes.
-    LayerNormBackward = 72 "layer_norm_backward" => def(FLOATS, NORM_DY, NORM_GRADIENTS);
+    LayerNormBackward = 72 "layer_norm_backward" =>
+        layer_norm_backward(X, DY, MEAN, RSTD, GAMMA.optional())
+        -> (DX, DGAMMA.optional(), DBETA.optional()),
+        def(FLOATS);
     /// Normalizes each channel of `[batch, channels, rest]` and applies the activation. All other
     /// operands are `[channels]`. In training, mean and rstd are the batch's, of the biased
     /// variance, and the running statistics move by `momentum` toward its mean and unbiased
     /// variance. Otherwise mean and rstd come from the running statistics, which stay as they are.
     /// Those come both or neither.
     BatchNorm = 73 "batch_norm" =>
-        def(
-            FLOATS,
-            &[
-                slot("x"),
-                optional("gamma"),
-                optional("beta"),
-                optional("running_mean"),
-                optional("running_var"),
-            ],
-            &[
-                slot("y"),
-                slot("mean"),
-                slot("rstd"),
-                optional("running_mean").updating(3),
-                optional("running_var").updating(4),
-            ],
+        batch_norm(
+            X, GAMMA.optional(), BETA.optional(), RUNNING_MEAN.optional(), RUNNING_VAR.optional()
         )
-        .with::<p::BatchNorm>();
+        -> (
+            Y, MEAN, RSTD,
+            RUNNING_MEAN.optional().updating(RUNNING_MEAN),
+            RUNNING_VAR.optional().updating(RUNNING_VAR)
+        ),
+        def(FLOATS).with::<p::BatchNorm>();
     /// The gradients of batch_norm without its activation, in its shapes.
     BatchNormBackward = 74 "batch_norm_backward" =>
-        def(FLOATS, NORM_DY, NORM_GRADIENTS).with::<p::BatchNormBackward>();
+        batch_norm_backward(X, DY, MEAN, RSTD, GAMMA.optional())
+        -> (DX, DGAMMA.optional(), DBETA.optional()),
+        def(FLOATS).with::<p::BatchNormBackward>();
 
     /// `activation(correlation(x, w) + b + residual)`. x is `[batch, in, height, width]`, w is
     /// `[out, in / groups, rows, columns]`, b is `[out]`, and residual has y's shape.
-    Conv2d = 75 "conv2d" => def(FLOATS, LAYER, Y).with::<p::Conv2d>();
+    Conv2d = 75 "conv2d" =>
+        conv2d(X, W, B.optional(), RESIDUAL.optional()) -> (Y), def(FLOATS).with::<p::Conv2d>();
     /// The gradients of conv2d without its activation. w is there if dx is, and x if dw is.
     Conv2dBackward = 76 "conv2d_backward" =>
-        def(FLOATS, LAYER_DY, LAYER_GRADIENTS).with::<p::Conv2d>().key(Key::Input(2));
+        conv2d_backward(X.optional(), W.optional(), DY)
+        -> (DX.optional(), DW.optional(), DB.optional()),
+        def(FLOATS).with::<p::Conv2d>().key(Key::Input(DY));
 
     /// The largest element of each window of `[batch, channels, height, width]`, or NaN if there
     /// is one. Every window holds an element.
-    MaxPool2d = 77 "max_pool2d" => def(FLOATS, X, Y).with::<p::Pool2d>();
+    MaxPool2d = 77 "max_pool2d" => max_pool2d(X) -> (Y), def(FLOATS).with::<p::Pool2d>();
     /// Each dy goes to its window's first NaN, or else its first largest element.
     MaxPool2dBackward = 78 "max_pool2d_backward" =>
-        def(FLOATS, &[slot("x"), slot("dy")], DX).with::<p::Pool2d>();
+        max_pool2d_backward(X, DY) -> (DX), def(FLOATS).with::<p::Pool2d>();
     /// The mean of each window. The part that hangs over the padded image never counts.
-    AvgPool2d = 79 "avg_pool2d" => def(FLOATS, X, Y).with::<p::Pool2d>();
+    AvgPool2d = 79 "avg_pool2d" => avg_pool2d(X) -> (Y), def(FLOATS).with::<p::Pool2d>();
     /// The gradient of avg_pool2d. x only lends dx its shape, and a kernel finds it absent.
     AvgPool2dBackward = 80 "avg_pool2d_backward" =>
-        def(FLOATS, SHAPE_DY, DX).with::<p::Pool2d>().key(Key::Input(1));
+        avg_pool2d_backward(X.optional(), DY) -> (DX),
+        def(FLOATS).with::<p::Pool2d>().key(Key::Input(DY));
     /// Resizes the last two axes of `[batch, channels, height, width]`.
-    Upsample2d = 81 "upsample2d" => def(FLOATS, X, Y).with::<p::Upsample2d>();
+    Upsample2d = 81 "upsample2d" => upsample2d(X) -> (Y), def(FLOATS).with::<p::Upsample2d>();
     /// The gradient of upsample2d. x only lends dx its shape, and a kernel finds it absent.
     Upsample2dBackward = 82 "upsample2d_backward" =>
-        def(FLOATS, SHAPE_DY, DX).with::<p::Upsample2d>().key(Key::Input(1));
+        upsample2d_backward(X.optional(), DY) -> (DX),
+        def(FLOATS).with::<p::Upsample2d>().key(Key::Input(DY));
 
     /// `y[i] = table[indices[i]]`. table is `[rows, width]`, indices `[count]` of i32 or i64, and
     /// y `[count, width]`.
-    GatherRows = 83 "gather_rows" => def(ANY, &[slot("table"), slot("indices")], Y);
+    GatherRows = 83 "gather_rows" => gather_rows(TABLE, INDICES) -> (Y), def(ANY);
     /// `table[indices[i]] += rows[i]`, in the shapes of gather_rows. Repeated indices add up.
     ScatterAddRows = 84 "scatter_add_rows" =>
-        def(FLOATS, &[slot("table"), slot("indices"), slot("rows")], &[slot("table").updating(0)]);
+        scatter_add_rows(TABLE, INDICES, ROWS) -> (TABLE.updating(TABLE)), def(FLOATS);
 
     /// `v = momentum * v - lr * scale * g`, and then `p += v`. All operands have one shape.
     SgdUpdate = 85 "sgd_update" =>
-        def(
-            FLOATS,
-            &[slot("p"), slot("g"), slot("v")],
-            &[slot("p").updating(0), slot("v").updating(2)],
-        )
-        .with::<p::Sgd>();
+        sgd_update(P, G, V) -> (P.updating(P), V.updating(V)), def(FLOATS).with::<p::Sgd>();
     /// With `h = scale * g + l2 * p`: `m = beta1 * m + (1 - beta1) * h`,
     /// `v = beta2 * v + (1 - beta2) * h^2`, and then
     /// `p = decay * p - rate * m / (sqrt(v_scale * v) + eps)`. All operands have one shape.
     AdamUpdate = 86 "adam_update" =>
-        def(
-            FLOATS,
-            &[slot("p"), slot("g"), slot("m"), slot("v")],
-            &[slot("p").updating(0), slot("m").updating(2), slot("v").updating(3)],
-        )
-        .with::<p::Adam>();
+        adam_update(P, G, M, V) -> (P.updating(P), M.updating(M), V.updating(V)),
+        def(FLOATS).with::<p::Adam>();
 
     /// `softmax(scale * q * transpose(k) + mask) * v`. q is `[batch, heads, queries, width]`, k is
     /// `[batch, groups, keys, width]`, v is `[batch, groups, keys, value_width]`, and head h uses
@@ -336,38 +361,24 @@ operations! {
     /// each query's log-sum-exp, `[batch, heads, queries]`, and f32 for f16 and bf16. A query that
     /// sees no key gives zeros, and an lse of minus infinity.
     Attention = 87 "attention" =>
-        def(
-            FLOATS,
-            &[slot("q"), slot("k"), slot("v"), optional("mask")],
-            &[slot("y"), slot("lse")],
-        )
-        .with::<p::Attention>();
+        attention(Q, K, V, MASK.optional()) -> (Y, LSE), def(FLOATS).with::<p::Attention>();
     /// The gradients of attention, in its shapes. A kernel always gets y and lse.
     AttentionBackward = 88 "attention_backward" =>
-        def(
-            FLOATS,
-            &[
-                slot("q"),
-                slot("k"),
-                slot("v"),
-                slot("dy"),
-                optional("mask"),
-                optional("y"),
-                optional("lse"),
-            ],
-            &[slot("dq"), slot("dk"), slot("dv")],
-        )
-        .with::<p::Attention>();
+        attention_backward(Q, K, V, DY, MASK.optional(), Y.optional(), LSE.optional())
+        -> (DQ, DK, DV),
+        def(FLOATS).with::<p::Attention>();
 
     /// Runs the program's body for each element. The inputs are the tensors, in the outputs' shape
     /// and of any dtypes, and then the weights, which are scalars whatever the row's flags say.
     /// All of an element's inputs are read before any of its outputs is written.
-    Pointwise = 89 "pointwise" => def(ORDERED, &[many("x")], &[many("y")]).key(Key::Output);
+    Pointwise = 89 "pointwise" =>
+        pointwise(X.variadic()) -> (Y.variadic()), def(ORDERED).key(Key::Output);
     /// Runs the body for each element and folds the results along `axes`, in row-major order.
     /// The inputs are as for pointwise, with at least one tensor, and then one f64 scalar for each
     /// output, alpha, by which a float result is multiplied. The outputs keep the axes as 1.
     PointwiseReduce = 90 "pointwise_reduce" =>
-        def(ORDERED, &[many("x")], &[many("y")]).with::<p::Reduce>().key(Key::Output);
+        pointwise_reduce(X.variadic()) -> (Y.variadic()),
+        def(ORDERED).with::<p::Reduce>().key(Key::Output);
 }
 
 impl Op {

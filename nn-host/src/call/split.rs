@@ -24,6 +24,10 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
+    pub fn leading(rank: usize, inputs: &'static [usize], outputs: &'static [usize]) -> Self {
+        Self { rank, reduced: None, inputs, outputs }
+    }
+
     /// The axis to cut and the length of a piece along it, if the call is better run in pieces.
     pub(super) fn cut(&self, job: Job, row: Option<Row>) -> Option<(usize, usize)> {
         let copied = self.inputs.iter().filter_map(|&index| {

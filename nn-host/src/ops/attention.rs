@@ -4,16 +4,25 @@ use crate::call::{Batch, Form, Request, Rule, dense_like, packed};
 use crate::error::ensure;
 use crate::params::Attention;
 use crate::{DType, Op, Out, Result, Tensor};
+use nn_plugin_api::operands::attention::{K, Q, V};
+use nn_plugin_api::operands::{attention as forward, attention_backward as backward};
 
-/// The rule of attention and its backward.
-pub(super) fn attention(rule: &mut Rule) -> Result<()> {
+/// What the rules of attention and its backward both work out.
+struct Shapes {
+    y: [usize; 4],
+    lse: [usize; 3],
+    /// How many leading axes the call can be cut along.
+    batch_rank: usize,
+}
+
+/// Checks q, k, v, the parameters, and the mask, which is at the position `mask`.
+fn shapes(rule: &mut Rule, mask: usize) -> Result<Shapes> {
     const AXES: &str = "[batch, heads, positions, width]";
-    let backward = rule.request.op == Op::AttentionBackward;
-    let [batch, heads, queries, width] = rule.dims(0, AXES)?;
-    let [_, groups, keys, _] = rule.dims(1, AXES)?;
-    let [.., value_width] = rule.dims::<4>(2, AXES)?;
-    rule.expect(1, &[batch, groups, keys, width])?;
-    rule.expect(2, &[batch, groups, keys, value_width])?;
+    let [batch, heads, queries, width] = rule.dims(Q, AXES)?;
+    let [_, groups, keys, _] = rule.dims(K, AXES)?;
+    let [.., value_width] = rule.dims::<4>(V, AXES)?;
+    rule.expect(K, &[batch, groups, keys, width])?;
+    rule.expect(V, &[batch, groups, keys, value_width])?;
     ensure!(
         heads.is_multiple_of(groups),
         Shape,
@@ -30,10 +39,9 @@ pub(super) fn attention(rule: &mut Rule) -> Result<()> {
     ensure!(scale.is_finite(), Invalid, "scale must be finite, not {scale}");
     rule.set_params(params.scale(Some(scale)));
 
-    let at = if backward { 4 } else { 3 };
-    if let Some(mask) = rule.request.tensor(at) {
+    if let Some(given) = rule.request.tensor(mask) {
         let scores = [batch, heads, queries, keys];
-        let (dtype, found) = (rule.dtype(), mask.dtype());
+        let (dtype, found) = (rule.dtype(), given.dtype());
         ensure!(
             found == DType::Bool || found == dtype,
             DType,
@@ -41,29 +49,40 @@ pub(super) fn attention(rule: &mut Rule) -> Result<()> {
              one of {dtype} is added to the scores."
         );
         ensure!(
-            mask.layout().broadcast(&scores).is_some(),
+            given.layout().broadcast(&scores).is_some(),
             Shape,
             "mask {:?} does not broadcast to {scores:?}",
-            mask.shape()
+            given.shape()
         );
-        rule.form(at, Form::Broadcast(scores.into()));
+        rule.form(mask, Form::Broadcast(scores.into()));
     }
 
-    let (y, lse) = ([batch, heads, queries, value_width], [batch, heads, queries]);
-    // Heads that share their keys cannot be parted.
-    let rank = if heads == groups { 2 } else { 1 };
-    let (inputs, outputs): (&[usize], &[usize]) =
-        if backward { (&[0, 1, 2, 3, 4, 5, 6], &[0, 1, 2]) } else { (&[0, 1, 2, 3], &[0, 1]) };
-    rule.set_batch(Batch { rank, reduced: None, inputs, outputs });
-    if backward {
-        rule.expect(3, &y)?;
-        rule.expect(5, &y)?;
-        rule.expect_statistic(6, &lse)?;
-        return (0..3).try_for_each(|input| rule.output_like(rule.tensor(input)?, None));
-    }
-    rule.output(rule.dtype(), dense_like(&y, rule.tensor(0)?)?, None);
+    Ok(Shapes {
+        y: [batch, heads, queries, value_width],
+        lse: [batch, heads, queries],
+        // Heads that share their keys cannot be parted.
+        batch_rank: if heads == groups { 2 } else { 1 },
+    })
+}
+
+pub(super) fn attention(rule: &mut Rule) -> Result<()> {
+    use forward::{MASK, out};
+    let Shapes { y, lse, batch_rank } = shapes(rule, MASK)?;
+    rule.set_batch(Batch::leading(batch_rank, &[Q, K, V, MASK], &[out::Y, out::LSE]));
+    rule.output(rule.dtype(), dense_like(&y, rule.tensor(Q)?)?, None);
     rule.output(rule.dtype().widened(), packed(&lse)?, None);
     Ok(())
+}
+
+pub(super) fn attention_backward(rule: &mut Rule) -> Result<()> {
+    use backward::{DY, LSE, MASK, Y, out};
+    let Shapes { y, lse, batch_rank } = shapes(rule, MASK)?;
+    rule.expect(DY, &y)?;
+    rule.expect(Y, &y)?;
+    rule.expect_statistic(LSE, &lse)?;
+    let inputs = &[Q, K, V, DY, MASK, Y, LSE];
+    rule.set_batch(Batch::leading(batch_rank, inputs, &[out::DQ, out::DK, out::DV]));
+    [Q, K, V].into_iter().try_for_each(|input| rule.output_like(rule.tensor(input)?, None))
 }
 
 /// Attention, where this tensor is q. All are `[batch, heads, positions, width]`.

@@ -5,6 +5,7 @@ use crate::error::{ensure, error};
 use crate::params::Conv2d;
 use crate::{Activation, Op, Out, Result, Tensor};
 use nn_plugin_api::Layout;
+use nn_plugin_api::operands;
 
 pub(super) const IMAGE: &str = "[batch, channels, height, width]";
 
@@ -74,16 +75,19 @@ fn output_shape(x: [usize; 4], w: [usize; 4], conv: &Conv2d) -> Result<[usize; 4
 }
 
 pub(super) fn conv2d(rule: &mut Rule) -> Result<()> {
-    let (x, w) = (rule.dims(0, IMAGE)?, rule.dims(1, "[outputs, inputs, height, width]")?);
+    use operands::conv2d::{B, RESIDUAL, W, X};
+    let x = rule.dims(X, IMAGE)?;
+    let w = rule.dims(W, "[outputs, inputs, height, width]")?;
     let shape = output_shape(x, w, &rule.params()?)?;
-    rule.expect(1, &w)?;
-    rule.expect(2, &[w[0]])?;
-    rule.expect(3, &shape)?;
-    rule.output(rule.dtype(), image_layout(rule, shape, rule.tensor(0)?)?, None);
+    rule.expect(W, &w)?;
+    rule.expect(B, &[w[0]])?;
+    rule.expect(RESIDUAL, &shape)?;
+    rule.output(rule.dtype(), image_layout(rule, shape, rule.tensor(X)?)?, None);
     Ok(())
 }
 
 pub(super) fn conv2d_backward(rule: &mut Rule) -> Result<()> {
+    use operands::conv2d_backward::{DY, W, X, out};
     let conv = rule.params::<Conv2d>()?;
     let activation = conv.activation;
     ensure!(
@@ -91,15 +95,16 @@ pub(super) fn conv2d_backward(rule: &mut Rule) -> Result<()> {
         Invalid,
         "it takes no activation, not {activation}"
     );
-    let (dy, [_, outputs, ..]) = (rule.tensor(2)?, rule.dims::<4>(2, IMAGE)?);
+    let dy = rule.tensor(DY)?;
+    let [_, outputs, ..] = rule.dims::<4>(DY, IMAGE)?;
     let request = rule.request;
-    let [x, w] = [0, 1].map(|index| request.tensor(index));
-    rule.expect_dtype(0, rule.dtype())?;
-    rule.expect_dtype(1, rule.dtype())?;
+    let [x, w] = [X, W].map(|index| request.tensor(index));
+    rule.expect_dtype(X, rule.dtype())?;
+    rule.expect_dtype(W, rule.dtype())?;
     // An absent operand's shape comes from the given gradient.
-    if let Some((x_like, w_like)) = x.or(request.given(0)).zip(w.or(request.given(1))) {
+    if let Some((x_like, w_like)) = x.or(request.given(out::DX)).zip(w.or(request.given(out::DW))) {
         let x_shape = x_like.dims()?;
-        rule.expect_shape(2, &output_shape(x_shape, w_like.dims()?, &conv)?)?;
+        rule.expect_shape(DY, &output_shape(x_shape, w_like.dims()?, &conv)?)?;
         match w {
             Some(_) => {
                 rule.output(rule.dtype(), image_layout(rule, x_shape, x.unwrap_or(dy))?, None)
@@ -118,8 +123,8 @@ pub(super) fn conv2d_backward(rule: &mut Rule) -> Result<()> {
         check_steps("stride", &conv.stride, 1)?;
         check_steps("padding", &conv.padding, 0)?;
         check_steps("dilation", &conv.dilation, 1)?;
-        rule.form(0, Form::Dropped);
-        rule.form(1, Form::Dropped);
+        rule.form(X, Form::Dropped);
+        rule.form(W, Form::Dropped);
         rule.no_output("w, and a shape from x or from a given dx")?;
         rule.no_output("x, and a shape from w or from a given dw")?;
     }

@@ -5,17 +5,19 @@ use crate::error::{ensure, error};
 use crate::params::{Axis, Cast, SliceAssign};
 use crate::tensor::Seal;
 use crate::{DType, Input, Int, Ints, Op, Out, Result, Tensor, ints};
+use nn_plugin_api::operands;
 use nn_plugin_api::{DTypes, Layout};
 
 /// The rule of copy and cast. The source broadcasts to a given output.
 pub(super) fn copy(rule: &mut Rule) -> Result<()> {
-    let x = rule.tensor(0)?;
+    use operands::copy::{X, out};
+    let x = rule.tensor(X)?;
     let dtype = if rule.request.op == Op::Cast { rule.params::<Cast>()?.dtype } else { x.dtype() };
-    let given = rule.request.given(0).map(|y| *y.layout().shape());
+    let given = rule.request.given(out::Y).map(|y| *y.layout().shape());
     match given.filter(|shape| shape != x.layout().shape() && x.layout().broadcast(shape).is_some())
     {
         Some(shape) => {
-            rule.form(0, Form::Broadcast(shape));
+            rule.form(X, Form::Broadcast(shape));
             rule.output(dtype, packed(&shape)?, None);
         }
         None => rule.output_as(dtype, x, None)?,
@@ -54,9 +56,12 @@ pub(super) fn cat(rule: &mut Rule) -> Result<()> {
 }
 
 pub(super) fn slice_assign(rule: &mut Rule) -> Result<()> {
+    use operands::slice_assign::{SOURCE, TARGET};
     let SliceAssign { axis, start, scale, .. } = rule.params()?;
-    let (target, source, dtype) = (rule.tensor(0)?, rule.tensor(1)?.shape(), rule.dtype());
-    rule.expect_dtype(1, dtype)?;
+    let target = rule.tensor(TARGET)?;
+    let source = rule.tensor(SOURCE)?.shape();
+    let dtype = rule.dtype();
+    rule.expect_dtype(SOURCE, dtype)?;
     let (axis, shape) = (axis_of(target, axis)?, target.shape());
     let first = if start < 0 { start + shape[axis] as i64 } else { start };
     ensure!(
@@ -73,7 +78,7 @@ pub(super) fn slice_assign(rule: &mut Rule) -> Result<()> {
     );
     rule.number(scale.into())?;
     rule.set_params(SliceAssign::new(axis as i64, first).scale(scale));
-    rule.output_updated(0);
+    rule.output_updated(TARGET);
     Ok(())
 }
 

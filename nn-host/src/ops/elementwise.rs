@@ -5,6 +5,7 @@ use crate::call::{Arg, Form, Rule, dense_like, packed};
 use crate::params::{ActivationBackward, Clamp, MaskedFill, Packed};
 use crate::{Activation, DType, Dims, Input, Op, Result, Scalar, Tensor};
 use nn_plugin_api::Layout;
+use nn_plugin_api::operands;
 
 /// Broadcasts all tensors and scalars among the inputs together with `shape`, and gives a layout
 /// for the result, in the stride order of the first input that fills it.
@@ -56,9 +57,10 @@ fn finish_broadcast(rule: &mut Rule, dtype: DType) -> Result<()> {
 /// The rule of the unary and binary operations.
 #[inline]
 pub(super) fn function(rule: &mut Rule) -> Result<()> {
+    use operands::add::{A, B};
     let dtype = rule.dtype();
-    rule.expect_dtype(0, dtype)?;
-    rule.expect_dtype(1, dtype)?;
+    rule.expect_dtype(A, dtype)?;
+    rule.expect_dtype(B, dtype)?;
     finish(rule, if rule.request.op.is_predicate() { DType::Bool } else { dtype })
 }
 
@@ -74,14 +76,16 @@ pub(super) fn clamp(rule: &mut Rule) -> Result<()> {
 }
 
 pub(super) fn select(rule: &mut Rule) -> Result<()> {
-    rule.expect_condition(0)?;
-    rule.expect_dtype(1, rule.dtype())?;
-    rule.expect_dtype(2, rule.dtype())?;
+    use operands::r#where::{A, B, CONDITION};
+    rule.expect_condition(CONDITION)?;
+    rule.expect_dtype(A, rule.dtype())?;
+    rule.expect_dtype(B, rule.dtype())?;
     finish(rule, rule.dtype())
 }
 
 pub(super) fn masked_fill(rule: &mut Rule) -> Result<()> {
-    rule.expect_condition(1)?;
+    use operands::masked_fill::MASK;
+    rule.expect_condition(MASK)?;
     let value = rule.number(rule.params::<MaskedFill>()?.value)?;
     rule.set_params(MaskedFill::new(value));
     finish(rule, rule.dtype())

@@ -3,6 +3,7 @@
 use crate::call::{Request, Rule, packed};
 use crate::params::{CrossEntropy, Mse, NllLoss, NllLossBackward};
 use crate::{Dims, Op, Reduction, Result, Tensor};
+use nn_plugin_api::operands;
 
 fn loss_shape(reduction: Reduction, rows: usize) -> Dims {
     if reduction == Reduction::None { [rows].into() } else { Dims::default() }
@@ -10,29 +11,34 @@ fn loss_shape(reduction: Reduction, rows: usize) -> Dims {
 
 /// The rule of nll_loss, cross_entropy and mse.
 pub(super) fn loss(rule: &mut Rule) -> Result<()> {
+    use operands::{
+        cross_entropy::{LABELS, LOGITS, WEIGHTS},
+        mse::TARGET,
+    };
     let op = rule.request.op;
-    let [rows, columns] = rule.dims(0, "[rows, columns]")?;
+    let [rows, columns] = rule.dims(LOGITS, "[rows, columns]")?;
     let reduction = match op {
         Op::NllLoss => rule.params::<NllLoss>()?.reduction,
         Op::CrossEntropy => rule.params::<CrossEntropy>()?.reduction,
         _ => rule.params::<Mse>()?.reduction,
     };
     if op == Op::Mse {
-        rule.expect(1, &[rows, columns])?;
+        rule.expect(TARGET, &[rows, columns])?;
     } else {
-        rule.indices(1, columns)?;
-        rule.expect_shape(1, &[rows])?;
+        rule.indices(LABELS, columns)?;
+        rule.expect_shape(LABELS, &[rows])?;
     }
-    rule.expect(2, &[rows])?;
+    rule.expect(WEIGHTS, &[rows])?;
     rule.output(rule.dtype().widened(), packed(&loss_shape(reduction, rows))?, None);
-    if op == Op::NllLoss { Ok(()) } else { rule.output_like(rule.tensor(0)?, None) }
+    if op == Op::NllLoss { Ok(()) } else { rule.output_like(rule.tensor(LOGITS)?, None) }
 }
 
 pub(super) fn nll_loss_backward(rule: &mut Rule) -> Result<()> {
+    use operands::nll_loss_backward::{DY, LABELS};
     let NllLossBackward { classes, reduction, .. } = rule.params()?;
-    rule.indices(0, classes)?;
-    let [rows] = rule.dims(0, "[rows]")?;
-    rule.expect(1, &loss_shape(reduction, rows))?;
+    rule.indices(LABELS, classes)?;
+    let [rows] = rule.dims(LABELS, "[rows]")?;
+    rule.expect(DY, &loss_shape(reduction, rows))?;
     rule.output_packed(&[rows, classes], None)
 }
 

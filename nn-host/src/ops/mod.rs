@@ -1,7 +1,8 @@
 //! The operations, a file for each family: its shape rules, and then its public methods.
 //!
 //! A rule checks a request's shapes, dtypes and parameters, and states the outputs and the shapes
-//! that the kernel sees. It runs before anything is allocated or written.
+//! that the kernel sees. It runs before anything is allocated or written. A rule that serves
+//! several operations takes the names of its operands from one of them.
 
 mod attention;
 mod convolution;
@@ -65,7 +66,8 @@ pub(crate) fn apply(rule: &mut Rule) -> Result<()> {
         Op::GatherRows => tables::gather_rows(rule),
         Op::ScatterAddRows => tables::scatter_add_rows(rule),
         Op::SgdUpdate | Op::AdamUpdate => optimizers::update(rule),
-        Op::Attention | Op::AttentionBackward => attention::attention(rule),
+        Op::Attention => attention::attention(rule),
+        Op::AttentionBackward => attention::attention_backward(rule),
         Op::Pointwise | Op::PointwiseReduce => programs::program(rule),
         op if Op::BINARY.contains(&op) || Op::UNARY.contains(&op) => elementwise::function(rule),
         _ => Err(error!(Unsupported, "this host has no rule for it")),

@@ -5,6 +5,8 @@ use crate::call::{Request, Rule, packed};
 use crate::error::ensure;
 use crate::params::{BatchNorm, BatchNormBackward, LayerNorm};
 use crate::{Dims, Op, Out, Result, Tensor};
+use nn_plugin_api::operands;
+use nn_plugin_api::operands::layer_norm::X;
 
 fn check_eps(eps: f64) -> Result<()> {
     ensure!(eps >= 0.0, Invalid, "eps must be at least 0, not {eps}");
@@ -20,47 +22,52 @@ fn add_statistics(rule: &mut Rule, shape: &[usize], count: usize) -> Result<()> 
 
 /// What both backward rules share. The statistics have the shape `statistics`, and gamma `[width]`.
 fn backward(rule: &mut Rule, seen: Dims, statistics: &[usize], width: usize) -> Result<()> {
-    let x = rule.tensor(0)?;
-    rule.expect(1, x.shape())?;
-    rule.expect_statistic(2, statistics)?;
-    rule.expect_statistic(3, statistics)?;
-    rule.expect(4, &[width])?;
-    rule.reshape([0, 1], seen);
-    rule.reshape([2, 3], [statistics.iter().product()].into());
+    use operands::layer_norm_backward::{DY, GAMMA, MEAN, RSTD};
+    let x = rule.tensor(X)?;
+    rule.expect(DY, x.shape())?;
+    rule.expect_statistic(MEAN, statistics)?;
+    rule.expect_statistic(RSTD, statistics)?;
+    rule.expect(GAMMA, &[width])?;
+    rule.reshape([X, DY], seen);
+    rule.reshape([MEAN, RSTD], [statistics.iter().product()].into());
     rule.output_like(x, Some(seen))?;
     rule.output_packed(&[width], None)?;
     rule.output_packed(&[width], None)
 }
 
 pub(super) fn layer_norm(rule: &mut Rule) -> Result<()> {
+    use operands::layer_norm::{BETA, GAMMA};
     check_eps(rule.params::<LayerNorm>()?.eps)?;
-    let (x, [rows, width]) = (rule.tensor(0)?, as_rows(rule, 0)?);
-    rule.expect(1, &[width])?;
-    rule.expect(2, &[width])?;
-    rule.reshape([0], [rows, width].into());
+    let x = rule.tensor(X)?;
+    let [rows, width] = as_rows(rule, X)?;
+    rule.expect(GAMMA, &[width])?;
+    rule.expect(BETA, &[width])?;
+    rule.reshape([X], [rows, width].into());
     rule.output_like(x, Some([rows, width].into()))?;
     add_statistics(rule, &with_width(x, 1), rows)
 }
 
 pub(super) fn layer_norm_backward(rule: &mut Rule) -> Result<()> {
-    let [rows, width] = as_rows(rule, 0)?;
-    backward(rule, [rows, width].into(), &with_width(rule.tensor(0)?, 1), width)
+    let [rows, width] = as_rows(rule, X)?;
+    backward(rule, [rows, width].into(), &with_width(rule.tensor(X)?, 1), width)
 }
 
 /// x as `[batch, channels, rest]`.
 fn by_channel(rule: &Rule) -> Result<Dims> {
-    let shape = rule.tensor(0)?.shape();
+    let shape = rule.tensor(X)?.shape();
     ensure!(shape.len() >= 2, Shape, "x must be [batch, channels, ...], not {shape:?}");
     Ok(around(shape, 1))
 }
 
 pub(super) fn batch_norm(rule: &mut Rule) -> Result<()> {
+    use operands::batch_norm::{BETA, GAMMA, RUNNING_MEAN, RUNNING_VAR};
     let BatchNorm { training, momentum, eps, .. } = rule.params()?;
     check_eps(eps)?;
     ensure!(momentum.is_finite(), Invalid, "momentum must be finite, not {momentum}");
-    let (x, seen) = (rule.tensor(0)?, by_channel(rule)?);
+    let x = rule.tensor(X)?;
+    let seen = by_channel(rule)?;
     let channels = [seen[1]];
-    let running = [3, 4].map(|input| rule.request.tensor(input).is_some());
+    let running = [RUNNING_MEAN, RUNNING_VAR].map(|input| rule.request.tensor(input).is_some());
     ensure!(running[0] == running[1], Invalid, "running_mean and running_var come both or neither");
     ensure!(
         training || running[0],
@@ -73,17 +80,17 @@ pub(super) fn batch_norm(rule: &mut Rule) -> Result<()> {
         "training needs more than one value for each channel, and x is {:?}",
         x.shape()
     );
-    rule.expect(1, &channels)?;
-    rule.expect(2, &channels)?;
-    rule.expect_statistic(3, &channels)?;
-    rule.expect_statistic(4, &channels)?;
-    rule.reshape([0], seen);
+    rule.expect(GAMMA, &channels)?;
+    rule.expect(BETA, &channels)?;
+    rule.expect_statistic(RUNNING_MEAN, &channels)?;
+    rule.expect_statistic(RUNNING_VAR, &channels)?;
+    rule.reshape([X], seen);
     rule.output_like(x, Some(seen))?;
     add_statistics(rule, &channels, channels[0])?;
     if !training {
         rule.freeze();
     }
-    for input in [3, 4] {
+    for input in [RUNNING_MEAN, RUNNING_VAR] {
         if running[0] {
             rule.output_updated(input)
         } else {

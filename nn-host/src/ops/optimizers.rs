@@ -4,8 +4,10 @@ use crate::call::Rule;
 use crate::error::ensure;
 use crate::params::{Adam, Sgd};
 use crate::{Op, Result, Tensor};
+use nn_plugin_api::operands;
 
 pub(super) fn update(rule: &mut Rule) -> Result<()> {
+    use operands::sgd_update::P;
     let finite = |values: &[f64]| values.iter().all(|value| value.is_finite());
     if rule.request.op == Op::SgdUpdate {
         let sgd = rule.params::<Sgd>()?;
@@ -31,8 +33,9 @@ pub(super) fn update(rule: &mut Rule) -> Result<()> {
             "the betas must be from 0 to 1, and eps and v_scale at least 0: {adam:?}"
         );
     }
-    let (shape, def) = (rule.tensor(0)?.shape(), rule.request.op.def());
-    (1..def.inputs.len()).try_for_each(|input| rule.expect(input, shape))?;
+    let shape = rule.tensor(P)?.shape();
+    let def = rule.request.op.def();
+    (P + 1..def.inputs.len()).try_for_each(|input| rule.expect(input, shape))?;
     def.outputs.iter().filter_map(|slot| slot.updates).for_each(|input| rule.output_updated(input));
     Ok(())
 }

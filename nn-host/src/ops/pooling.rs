@@ -5,6 +5,7 @@ use crate::call::{Form, Rule};
 use crate::error::{ensure, error};
 use crate::params::{Pool2d, Upsample2d};
 use crate::{Interpolation, Op, Result, Tensor};
+use nn_plugin_api::operands;
 
 /// The length of a pooling's result along one axis. With `ceil_mode` a last window may hang over
 /// the edge, as long as it starts inside the input or its leading padding.
@@ -57,22 +58,24 @@ fn output_shape(rule: &Rule, [batch, channels, height, width]: [usize; 4]) -> Re
 }
 
 pub(super) fn forward(rule: &mut Rule) -> Result<()> {
-    let shape = output_shape(rule, rule.dims(0, IMAGE)?)?;
-    rule.output(rule.dtype(), image_layout(rule, shape, rule.tensor(0)?)?, None);
+    use operands::max_pool2d::X;
+    let shape = output_shape(rule, rule.dims(X, IMAGE)?)?;
+    rule.output(rule.dtype(), image_layout(rule, shape, rule.tensor(X)?)?, None);
     Ok(())
 }
 
 pub(super) fn backward(rule: &mut Rule) -> Result<()> {
-    let x = rule.request.tensor(0).or(rule.request.given(0));
+    use operands::max_pool2d_backward::{DY, X, out};
+    let x = rule.request.tensor(X).or(rule.request.given(out::DX));
     let x = x.ok_or_else(|| error!(Invalid, "it needs a shape from x or from a given dx"))?;
     let shape = x.dims()?;
-    rule.expect_dtype(0, rule.dtype())?;
-    rule.expect(1, &output_shape(rule, shape)?)?;
+    rule.expect_dtype(X, rule.dtype())?;
+    rule.expect(DY, &output_shape(rule, shape)?)?;
     if rule.request.op != Op::MaxPool2dBackward {
-        rule.form(0, Form::Dropped);
+        rule.form(X, Form::Dropped);
     }
     // An x that only lends its shape may be a broadcast, with no order of its own.
-    let like = if x.strides().contains(&0) { rule.tensor(1)? } else { x };
+    let like = if x.strides().contains(&0) { rule.tensor(DY)? } else { x };
     rule.output(rule.dtype(), image_layout(rule, shape, like)?, None);
     Ok(())
 }

@@ -6,10 +6,12 @@ use crate::error::{ensure, error};
 use crate::params::Linear;
 use crate::{Activation, Dims, Op, Out, Result, Tensor};
 use nn_plugin_api::abi::NN_ROW_STRIDED;
+use nn_plugin_api::operands;
 
 pub(super) fn matmul(rule: &mut Rule) -> Result<()> {
-    rule.expect_weight(1)?;
-    let (a, b) = (rule.tensor(0)?.shape(), rule.tensor(1)?.shape());
+    use operands::matmul::{A, B, out};
+    rule.expect_weight(B)?;
+    let (a, b) = (rule.tensor(A)?.shape(), rule.tensor(B)?.shape());
     let (&[ref a_batch @ .., m, k], &[ref b_batch @ .., inner, n]) = (a, b) else {
         return Err(error!(Shape, "both sides need at least two axes: {a:?} times {b:?}"));
     };
@@ -23,10 +25,10 @@ pub(super) fn matmul(rule: &mut Rule) -> Result<()> {
     let row = rule.context.table.row(Op::Matmul, rule.dtype());
     let strided = row.is_some_and(|row| row.has(NN_ROW_STRIDED));
     if row.is_some() && !strided {
-        rule.set_batch(Batch { rank: batch.len(), reduced: None, inputs: &[0, 1], outputs: &[0] });
+        rule.set_batch(Batch::leading(batch.len(), &[A, B], &[out::Y]));
     }
     let flat = |[rows, columns]: [usize; 2]| Dims::from([batch.iter().product(), rows, columns]);
-    for (input, own, last) in [(0, a_batch, [m, k]), (1, b_batch, [k, n])] {
+    for (input, own, last) in [(A, a_batch, [m, k]), (B, b_batch, [k, n])] {
         if own != batch {
             rule.form(input, Form::Broadcast(*packed(&batched(last))?.shape()));
         }
@@ -39,10 +41,12 @@ pub(super) fn matmul(rule: &mut Rule) -> Result<()> {
 }
 
 pub(super) fn linear(rule: &mut Rule) -> Result<()> {
+    use operands::linear::{B, RESIDUAL, W, X, out};
     rule.params::<Linear>()?;
-    rule.expect_weight(1)?;
-    let (x, [rows, width]) = (rule.tensor(0)?, as_rows(rule, 0)?);
-    let [outputs, inputs] = rule.dims(1, "[outputs, inputs]")?;
+    rule.expect_weight(W)?;
+    let x = rule.tensor(X)?;
+    let [rows, width] = as_rows(rule, X)?;
+    let [outputs, inputs] = rule.dims(W, "[outputs, inputs]")?;
     ensure!(
         width == inputs,
         Shape,
@@ -51,29 +55,31 @@ pub(super) fn linear(rule: &mut Rule) -> Result<()> {
         [outputs, inputs]
     );
     let (shape, seen) = (with_width(x, outputs), Dims::from([rows, outputs]));
-    rule.expect(2, &[outputs])?;
-    rule.expect(3, &shape)?;
-    rule.reshape([0], [rows, width].into());
-    rule.reshape([3], seen);
-    rule.set_batch(Batch { rank: x.rank() - 1, reduced: None, inputs: &[0, 3], outputs: &[0, 1] });
+    rule.expect(B, &[outputs])?;
+    rule.expect(RESIDUAL, &shape)?;
+    rule.reshape([X], [rows, width].into());
+    rule.reshape([RESIDUAL], seen);
+    rule.set_batch(Batch::leading(x.rank() - 1, &[X, RESIDUAL], &[out::Y, out::PRE]));
     rule.output_packed(&shape, Some(seen))?;
     rule.output_packed(&shape, Some(seen))
 }
 
 pub(super) fn linear_backward(rule: &mut Rule) -> Result<()> {
-    let (dy, [rows, outputs]) = (rule.tensor(2)?, as_rows(rule, 2)?);
-    let (x, w) = (rule.request.tensor(0), rule.request.tensor(1));
+    use operands::linear_backward::{DY, W, X, out};
+    let dy = rule.tensor(DY)?;
+    let [rows, outputs] = as_rows(rule, DY)?;
+    let (x, w) = (rule.request.tensor(X), rule.request.tensor(W));
     let inputs = match (x, w) {
-        (_, Some(_)) => rule.dims::<2>(1, "[outputs, inputs]")?[1],
-        (Some(_), None) => as_rows(rule, 0)?[1],
+        (_, Some(_)) => rule.dims::<2>(W, "[outputs, inputs]")?[1],
+        (Some(_), None) => as_rows(rule, X)?[1],
         (None, None) => 0,
     };
     let (x_shape, seen) = (with_width(dy, inputs), Dims::from([rows, inputs]));
-    rule.expect(0, &x_shape)?;
-    rule.expect(1, &[outputs, inputs])?;
-    rule.reshape([0], seen);
-    rule.reshape([2], [rows, outputs].into());
-    rule.set_batch(Batch { rank: dy.rank() - 1, reduced: None, inputs: &[0, 2], outputs: &[0] });
+    rule.expect(X, &x_shape)?;
+    rule.expect(W, &[outputs, inputs])?;
+    rule.reshape([X], seen);
+    rule.reshape([DY], [rows, outputs].into());
+    rule.set_batch(Batch::leading(dy.rank() - 1, &[X, DY], &[out::DX]));
     match w {
         Some(_) => rule.output_packed(&x_shape, Some(seen))?,
         None => rule.no_output("w")?,

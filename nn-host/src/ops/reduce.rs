@@ -5,6 +5,7 @@ use crate::call::{Batch, Rule, packed};
 use crate::error::ensure;
 use crate::params::{ArgReduce, Reduce, Var};
 use crate::{DType, Dims, Int, Ints, Op, Result, Tensor, ints};
+use nn_plugin_api::operands;
 
 /// What a list of axes makes of a shape.
 pub(super) struct Reduced {
@@ -40,7 +41,9 @@ fn check_not_empty(shape: &Dims, axes: &Dims<i64>) -> Result<()> {
 }
 
 pub(super) fn reduce(rule: &mut Rule) -> Result<()> {
-    let (op, shape) = (rule.request.op, rule.tensor(0)?.layout().shape());
+    use operands::sum::X;
+    let op = rule.request.op;
+    let shape = rule.tensor(X)?.layout().shape();
     let (result, keepdim);
     if op == Op::Var {
         let var = rule.params::<Var>()?;
@@ -71,14 +74,20 @@ pub(super) fn reduce(rule: &mut Rule) -> Result<()> {
 }
 
 pub(super) fn arg_reduce(rule: &mut Rule) -> Result<()> {
+    use operands::argmax::{X, out};
     let ArgReduce { axis, keepdim, .. } = rule.params()?;
-    let shape = rule.tensor(0)?.layout().shape();
+    let shape = rule.tensor(X)?.layout().shape();
     let result = reduced(shape, &[axis].into())?;
     check_not_empty(shape, &result.axes)?;
     let axis = ints::axis(axis, shape.len())?;
     let seen = around(shape, axis);
-    rule.set_batch(Batch { rank: shape.len(), reduced: Some(axis), inputs: &[0], outputs: &[0] });
-    rule.reshape([0], seen);
+    rule.set_batch(Batch {
+        rank: shape.len(),
+        reduced: Some(axis),
+        inputs: &[X],
+        outputs: &[out::Y],
+    });
+    rule.reshape([X], seen);
     rule.set_params(ArgReduce::new(1));
     let layout = packed(if keepdim { &result.kept } else { &result.dropped })?;
     rule.output(DType::I64, layout, Some([seen[0], seen[2]].into()));

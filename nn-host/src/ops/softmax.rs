@@ -4,12 +4,15 @@ use super::around;
 use crate::call::Rule;
 use crate::params::Axis;
 use crate::{Int, Op, Result, Tensor, ints};
+use nn_plugin_api::operands;
 
+/// The rule of all four. In a backward, y stands in the place of x.
 pub(super) fn softmax(rule: &mut Rule) -> Result<()> {
-    let x = rule.tensor(0)?;
+    use operands::{softmax::X, softmax_backward::DY};
+    let x = rule.tensor(X)?;
     let seen = around(x.shape(), ints::axis(rule.params::<Axis>()?.axis, x.rank())?);
-    rule.expect(1, x.shape())?;
-    rule.reshape([0, 1], seen);
+    rule.expect(DY, x.shape())?;
+    rule.reshape([X, DY], seen);
     rule.set_params(Axis::new(1));
     rule.output_like(x, Some(seen))
 }

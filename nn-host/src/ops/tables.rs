@@ -2,13 +2,14 @@
 
 use crate::call::{Batch, Rule};
 use crate::{Dims, Op, Result, Tensor};
+use nn_plugin_api::operands::scatter_add_rows::{INDICES, ROWS, TABLE};
 
 /// Checks the table and the indices, and gives the shape of the picked rows: the caller's and the
 /// kernel's.
 fn picked(rule: &mut Rule) -> Result<(Vec<usize>, Dims)> {
-    let [rows, width] = rule.dims(0, "[rows, width]")?;
-    let indices = rule.indices(1, rows)?;
-    rule.reshape([1], [indices.len()].into());
+    let [rows, width] = rule.dims(TABLE, "[rows, width]")?;
+    let indices = rule.indices(INDICES, rows)?;
+    rule.reshape([INDICES], [indices.len()].into());
     Ok(([indices.shape(), &[width]].concat(), [indices.len(), width].into()))
 }
 
@@ -19,10 +20,10 @@ pub(super) fn gather_rows(rule: &mut Rule) -> Result<()> {
 
 pub(super) fn scatter_add_rows(rule: &mut Rule) -> Result<()> {
     let (shape, seen) = picked(rule)?;
-    rule.expect(2, &shape)?;
-    rule.reshape([2], seen);
-    rule.set_batch(Batch { rank: shape.len() - 1, reduced: None, inputs: &[1, 2], outputs: &[] });
-    rule.output_updated(0);
+    rule.expect(ROWS, &shape)?;
+    rule.reshape([ROWS], seen);
+    rule.set_batch(Batch::leading(shape.len() - 1, &[INDICES, ROWS], &[]));
+    rule.output_updated(TABLE);
     Ok(())
 }
 
