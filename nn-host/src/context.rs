@@ -1,6 +1,6 @@
 //! One open context of a plugin, and the lock under which all calls into it are made.
 
-use crate::call::PlainOperands;
+use crate::call::CachedOperands;
 use crate::counters::Tally;
 use crate::discovery::Source;
 use crate::error::{ensure, error};
@@ -22,7 +22,7 @@ pub(crate) struct Context {
     pub device: Device,
     pub device_index: usize,
     pub options: Resolved,
-    pub find_fallback: FindFallback,
+    find_fallback: FindFallback,
     /// Shared, so that it stays where the plugin's scratch allocator points.
     pub memory: Arc<Memory>,
     /// The process that opened it.
@@ -37,7 +37,7 @@ pub(crate) struct State {
     pub epoch: RefCell<Epoch>,
     /// The backend of the fallbacks, once one was needed.
     pub helper: OnceCell<Backend>,
-    pub plain_operands: PlainOperands,
+    pub cached_operands: RefCell<CachedOperands>,
     lost: OnceCell<Error>,
 }
 
@@ -83,6 +83,11 @@ impl Context {
             process,
             state,
         })
+    }
+
+    /// The table of the backend that computes what this one lacks.
+    pub fn fallback_table(&self) -> Option<Arc<Table>> {
+        (self.find_fallback)().filter(|table| table.uses_host_memory())
     }
 
     /// A driver's threads and handles do not survive a fork.

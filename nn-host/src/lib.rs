@@ -44,6 +44,7 @@ mod counters;
 pub mod discovery;
 mod error;
 mod ints;
+mod layouts;
 mod memory;
 mod ops;
 mod options;

@@ -160,7 +160,8 @@ impl<'a> Call<'a> {
         first.ok_or_else(|| error!(Invalid, "its first output was skipped").during(self.op))
     }
 
-    /// How the backend would serve this very call. It touches no data.
+    /// How the backend would serve this very call. It takes no memory and touches no data. A call
+    /// of which any part would be refused is [`Unsupported`](Support::Unsupported).
     ///
     /// # Errors
     /// Anything wrong with the operands or the parameters.
@@ -169,10 +170,6 @@ impl<'a> Call<'a> {
         if self.op.def().key == Key::View {
             return Ok(Support::Native);
         }
-        let ask = || {
-            request.check_backend(self.backend)?;
-            self.backend.queue()?.support(&request)
-        };
-        ask().map_err(|error| error.during(self.op))
+        self.backend.support(request).map_err(|error| error.during(self.op))
     }
 }

@@ -1,38 +1,41 @@
-//! The one path that every call takes.
+//! The one path that every call takes: request, check, lower, commands, run.
 //!
-//! `request` checks what the table of operations says, and the operation's rule in `ops` fills a
-//! `plan`. `execute` finds the outputs and picks the way: `launch` adapts the operands to a row's
-//! flags and runs its kernel; failing that, `compose` uses other kernels; failing that,
-//! `fallback` uses another backend. `shortcut` skips all that where there is nothing to decide.
+//! 1. A `request` is what the caller asked.
+//! 2. `check` validates it, with the operation's `rule` in `ops`. It needs no backend.
+//! 3. `lower` reads the plugin's table, and turns the checked call into commands: a kernel with
+//!    the copies that it needs, or a composition, or a fallback. It touches no memory.
+//! 4. Each `command` goes to a sink as soon as it is known.
+//! 5. The sink in `run` runs it, and the one in `support` only asks the plugin about it.
+//!
+//! Tensors' methods and the `builder` come in through `eager`, which tries the `shortcut` first.
 
 mod builder;
+mod check;
+mod command;
 mod compiled;
-mod compose;
-mod copy;
-mod execute;
-mod fallback;
-mod launch;
+mod eager;
+mod job;
 mod list;
-mod plan;
+mod lower;
 mod remedy;
 mod request;
+mod rule;
+mod run;
 mod shortcut;
-mod split;
 mod support;
-mod transfer;
 
 pub use builder::Call;
+pub(crate) use check::{Step, check_slots};
+pub(crate) use command::{CachedOperands, Command};
 pub(crate) use compiled::Compiled;
-pub(crate) use execute::Outputs;
+pub(crate) use job::{Job, Outputs, inconsistent};
 pub(crate) use list::List;
-pub(crate) use plan::{Form, Rule, dense_like, packed};
+pub(crate) use lower::{Batch, Composition, Detour, Lowering, can_widen, takes, widen};
 pub(crate) use remedy::holds;
 pub(crate) use request::{Arg, Request};
 pub use request::{Input, Out};
-pub(crate) use shortcut::PlainOperands;
-pub(crate) use split::Batch;
+pub(crate) use rule::Rule;
 pub use support::Support;
-pub(crate) use transfer::zeroed;
 
 /// Appends an item that is made in its place. Operands, specs and tensors are some 200 bytes each,
 /// and `push` would copy them through the stack.

@@ -1,10 +1,9 @@
-//! A call as the caller made it, and the checks that hold for every operation.
+//! A call as the caller made it.
 
 use super::Compiled;
-use crate::error::{ensure, error};
+use crate::error::ensure;
 use crate::params::Packed;
 use crate::{Backend, DType, Op, Result, Scalar, Tensor, bf16, f16};
-use nn_plugin_api::Key;
 
 /// An input of a call: a `&Tensor`, an `Option<&Tensor>`, or a number where the operation takes
 /// one. A number takes the dtype of the tensor beside it, and is never uploaded.
@@ -58,6 +57,12 @@ impl<'a> Input<'a> {
             Arg::Tensor(tensor) => Some(tensor),
             _ => None,
         }
+    }
+
+    /// These inputs, with each one replaced that has a tensor in its place in `others`.
+    pub(crate) fn replaced(inputs: &[Self], others: &'a [Option<Tensor>]) -> Vec<Self> {
+        let pairs = inputs.iter().zip(others);
+        pairs.map(|(&own, other)| other.as_ref().map_or(own, Self::from)).collect()
     }
 }
 
@@ -128,6 +133,18 @@ impl<'a> Request<'a> {
         self.outputs.get(output)?.tensor()
     }
 
+    /// The input that an output updates in place.
+    #[inline]
+    pub fn updates(&self, output: usize) -> Option<usize> {
+        self.op.def().output(output)?.updates
+    }
+
+    /// The caller's tensor that takes an output: the one that it updates, or else the given one.
+    #[inline]
+    pub fn existing(&self, output: usize) -> Option<&'a Tensor> {
+        self.updates(output).and_then(|input| self.tensor(input)).or(self.given(output))
+    }
+
     /// The caller's tensors that the call writes.
     pub fn written(&self) -> impl Iterator<Item = &'a Tensor> {
         let updated = self.op.def().outputs.iter().filter_map(|slot| self.tensor(slot.updates?));
@@ -182,54 +199,5 @@ impl<'a> Request<'a> {
         };
         self.inputs.iter().try_for_each(|input| check(input.tensor()))?;
         self.outputs.iter().try_for_each(|output| check(output.tensor()))
-    }
-
-    /// Checks the operands against the operation's slots, and gives the dtype of the input that
-    /// picks the row, if an input does.
-    #[inline]
-    pub fn check_slots(&self) -> Result<Option<DType>> {
-        let def = self.op.def();
-        // A tensor fits any slot.
-        if self.inputs.len() != def.inputs.len() || self.inputs.iter().any(|x| x.tensor().is_none())
-        {
-            self.check_each_slot()?;
-        }
-        let index = match def.key {
-            Key::Input(index) => index,
-            Key::View => 0,
-            _ => return Ok(None),
-        };
-        let tensor = self.tensor(index).or_else(|| self.tensor(index + 1));
-        tensor
-            .map(|t| Some(t.dtype()))
-            .ok_or_else(|| error!(Invalid, "a and b cannot both be scalars"))
-    }
-
-    fn check_each_slot(&self) -> Result<()> {
-        let def = self.op.def();
-        for index in 0..self.inputs.len().max(def.inputs.len()) {
-            let arg = self.inputs.get(index).map_or(Arg::Absent, |input| input.0);
-            let Some(slot) = def.input(index) else {
-                let (count, most) = (self.inputs.len(), def.inputs.len());
-                ensure!(matches!(arg, Arg::Absent), Invalid, "it takes {most} inputs, not {count}");
-                continue;
-            };
-            match arg {
-                Arg::Absent if self.program.is_some() && self.inputs.is_empty() => {}
-                Arg::Absent => {
-                    ensure!(slot.optional, Invalid, "{} is missing", self.input_name(index))
-                }
-                Arg::Scalar(value) => {
-                    ensure!(
-                        slot.scalar,
-                        Invalid,
-                        "{} must be a tensor, not {value}",
-                        self.input_name(index)
-                    );
-                }
-                Arg::Tensor(_) | Arg::Typed(..) => {}
-            }
-        }
-        Ok(())
     }
 }

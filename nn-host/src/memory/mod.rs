@@ -15,6 +15,15 @@ use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+/// `len` zeros, or an error in place of the abort that `vec!` would give.
+pub(crate) fn zeroed<T: Clone + Default>(len: usize) -> Result<Vec<T>> {
+    let mut vector = Vec::new();
+    let out = |_| error!(OutOfMemory, "the host has no room for {len} elements");
+    vector.try_reserve_exact(len).map_err(out)?;
+    vector.resize(len, T::default());
+    Ok(vector)
+}
+
 /// How much memory a backend holds, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

@@ -3,14 +3,18 @@
 use super::pool::Block;
 use crate::{Backend, Error, Result};
 use nn_plugin_api::abi::Void;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 /// The work queued between two syncs. It holds an error if that work failed.
 pub(crate) type Epoch = Arc<OnceLock<Error>>;
 
+/// It starts unbound, with no memory, so that a call can be lowered without touching any. Every
+/// tensor that a caller gets is bound.
 pub(crate) struct Storage {
-    block: Block,
+    /// Its block's handle and size. They are set once, under the context's lock.
+    handle: AtomicPtr<Void>,
+    size: AtomicUsize,
     /// How many of the block's bytes belong to tensors.
     bytes: usize,
     writes: AtomicU64,
@@ -24,10 +28,9 @@ pub(crate) struct Storage {
 }
 
 impl Storage {
-    /// Memory from the pool, with arbitrary contents. The caller holds the context's lock.
     #[inline(always)]
-    pub fn pooled(backend: &Backend, bytes: usize) -> Result<Arc<Self>> {
-        Ok(Self::new(backend, backend.context().memory.take(bytes)?, bytes, None, false))
+    pub fn unbound(backend: &Backend, bytes: usize) -> Arc<Self> {
+        Self::new(backend, std::ptr::null_mut(), bytes, None, false)
     }
 
     /// # Safety
@@ -39,25 +42,48 @@ impl Storage {
         has_gaps: bool,
         owner: Box<dyn Send + Sync>,
     ) -> Arc<Self> {
-        let block = Block { handle: start.cast(), size: bytes };
-        Self::new(backend, block, bytes, Some(owner), has_gaps)
+        Self::new(backend, start.cast(), bytes, Some(owner), has_gaps)
     }
 
     #[inline(always)]
     fn new(
         backend: &Backend,
-        block: Block,
+        handle: *mut Void,
         bytes: usize,
         owner: Option<Box<dyn Send + Sync>>,
         has_gaps: bool,
     ) -> Arc<Self> {
-        let (writes, written) = (AtomicU64::new(0), Mutex::new(None));
-        Arc::new(Self { block, bytes, writes, written, owner, has_gaps, backend: backend.clone() })
+        Arc::new(Self {
+            handle: AtomicPtr::new(handle),
+            size: AtomicUsize::new(0),
+            bytes,
+            writes: AtomicU64::new(0),
+            written: Mutex::new(None),
+            owner,
+            has_gaps,
+            backend: backend.clone(),
+        })
     }
 
     #[inline]
+    pub fn is_bound(&self) -> bool {
+        !self.handle().is_null()
+    }
+
+    /// Gives an unbound storage a block of the pool, with arbitrary contents. The caller holds the
+    /// context's lock.
+    #[inline(always)]
+    pub fn bind(&self) -> Result<()> {
+        let Block { handle, size } = self.backend.context().memory.take(self.bytes)?;
+        self.handle.store(handle, Ordering::Relaxed);
+        self.size.store(size, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Null while it is unbound.
+    #[inline]
     pub fn handle(&self) -> *mut Void {
-        self.block.handle
+        self.handle.load(Ordering::Relaxed)
     }
 
     pub fn bytes(&self) -> usize {
@@ -102,8 +128,9 @@ impl Storage {
 impl Drop for Storage {
     #[inline]
     fn drop(&mut self) {
-        if self.owner.is_none() {
-            self.backend.context().memory.give_back(Block { ..self.block });
+        if self.owner.is_none() && self.is_bound() {
+            let block = Block { handle: *self.handle.get_mut(), size: *self.size.get_mut() };
+            self.backend.context().memory.give_back(block);
         }
     }
 }

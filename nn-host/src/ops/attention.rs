@@ -1,7 +1,8 @@
 //! Scaled dot-product attention.
 
-use crate::call::{Batch, Form, Request, Rule, dense_like, packed};
+use crate::call::{Batch, Job, Lowering, Request, Rule, Step, Support, can_widen};
 use crate::error::ensure;
+use crate::layouts::{dense_like, packed};
 use crate::params::Attention;
 use crate::{DType, Op, Out, Result, Tensor};
 use nn_plugin_api::operands::attention::{K, Q, V};
@@ -54,7 +55,7 @@ fn shapes(rule: &mut Rule, mask: usize) -> Result<Shapes> {
             "mask {:?} does not broadcast to {scores:?}",
             given.shape()
         );
-        rule.form(mask, Form::Broadcast(scores.into()));
+        rule.step(mask, Step::Broadcast(scores.into()));
     }
 
     Ok(Shapes {
@@ -82,7 +83,29 @@ pub(super) fn attention_backward(rule: &mut Rule) -> Result<()> {
     rule.expect_statistic(LSE, &lse)?;
     let inputs = &[Q, K, V, DY, MASK, Y, LSE];
     rule.set_batch(Batch::leading(batch_rank, inputs, &[out::DQ, out::DK, out::DV]));
+    let is_saved = rule.request.tensor(Y).and(rule.request.tensor(LSE)).is_some();
+    // With no queries or no keys, the gradients are zeros whatever was saved.
+    if !is_saved && !rule.tensor(Q)?.is_empty() && !rule.tensor(K)?.is_empty() {
+        rule.set_detour(with_forward);
+    }
     [Q, K, V].into_iter().try_for_each(|input| rule.output_like(rule.tensor(input)?, None))
+}
+
+/// Runs attention for the y and lse that the caller of its backward left out.
+fn with_forward(lowering: &Lowering, job: Job) -> Result<Support> {
+    use backward::{DY, MASK};
+    let dtype = job.checked.dtype;
+    // A y that is rounded to 16 bits would cost the gradients most of theirs.
+    if dtype.is_half() && can_widen(lowering.table, Op::AttentionBackward, dtype) {
+        return lowering.widen_with(job, |request| Ok(lowering.call(request)?.0));
+    }
+    let [q, k, v, dy, mask] = [Q, K, V, DY, MASK].map(|input| job.request.tensor(input).into());
+    let inputs = [q, k, v, mask];
+    let again = Request { op: Op::Attention, inputs: &inputs, outputs: &[], ..*job.request };
+    let (_, saved) = lowering.call(again)?;
+    let [y, lse] = [forward::out::Y, forward::out::LSE].map(|index| saved[index].as_ref().into());
+    let inputs = [q, k, v, dy, mask, y, lse];
+    Ok(lowering.call(Request { inputs: &inputs, outputs: &job.outs(), ..*job.request })?.0)
 }
 
 /// Attention, where this tensor is q. All are `[batch, heads, positions, width]`.

@@ -1,7 +1,8 @@
 //! Two-dimensional convolution.
 
-use crate::call::{Form, Request, Rule, packed};
+use crate::call::{Request, Rule, Step};
 use crate::error::{ensure, error};
+use crate::layouts::packed;
 use crate::params::Conv2d;
 use crate::{Activation, Op, Out, Result, Tensor};
 use nn_plugin_api::Layout;
@@ -29,7 +30,7 @@ pub(super) fn image_layout(rule: &Rule, shape: [usize; 4], like: &Tensor) -> Res
             let pixel = if width > 1 { along } else { down };
             if (1..pixel).contains(&across) { [0, 2, 3, 1] } else { [0, 1, 2, 3] }
         }
-        _ => rule.context.device.image_order,
+        _ => *rule.image_order,
     };
     Ok(Layout::ordered(&shape, &order).unwrap_or(row_major))
 }
@@ -123,8 +124,8 @@ pub(super) fn conv2d_backward(rule: &mut Rule) -> Result<()> {
         check_steps("stride", &conv.stride, 1)?;
         check_steps("padding", &conv.padding, 0)?;
         check_steps("dilation", &conv.dilation, 1)?;
-        rule.form(X, Form::Dropped);
-        rule.form(W, Form::Dropped);
+        rule.step(X, Step::Omit);
+        rule.step(W, Step::Omit);
         rule.no_output("w, and a shape from x or from a given dx")?;
         rule.no_output("x, and a shape from w or from a given dw")?;
     }

@@ -1,7 +1,8 @@
 //! Copies, casts, and joining and filling along an axis.
 
-use crate::call::{Form, Request, Rule, dense_like, packed};
+use crate::call::{Command, Job, Lowering, Request, Rule, Step, inconsistent};
 use crate::error::{ensure, error};
+use crate::layouts::{dense_like, packed};
 use crate::params::{Axis, Cast, SliceAssign};
 use crate::tensor::Seal;
 use crate::{DType, Input, Int, Ints, Op, Out, Result, Tensor, ints};
@@ -17,7 +18,7 @@ pub(super) fn copy(rule: &mut Rule) -> Result<()> {
     match given.filter(|shape| shape != x.layout().shape() && x.layout().broadcast(shape).is_some())
     {
         Some(shape) => {
-            rule.form(X, Form::Broadcast(shape));
+            rule.step(X, Step::Broadcast(shape));
             rule.output(dtype, packed(&shape)?, None);
         }
         None => rule.output_as(dtype, x, None)?,
@@ -80,6 +81,45 @@ pub(super) fn slice_assign(rule: &mut Rule) -> Result<()> {
     rule.set_params(SliceAssign::new(axis as i64, first).scale(scale));
     rule.output_updated(TARGET);
     Ok(())
+}
+
+/// Composes copy and cat: each input is copied to its place in the output.
+pub(super) fn by_copies(lowering: &Lowering, job: Job) -> Result<()> {
+    use operands::copy::out;
+    let target = job.target(out::Y).ok_or_else(inconsistent)?;
+    let factor = job.request.factor(out::Y);
+    // No place is written before every part that lies in the output is safe.
+    let parts = job.request.inputs.iter().filter_map(Input::tensor).map(|part| {
+        match part.may_overlap(target) {
+            true => part.map_distinct(|distinct| lowering.row_major_copy(distinct)),
+            false => Ok(part.clone()),
+        }
+    });
+    let mut start = 0;
+    for part in parts.collect::<Result<Vec<_>>>()? {
+        if job.request.op == Op::Cat {
+            let axis = job.params::<Axis>()?.axis as usize;
+            let end = start + part.shape()[axis];
+            lowering.copy(&part, &target.slice(axis, start..end)?, factor)?;
+            start = end;
+        } else {
+            lowering.copy(&part.expand(target.shape())?, target, factor)?;
+        }
+    }
+    if factor == 0.0 { lowering.emit(Command::Replaced(target)) } else { Ok(()) }
+}
+
+pub(super) fn slice_assign_by_copy(lowering: &Lowering, job: Job) -> Result<()> {
+    use operands::slice_assign::{SOURCE, TARGET};
+    let SliceAssign { axis, start, scale, .. } = job.params()?;
+    let source = job.input(SOURCE)?;
+    let end = start + source.shape()[axis as usize] as i64;
+    let place = &job.input(TARGET)?.slice(axis, start..end)?;
+    if place.dtype().is_float() || scale == 0.0 {
+        return lowering.apply(Op::Copy, &[source.into()], Out::Accumulate(place, scale)).map(drop);
+    }
+    let scaled = lowering.apply(Op::Mul, &[place.into(), scale.into()], Out::New)?;
+    lowering.apply(Op::Add, &[(&scaled).into(), source.into()], Out::Into(place)).map(drop)
 }
 
 /// Copies.

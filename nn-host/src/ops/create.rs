@@ -1,8 +1,8 @@
 //! Tensors from nothing: constants, ranges and random numbers.
 
-use crate::call::{Request, Rule};
+use crate::call::{Job, Lowering, Request, Rule, inconsistent};
 use crate::error::{ensure, error};
-use crate::params::{Arange, Full, Packed, Random};
+use crate::params::{Arange, Clamp, Full, Packed, Random};
 use crate::{Backend, DType, Distribution, Ints, Op, Out, Result, Scalar, Tensor, ints};
 
 pub(super) fn full(rule: &mut Rule) -> Result<()> {
@@ -67,6 +67,39 @@ pub(super) fn random(rule: &mut Rule) -> Result<()> {
     };
     ensure!(valid, Invalid, "{distribution} needs {needs}, not {p1} and {p2}");
     rule.output_packed(&ints::lengths(&shape)?, None)
+}
+
+/// Composes full, arange and random in f16 and bf16.
+pub(super) fn in_f32(lowering: &Lowering, job: Job) -> Result<()> {
+    use nn_plugin_api::operands::random::out;
+    let mut params = *job.request.params.ok_or_else(inconsistent)?;
+    params.set("dtype", &DType::F32.name().into()).map_err(|_| inconsistent())?;
+    let bound = uniform_bound(&params, job.checked.dtype).filter(|_| job.replaces(out::Y));
+    lowering.widen_with(job, |request| {
+        let y = &lowering.tensor(Request { params: Some(&params), ..request })?;
+        // Rounding must not take a draw up to the end of its range.
+        if bound.is_some() {
+            let below = Clamp::new().max(bound).into();
+            lowering.call(Request::new(Op::Clamp, &[y.into()]).with(&below).to(&[y.into()]))?;
+        }
+        Ok(())
+    })
+}
+
+/// For a uniform draw, the largest value of a 16-bit dtype below the bound that it must stay under.
+fn uniform_bound(params: &Packed, dtype: DType) -> Option<Scalar> {
+    let random = params.get::<Random>()?;
+    if random.distribution != Distribution::Uniform || random.p1 >= random.p2 {
+        return None;
+    }
+    let nearest = Scalar::from(random.p2).to_bits(dtype)?;
+    let value = Scalar::from_bits(dtype, nearest);
+    Some(match value.to_f64() {
+        below if below < random.p2 => value,
+        0.0 => Scalar::from_bits(dtype, 0x8001),
+        positive if positive > 0.0 => Scalar::from_bits(dtype, nearest - 1),
+        _ => Scalar::from_bits(dtype, nearest + 1),
+    })
 }
 
 /// Making tensors. Each fails for a shape that overflows, a value that the dtype cannot hold, or
@@ -153,7 +186,7 @@ impl Tensor {
         let order = self.layout().stride_order();
         let stored =
             self.backend().full(&order.map(|axis| self.shape()[axis])[..], value, self.dtype())?;
-        Ok(stored.with_layout(crate::call::dense_like(self.shape(), self)?))
+        Ok(stored.with_layout(crate::layouts::dense_like(self.shape(), self)?))
     }
 
     /// The same with zeros.

@@ -1,7 +1,8 @@
 //! Functions of one element from each operand.
 
 use super::broadcast;
-use crate::call::{Arg, Form, Rule, dense_like, packed};
+use crate::call::{Arg, Rule, Step};
+use crate::layouts::{dense_like, packed};
 use crate::params::{ActivationBackward, Clamp, MaskedFill, Packed};
 use crate::{Activation, DType, Dims, Input, Op, Result, Scalar, Tensor};
 use nn_plugin_api::Layout;
@@ -21,7 +22,7 @@ pub(super) fn domain(rule: &mut Rule, mut shape: Dims) -> Result<Layout> {
     for (index, input) in inputs.iter().enumerate() {
         match input.0 {
             Arg::Tensor(tensor) if *tensor.layout().shape() == shape => {}
-            Arg::Tensor(_) | Arg::Scalar(_) => rule.form(index, Form::Broadcast(shape)),
+            Arg::Tensor(_) | Arg::Scalar(_) => rule.step(index, Step::Broadcast(shape)),
             Arg::Absent | Arg::Typed(..) => {}
         }
     }

@@ -1,6 +1,7 @@
 //! Losses over rows of scores.
 
-use crate::call::{Request, Rule, packed};
+use crate::call::{Request, Rule};
+use crate::layouts::packed;
 use crate::params::{CrossEntropy, Mse, NllLoss, NllLossBackward};
 use crate::{Dims, Op, Reduction, Result, Tensor};
 use nn_plugin_api::operands;

@@ -1,4 +1,5 @@
-//! The operations, a file for each family: its shape rules, and then its public methods.
+//! The operations, a file for each family: its rules, its compositions and special cases, and then
+//! its public methods.
 //!
 //! A rule checks a request's shapes, dtypes and parameters, and states the outputs and the shapes
 //! that the kernel sees. It runs before anything is allocated or written. A rule that serves
@@ -24,54 +25,80 @@ pub use convolution::conv_output_size;
 pub use pooling::pool_output_size;
 pub(crate) use views::view_by_name;
 
-use crate::call::{Request, Rule};
+use crate::call::{Composition, Request, Rule, Support, can_widen, widen};
 use crate::error::error;
 use crate::params::Packed;
-use crate::{Dims, Input, Op, Out, Result, Tensor};
+use crate::table::Table;
+use crate::{DType, Dims, Input, Op, Out, Result, Tensor};
 
-/// Applies the rule of a request's operation.
+/// An operation's rule. A view has none.
 #[inline]
-pub(crate) fn apply(rule: &mut Rule) -> Result<()> {
-    match rule.request.op {
-        Op::Full => create::full(rule),
-        Op::Arange => create::arange(rule),
-        Op::Random => create::random(rule),
-        Op::Copy | Op::Cast => copies::copy(rule),
-        Op::Cat => copies::cat(rule),
-        Op::SliceAssign => copies::slice_assign(rule),
-        Op::Clamp => elementwise::clamp(rule),
-        Op::Where => elementwise::select(rule),
-        Op::MaskedFill => elementwise::masked_fill(rule),
-        Op::ActivationBackward => elementwise::activation_backward(rule),
-        Op::Sum | Op::SumAbs | Op::Mean | Op::Max | Op::Min | Op::Var => reduce::reduce(rule),
-        Op::Argmax | Op::Argmin => reduce::arg_reduce(rule),
-        Op::Matmul => products::matmul(rule),
-        Op::Linear => products::linear(rule),
-        Op::LinearBackward => products::linear_backward(rule),
+pub(crate) fn rule(op: Op) -> Option<fn(&mut Rule) -> Result<()>> {
+    Some(match op {
+        Op::Full => create::full,
+        Op::Arange => create::arange,
+        Op::Random => create::random,
+        Op::Copy | Op::Cast => copies::copy,
+        Op::Cat => copies::cat,
+        Op::SliceAssign => copies::slice_assign,
+        Op::Clamp => elementwise::clamp,
+        Op::Where => elementwise::select,
+        Op::MaskedFill => elementwise::masked_fill,
+        Op::ActivationBackward => elementwise::activation_backward,
+        Op::Sum | Op::SumAbs | Op::Mean | Op::Max | Op::Min | Op::Var => reduce::reduce,
+        Op::Argmax | Op::Argmin => reduce::arg_reduce,
+        Op::Matmul => products::matmul,
+        Op::Linear => products::linear,
+        Op::LinearBackward => products::linear_backward,
         Op::Softmax | Op::LogSoftmax | Op::SoftmaxBackward | Op::LogSoftmaxBackward => {
-            softmax::softmax(rule)
+            softmax::softmax
         }
-        Op::NllLoss | Op::CrossEntropy | Op::Mse => losses::loss(rule),
-        Op::NllLossBackward => losses::nll_loss_backward(rule),
-        Op::LayerNorm => norms::layer_norm(rule),
-        Op::LayerNormBackward => norms::layer_norm_backward(rule),
-        Op::BatchNorm => norms::batch_norm(rule),
-        Op::BatchNormBackward => norms::batch_norm_backward(rule),
-        Op::Conv2d => convolution::conv2d(rule),
-        Op::Conv2dBackward => convolution::conv2d_backward(rule),
-        Op::MaxPool2d | Op::AvgPool2d | Op::Upsample2d => pooling::forward(rule),
-        Op::MaxPool2dBackward | Op::AvgPool2dBackward | Op::Upsample2dBackward => {
-            pooling::backward(rule)
-        }
-        Op::GatherRows => tables::gather_rows(rule),
-        Op::ScatterAddRows => tables::scatter_add_rows(rule),
-        Op::SgdUpdate | Op::AdamUpdate => optimizers::update(rule),
-        Op::Attention => attention::attention(rule),
-        Op::AttentionBackward => attention::attention_backward(rule),
-        Op::Pointwise | Op::PointwiseReduce => programs::program(rule),
-        op if Op::BINARY.contains(&op) || Op::UNARY.contains(&op) => elementwise::function(rule),
-        _ => Err(error!(Unsupported, "this host has no rule for it")),
-    }
+        Op::NllLoss | Op::CrossEntropy | Op::Mse => losses::loss,
+        Op::NllLossBackward => losses::nll_loss_backward,
+        Op::LayerNorm => norms::layer_norm,
+        Op::LayerNormBackward => norms::layer_norm_backward,
+        Op::BatchNorm => norms::batch_norm,
+        Op::BatchNormBackward => norms::batch_norm_backward,
+        Op::Conv2d => convolution::conv2d,
+        Op::Conv2dBackward => convolution::conv2d_backward,
+        Op::MaxPool2d | Op::AvgPool2d | Op::Upsample2d => pooling::forward,
+        Op::MaxPool2dBackward | Op::AvgPool2dBackward | Op::Upsample2dBackward => pooling::backward,
+        Op::GatherRows => tables::gather_rows,
+        Op::ScatterAddRows => tables::scatter_add_rows,
+        Op::SgdUpdate | Op::AdamUpdate => optimizers::update,
+        Op::Attention => attention::attention,
+        Op::AttentionBackward => attention::attention_backward,
+        Op::Pointwise | Op::PointwiseReduce => programs::program,
+        op if Op::BINARY.contains(&op) || Op::UNARY.contains(&op) => elementwise::function,
+        _ => return None,
+    })
+}
+
+/// How an operation is computed from a plugin's other kernels, if it has the main one of them.
+pub(crate) fn composition(table: &Table, op: Op, dtype: DType) -> Option<Composition> {
+    let has = |op| table.row(op, dtype).is_some();
+    let can_copy = table.uses_host_memory() || has(Op::Copy);
+    let widens = dtype.is_half() && op != Op::Cast && can_widen(table, op, dtype);
+    let lower = match op {
+        Op::Copy => copies::by_copies,
+        Op::Cat if can_copy => copies::by_copies,
+        Op::SliceAssign if can_copy => copies::slice_assign_by_copy,
+        // The first two would need a copy in f32 too, and a program is compiled for its dtypes.
+        Op::Cat | Op::SliceAssign | Op::Pointwise | Op::PointwiseReduce => return None,
+        Op::Full | Op::Arange | Op::Random if widens => create::in_f32,
+        _ if widens => widen,
+        // In 16 bits these would round after each step.
+        _ if dtype.is_half() => return None,
+        Op::Linear if has(Op::Matmul) => products::linear_by_matmul,
+        Op::LinearBackward if has(Op::Matmul) => products::linear_backward_by_matmul,
+        _ => return None,
+    };
+    // On a device, a copy with no kernel goes through the host's memory.
+    let leaves_device = op == Op::Copy && !table.uses_host_memory();
+    Some(Composition {
+        lower,
+        support: if leaves_device { Support::Fallback } else { Support::Composed },
+    })
 }
 
 /// The shape that both broadcast to, by NumPy's rules.
@@ -131,4 +158,10 @@ impl Tensor {
         self.backend()
             .run_void(Request { params, ..Request::new(op, inputs).to(&[Out::Into(self)]) })
     }
+}
+
+#[test]
+fn every_operation_has_a_rule() {
+    let missing: Vec<_> = Op::kernels().filter(|&op| rule(op).is_none()).collect();
+    assert_eq!(missing, [], "name these in ops::rule");
 }

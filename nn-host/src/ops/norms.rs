@@ -1,8 +1,9 @@
 //! Layer and batch normalization.
 
 use super::{around, as_rows, with_width};
-use crate::call::{Request, Rule, packed};
+use crate::call::{Job, Lowering, Request, Rule, Support};
 use crate::error::ensure;
+use crate::layouts::packed;
 use crate::params::{BatchNorm, BatchNormBackward, LayerNorm};
 use crate::{Dims, Op, Out, Result, Tensor};
 use nn_plugin_api::operands;
@@ -88,7 +89,10 @@ pub(super) fn batch_norm(rule: &mut Rule) -> Result<()> {
     rule.output_like(x, Some(seen))?;
     add_statistics(rule, &channels, channels[0])?;
     if !training {
-        rule.freeze();
+        rule.update_nothing();
+        if x.is_empty() {
+            rule.set_detour(running_statistics);
+        }
     }
     for input in [RUNNING_MEAN, RUNNING_VAR] {
         if running[0] {
@@ -98,6 +102,18 @@ pub(super) fn batch_norm(rule: &mut Rule) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Gives the mean and rstd of a batch_norm of an empty x outside training. They do not depend on x,
+/// so any one row stands in for it.
+fn running_statistics(lowering: &Lowering, job: Job) -> Result<Support> {
+    use operands::batch_norm::{RUNNING_MEAN, out};
+    let channels = job.input(RUNNING_MEAN)?.len();
+    let row = lowering.temporary(job.checked.dtype, &packed(&[1, channels])?);
+    let mut inputs = job.request.inputs.to_vec();
+    inputs[X] = (&row).into();
+    let outputs = [Out::Skip, job.out(out::MEAN), job.out(out::RSTD)];
+    Ok(lowering.call(Request { inputs: &inputs, outputs: &outputs, ..*job.request })?.0)
 }
 
 pub(super) fn batch_norm_backward(rule: &mut Rule) -> Result<()> {

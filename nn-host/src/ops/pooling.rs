@@ -1,7 +1,7 @@
 //! Pooling and upsampling.
 
 use super::convolution::{IMAGE, check_steps, image_layout};
-use crate::call::{Form, Rule};
+use crate::call::{Rule, Step};
 use crate::error::{ensure, error};
 use crate::params::{Pool2d, Upsample2d};
 use crate::{Interpolation, Op, Result, Tensor};
@@ -72,7 +72,7 @@ pub(super) fn backward(rule: &mut Rule) -> Result<()> {
     rule.expect_dtype(X, rule.dtype())?;
     rule.expect(DY, &output_shape(rule, shape)?)?;
     if rule.request.op != Op::MaxPool2dBackward {
-        rule.form(X, Form::Dropped);
+        rule.step(X, Step::Omit);
     }
     // An x that only lends its shape may be a broadcast, with no order of its own.
     let like = if x.strides().contains(&0) { rule.tensor(DY)? } else { x };

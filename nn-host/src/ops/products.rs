@@ -1,11 +1,11 @@
 //! Matrix products.
 
 use super::{as_rows, broadcast, with_width};
-use crate::call::{Batch, Form, Request, Rule, packed};
+use crate::call::{Batch, Job, Lowering, Request, Rule, Step, inconsistent};
 use crate::error::{ensure, error};
-use crate::params::Linear;
+use crate::layouts::packed;
+use crate::params::{Linear, Reduce};
 use crate::{Activation, Dims, Op, Out, Result, Tensor};
-use nn_plugin_api::abi::NN_ROW_STRIDED;
 use nn_plugin_api::operands;
 
 pub(super) fn matmul(rule: &mut Rule) -> Result<()> {
@@ -22,21 +22,14 @@ pub(super) fn matmul(rule: &mut Rule) -> Result<()> {
     let batched =
         |last: [usize; 2]| Dims::collect(batch.iter().copied().chain(last)).unwrap_or_default();
     let layout = packed(&batched([m, n]))?;
-    let row = rule.context.table.row(Op::Matmul, rule.dtype());
-    let strided = row.is_some_and(|row| row.has(NN_ROW_STRIDED));
-    if row.is_some() && !strided {
-        rule.set_batch(Batch::leading(batch.len(), &[A, B], &[out::Y]));
-    }
-    let flat = |[rows, columns]: [usize; 2]| Dims::from([batch.iter().product(), rows, columns]);
     for (input, own, last) in [(A, a_batch, [m, k]), (B, b_batch, [k, n])] {
         if own != batch {
-            rule.form(input, Form::Broadcast(*packed(&batched(last))?.shape()));
-        }
-        if !strided {
-            rule.form(input, Form::Reshape(flat(last)));
+            rule.step(input, Step::Broadcast(*packed(&batched(last))?.shape()));
         }
     }
-    rule.output(rule.dtype(), layout, (!strided).then(|| flat([m, n])));
+    rule.merge_batch_unless_strided();
+    rule.set_batch(Batch::leading(batch.len(), &[A, B], &[out::Y]));
+    rule.output(rule.dtype(), layout, None);
     Ok(())
 }
 
@@ -90,6 +83,46 @@ pub(super) fn linear_backward(rule: &mut Rule) -> Result<()> {
         (None, _) => rule.no_output("x")?,
     }
     rule.output_packed(&[outputs], None)
+}
+
+/// A tensor as a matrix, whose rows lie along its last axis.
+fn matrix(lowering: &Lowering, tensor: &Tensor) -> Result<Tensor> {
+    let (&width, leading) = tensor.shape().split_last().ok_or_else(inconsistent)?;
+    lowering.reshape(tensor, &[leading.iter().product(), width])
+}
+
+fn product(lowering: &Lowering, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    lowering.apply(Op::Matmul, &[a.into(), b.into()], Out::New)
+}
+
+pub(super) fn linear_by_matmul(lowering: &Lowering, job: Job) -> Result<()> {
+    use operands::linear::{B, RESIDUAL, W, X};
+    let x = matrix(lowering, job.input(X)?)?;
+    let pre = product(lowering, &x, &job.input(W)?.transpose()?)?;
+    for term in [B, RESIDUAL].into_iter().filter_map(|input| job.request.tensor(input)) {
+        let term = matrix(lowering, term)?;
+        lowering.apply(Op::Add, &[(&pre).into(), (&term).into()], Out::Into(&pre))?;
+    }
+    let y = match job.params::<Linear>()?.activation {
+        Activation::Identity => pre.clone(),
+        activation => lowering.apply(activation.op(), &[(&pre).into()], Out::New)?,
+    };
+    lowering.deliver(job, &[Some(y), Some(pre)])
+}
+
+pub(super) fn linear_backward_by_matmul(lowering: &Lowering, job: Job) -> Result<()> {
+    use operands::linear_backward::{DY, W, X, out};
+    let dy = &matrix(lowering, job.input(DY)?)?;
+    let dx = job.target(out::DX).map(|_| product(lowering, dy, job.input(W)?)).transpose()?;
+    let dw = job.target(out::DW).map(|_| {
+        let x = matrix(lowering, job.input(X)?)?;
+        product(lowering, &dy.transpose()?, &x)
+    });
+    let dw = dw.transpose()?;
+    let down = Reduce::new().axes([0].into()).into();
+    let sum = |_| lowering.tensor(Request::new(Op::Sum, &[dy.into()]).with(&down));
+    let db = job.target(out::DB).map(sum).transpose()?;
+    lowering.deliver(job, &[dx, dw, db])
 }
 
 /// Matrix products. Beside f32, the right side or the weight may be f16 or bf16.

@@ -2,8 +2,9 @@
 
 use super::elementwise::domain;
 use super::reduce::reduced;
-use crate::call::{Rule, packed};
+use crate::call::Rule;
 use crate::error::{ensure, error};
+use crate::layouts::packed;
 use crate::params::Reduce;
 use crate::{Op, Out, Result};
 

@@ -1,8 +1,9 @@
 //! Reductions along axes.
 
 use super::around;
-use crate::call::{Batch, Rule, packed};
+use crate::call::{Batch, Rule};
 use crate::error::ensure;
+use crate::layouts::packed;
 use crate::params::{ArgReduce, Reduce, Var};
 use crate::{DType, Dims, Int, Ints, Op, Result, Tensor, ints};
 use nn_plugin_api::operands;

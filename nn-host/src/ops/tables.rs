@@ -1,8 +1,13 @@
 //! Rows of a table, picked by index.
 
-use crate::call::{Batch, Rule};
+use crate::call::{Batch, Command, Job, Lowering, Rule, Support, takes};
+use crate::layouts::packed;
 use crate::{Dims, Op, Result, Tensor};
-use nn_plugin_api::operands::scatter_add_rows::{INDICES, ROWS, TABLE};
+use nn_plugin_api::operands::gather_rows::{INDICES, TABLE, out};
+use nn_plugin_api::operands::scatter_add_rows::ROWS;
+
+/// The bytes of a table from which a copy costs more than a detour.
+const LARGE_TABLE: usize = 1 << 20;
 
 /// Checks the table and the indices, and gives the shape of the picked rows: the caller's and the
 /// kernel's.
@@ -15,7 +20,31 @@ fn picked(rule: &mut Rule) -> Result<(Vec<usize>, Dims)> {
 
 pub(super) fn gather_rows(rule: &mut Rule) -> Result<()> {
     let (shape, seen) = picked(rule)?;
+    let table = rule.tensor(TABLE)?;
+    let may_be_copied = !table.is_contiguous() || rule.request.given(out::Y).is_some();
+    if may_be_copied && table.bytes() > LARGE_TABLE && seen[0] < table.shape()[0] {
+        rule.set_detour(sample);
+    }
     rule.output_packed(&shape, Some(seen))
+}
+
+/// Picks a few rows of a large table, without the copy of it that an adapter might make.
+fn sample(lowering: &Lowering, job: Job) -> Result<Support> {
+    let (table, indices) = (job.input(TABLE)?, job.input(INDICES)?);
+    if job.target(out::Y).is_some_and(|y| y.may_overlap(table)) {
+        let (support, rows) = lowering.call(job.request.to(&[]))?;
+        lowering.deliver(job, &rows)?;
+        return Ok(support);
+    }
+    let fits = lowering.row(job).is_none_or(|row| takes(row, table.layout()));
+    if fits || !lowering.table.uses_host_memory() {
+        return lowering.route(job);
+    }
+    let rows = lowering.temporary(table.dtype(), &packed(&[indices.len(), table.shape()[1]])?);
+    lowering.emit(Command::HostGather { table, indices, rows: &rows })?;
+    lowering.deliver(job, &[Some(rows)])?;
+    lowering.emit(Command::Composed(Op::GatherRows))?;
+    Ok(Support::Composed)
 }
 
 pub(super) fn scatter_add_rows(rule: &mut Rule) -> Result<()> {

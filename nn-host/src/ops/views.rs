@@ -1,7 +1,8 @@
 //! The same storage through another layout. No plugin takes part.
 
-use crate::call::{Request, packed};
+use crate::call::{Request, check_slots};
 use crate::error::{ensure, error};
+use crate::layouts::packed;
 use crate::params::{Packed, Permute, Shape, Slice};
 use crate::tensor::Seal;
 use crate::{Backend, Dims, Int, Ints, Op, Out, Result, Tensor, ints};
@@ -11,7 +12,7 @@ use std::ops::{Bound, RangeBounds};
 /// A view for a [`Call`](crate::Call), copied into its output where it has one.
 pub(crate) fn view_by_name(backend: &Backend, request: &Request) -> Result<Option<Tensor>> {
     request.check_backend(backend)?;
-    request.check_slots()?;
+    check_slots(request)?;
     let invalid = || error!(Invalid, "it needs a tensor and its parameters");
     let (x, params) = request.tensor(0).zip(request.params).ok_or_else(invalid)?;
     let view = match request.op {

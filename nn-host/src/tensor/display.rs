@@ -1,6 +1,6 @@
 //! Printing.
 
-use crate::call::zeroed;
+use crate::memory::zeroed;
 use crate::{DType, Result, Scalar, Tensor};
 use std::fmt;
 

@@ -24,7 +24,7 @@ impl Backend {
         match array.as_slice() {
             Some(data) => self.from_slice(data, array.shape()),
             None => {
-                let mut data = crate::call::zeroed(array.len())?;
+                let mut data = crate::memory::zeroed(array.len())?;
                 data.iter_mut().zip(array).for_each(|(to, from)| *to = *from);
                 self.from_slice(&data, array.shape())
             }

@@ -66,7 +66,7 @@ impl Tensor {
     }
 
     #[inline]
-    pub(crate) fn storage(&self) -> &Storage {
+    pub(crate) fn storage(&self) -> &Arc<Storage> {
         &self.storage
     }
 
@@ -173,8 +173,11 @@ impl Tensor {
     /// since two imports can share it.
     #[inline]
     fn start(&self) -> (usize, usize) {
-        let (handle, offset) = (self.storage.handle().addr(), self.offset() * self.dtype.size());
-        if self.backend().uses_host_memory() { (0, handle + offset) } else { (handle, offset) }
+        let offset = self.offset() * self.dtype.size();
+        match self.backend().uses_host_memory() && self.storage.is_bound() {
+            true => (0, self.storage.handle().addr() + offset),
+            false => (Arc::as_ptr(&self.storage).addr(), offset),
+        }
     }
 
     /// Whether the extents of two tensors of one backend have a byte in common.
@@ -239,7 +242,9 @@ fn has_shared_places(layout: &Layout) -> bool {
     if nested {
         return false;
     }
-    let Ok(mut seen) = crate::call::zeroed::<u64>(layout.span().div_ceil(64)) else { return true };
+    let Ok(mut seen) = crate::memory::zeroed::<u64>(layout.span().div_ceil(64)) else {
+        return true;
+    };
     layout.offsets().any(|at| {
         let (word, bit) = (&mut seen[at / 64], 1 << (at % 64));
         std::mem::replace(word, *word | bit) & bit != 0

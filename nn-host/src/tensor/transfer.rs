@@ -1,7 +1,9 @@
 //! Tensors to and from the caller's memory, and between backends.
 
-use crate::call::{dense_like, holds, packed, zeroed};
+use crate::call::holds;
 use crate::error::{ensure, error};
+use crate::layouts::{dense_like, packed};
+use crate::memory::zeroed;
 use crate::{Backend, DType, Element, Ints, Result, Tensor, bf16, f16, ints};
 
 mod sealed {
@@ -168,7 +170,7 @@ impl Tensor {
         self.storage().check()?;
         match self.is_contiguous() {
             true => queue.download(self, target)?,
-            false => queue.download(&queue.row_major_copy(self)?, target)?,
+            false => queue.download(&queue.lowering().row_major_copy(self)?, target)?,
         }
         if self.dtype() == DType::Bool {
             target.iter_mut().for_each(|byte| *byte = (*byte).min(1));
@@ -195,7 +197,7 @@ impl Tensor {
         } else {
             let staged = queue.allocate(self.dtype(), &packed(self.shape())?)?;
             queue.upload(&staged, &source)?;
-            queue.copy(&staged, self, 0.0)
+            queue.lowering().copy(&staged, self, 0.0)
         }
     }
 

@@ -12,5 +12,6 @@ mod mocks;
 mod programs;
 mod remedies;
 mod routes;
+mod support;
 mod tensors;
 mod threads;

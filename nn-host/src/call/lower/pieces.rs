@@ -1,11 +1,11 @@
 //! A call in pieces, where a large view would have to be copied to suit its kernel.
 
-use super::execute::Job;
-use super::launch::{formed, misfit, takes};
-use super::{Form, Input, Out, Request};
-use crate::context::Queue;
+use super::{Lowering, takes};
+use crate::call::command::Command;
+use crate::call::{Input, Job, Out, Request, Step, Support};
 use crate::table::Row;
 use crate::{Result, Tensor};
+use nn_plugin_api::abi;
 use std::ops::RangeInclusive;
 
 /// The sizes of a copy that are worth avoiding. A piece's copy is smaller, and a larger view would
@@ -23,61 +23,75 @@ pub(crate) struct Batch {
     pub outputs: &'static [usize],
 }
 
+/// How a call is cut into pieces.
+pub(super) struct Cut<'a> {
+    batch: &'a Batch,
+    axis: usize,
+    /// The length of that axis, and that of a piece.
+    len: usize,
+    step: usize,
+}
+
 impl Batch {
     pub fn leading(rank: usize, inputs: &'static [usize], outputs: &'static [usize]) -> Self {
         Self { rank, reduced: None, inputs, outputs }
     }
 
-    /// The axis to cut and the length of a piece along it, if the call is better run in pieces.
-    pub(super) fn cut(&self, job: Job, row: Option<Row>) -> Option<(usize, usize)> {
+    /// How to cut a call, if that is better than to run it whole.
+    #[inline]
+    pub(super) fn cut(&self, job: Job, row: Option<Row>) -> Option<Cut<'_>> {
+        let any_strides = row.is_none_or(|row| row.has(abi::NN_ROW_STRIDED));
+        if any_strides && job.checked.steps.is_empty() {
+            return None;
+        }
         let copied = self.inputs.iter().filter_map(|&index| {
             let layout = job.request.tensor(index)?.layout();
-            let fits = formed(job.plan, index, layout, &mut None)
-                .is_some_and(|layout| row.is_none_or(|row| takes(row, layout)));
+            let fits = (any_strides && layout.is_contiguous())
+                || (job.checked.kernel_layout(index, layout, &mut None))
+                    .is_some_and(|layout| row.is_none_or(|row| takes(row, layout)));
             if fits { None } else { broadcast_input(job, index) }
         });
-        let largest = copied.max_by_key(|input| input.bytes())?;
-        let bytes = largest.bytes();
+        self.cut_for(job, &copied.max_by_key(Tensor::bytes)?)
+    }
+
+    /// The same, where this is the largest input that would be copied.
+    #[cold]
+    fn cut_for(&self, job: Job, copied: &Tensor) -> Option<Cut<'_>> {
+        let bytes = copied.bytes();
         let suits = |(index, output): (usize, &Tensor)| {
-            let others = job.request.inputs.iter().enumerate();
-            let mut others = others.filter(|&(input, _)| job.updates(index) != Some(input));
-            let overlaps = others.any(|(_, x)| x.tensor().is_some_and(|x| x.may_overlap(output)));
-            !overlaps
+            let updated = job.request.updates(index);
+            let others = (0..job.request.inputs.len()).filter(|&input| updated != Some(input));
+            let mut others = others.filter_map(|input| job.request.tensor(input));
+            !others.any(|input| input.may_overlap(output))
                 && match self.outputs.contains(&index) {
                     true => output.bytes() < bytes,
                     // A sum in 16 bits would be rounded after each piece.
-                    false => job.updates(index).is_some() || !output.dtype().is_half(),
+                    false => updated.is_some() || !output.dtype().is_half(),
                 }
         };
         if !BYTES.contains(&bytes) || !job.targets().all(suits) {
             return None;
         }
-        let shape = largest.shape();
+        let shape = copied.shape();
         let axis = (0..self.rank).find(|&axis| shape[axis] > 1 && Some(axis) != self.reduced)?;
-        Some((axis, ((BYTES.start() - 1) / (bytes / shape[axis])).max(1)))
+        let step = ((BYTES.start() - 1) / (bytes / shape[axis])).max(1);
+        Some(Cut { batch: self, axis, len: shape[axis], step })
     }
 }
 
 fn broadcast_input(job: Job, index: usize) -> Option<Tensor> {
     let input = job.request.tensor(index)?;
-    match job.plan.forms(index).next() {
-        Some(Form::Broadcast(shape)) => Some(input.with_layout(input.layout().broadcast(shape)?)),
+    match job.checked.steps(index).next() {
+        Some(Step::Broadcast(shape)) => Some(input.with_layout(input.layout().broadcast(shape)?)),
         _ => Some(input.clone()),
     }
 }
 
-impl Queue<'_> {
-    #[cold]
-    pub(super) fn run_in_pieces(
-        &self,
-        job: Job,
-        batch: &Batch,
-        axis: usize,
-        step: usize,
-    ) -> Result<()> {
-        let request = job.request;
-        let first = batch.inputs.iter().find_map(|&index| broadcast_input(job, index));
-        for start in (0..first.ok_or_else(misfit)?.shape()[axis]).step_by(step) {
+impl Lowering<'_> {
+    pub(super) fn in_pieces(&self, job: Job, cut: &Cut) -> Result<Support> {
+        let (request, &Cut { batch, axis, len, step }) = (job.request, cut);
+        let mut worst = Support::Native;
+        for start in (0..len).step_by(step) {
             let piece = |tensor: &Tensor, is_cut: bool| {
                 let lacks_reduced = tensor.rank() < batch.rank && batch.reduced < Some(axis);
                 let axis = axis - usize::from(is_cut && lacks_reduced);
@@ -94,25 +108,18 @@ impl Queue<'_> {
             let outputs = outputs.collect::<Result<Vec<_>>>()?;
             let inputs: Vec<Input> = inputs.iter().map(|input| input.as_ref().into()).collect();
             let out = |(index, output): (usize, _)| {
-                let is_sum = !batch.outputs.contains(&index) && job.updates(index).is_none();
+                let is_sum = !batch.outputs.contains(&index) && request.updates(index).is_none();
                 let factor = if is_sum && start > 0 { 1.0 } else { request.factor(index) };
                 Option::as_ref(output).map_or(Out::Skip, |y| Out::Accumulate(y, factor))
             };
             let outputs: Vec<Out> = outputs.iter().enumerate().map(out).collect();
-            self.run(Request { inputs: &inputs, outputs: &outputs, ..*request })?;
+            let (support, _) =
+                self.call(Request { inputs: &inputs, outputs: &outputs, ..*request })?;
+            worst = worst.max(support);
         }
-        let replaced =
-            |&(index, _): &(usize, _)| request.factor(index) == 0.0 && job.updates(index).is_none();
-        for (_, target) in job.targets().filter(replaced) {
-            self.mark_replaced(target);
+        for (_, target) in job.targets().filter(|&(index, _)| job.replaces(index)) {
+            self.emit(Command::Replaced(target))?;
         }
-        Ok(())
-    }
-
-    /// Says that the parts just written are all of a tensor, which no earlier failure then spoils.
-    pub(super) fn mark_replaced(&self, target: &Tensor) {
-        if !self.context.table.uses_host_memory() {
-            target.storage().mark(Some(&self.state.epoch.borrow()), target.bytes());
-        }
+        Ok(worst)
     }
 }

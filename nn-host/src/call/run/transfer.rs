@@ -1,18 +1,11 @@
-//! Bytes between tensors and the host, and the host's own strided copy.
+//! Bytes between tensors and the host, and the host's own loops.
 
+use crate::call::inconsistent;
 use crate::context::Queue;
-use crate::error::{ensure, error};
+use crate::error::ensure;
+use crate::memory::zeroed;
 use crate::{DType, ErrorKind, Result, Tensor, bf16, f16};
 use nn_plugin_api::Layout;
-
-/// `len` zeros, or an error in place of the abort that `vec!` would give.
-pub(crate) fn zeroed<T: Clone + Default>(len: usize) -> Result<Vec<T>> {
-    let mut vector = Vec::new();
-    let out = |_| error!(OutOfMemory, "the host has no room for {len} elements");
-    vector.try_reserve_exact(len).map_err(out)?;
-    vector.resize(len, T::default());
-    Ok(vector)
-}
 
 impl Queue<'_> {
     /// Fills a tensor's memory from its first element to its last.
@@ -22,6 +15,7 @@ impl Queue<'_> {
         if bytes.is_empty() {
             return Ok(());
         }
+        self.bind(tensor.storage())?;
         self.state.tally.uploads.add();
         let handle = tensor.storage().handle();
         let Some(write) = self.context.table.slots.write else {
@@ -46,6 +40,7 @@ impl Queue<'_> {
         if bytes.is_empty() {
             return self.sync();
         }
+        self.bind(tensor.storage())?;
         self.state.tally.readbacks.add();
         let handle = tensor.storage().handle();
         let Some(read) = self.context.table.slots.read else {
@@ -73,6 +68,7 @@ impl Queue<'_> {
         if target.is_empty() {
             return Ok(());
         }
+        self.bind_all([source, target])?;
         let stage = |tensor: &Tensor, fetch: bool| -> Result<Vec<u64>> {
             let on_device = tensor.host_address().is_none();
             let mut words = zeroed(if on_device { tensor.extent().len().div_ceil(8) } else { 0 })?;
@@ -122,7 +118,8 @@ impl Queue<'_> {
         indices: &Tensor,
         rows: &Tensor,
     ) -> Result<()> {
-        let first = indices.host_address().ok_or_else(super::launch::misfit)?;
+        self.bind_all([table, indices, rows])?;
+        let first = indices.host_address().ok_or_else(inconsistent)?;
         let count = table.shape()[0];
         for (position, at) in indices.layout().offsets().enumerate() {
             // SAFETY: this is an element of `indices`, in host memory that the lock guards.
@@ -130,7 +127,7 @@ impl Queue<'_> {
                 match indices.dtype() {
                     DType::I64 => first.cast::<i64>().add(at).read(),
                     DType::I32 => first.cast::<i32>().add(at).read().into(),
-                    _ => return Err(super::launch::misfit()),
+                    _ => return Err(inconsistent()),
                 }
             };
             ensure!(

@@ -1,0 +1,131 @@
+//! The only code that runs commands. It holds the context's lock, gives tensors their memory, and
+//! keeps the write counts, the epochs and the counters.
+
+mod fallback;
+mod transfer;
+
+use super::check::check;
+use super::command::{Access, Command, Kernel, Sink};
+use super::{Input, Job, Lowering, Outputs, Request};
+use crate::context::Queue;
+use crate::memory::Storage;
+use crate::{DType, Error, ErrorKind, Result, Tensor};
+use nn_plugin_api::Layout;
+
+impl Queue<'_> {
+    /// Checks a request, lowers it, and runs each command as it comes.
+    pub(super) fn run(&self, request: &Request, outputs: &mut Outputs) -> Result<()> {
+        check(request, &self.context.device.image_order, |checked| {
+            let job = Job::new(self.backend, request, checked, outputs);
+            // Had an output to wait for its command, memory could run out after another was written.
+            job.outputs.iter().flatten().try_for_each(|output| self.bind(output.storage()))?;
+            if !self.context.table.uses_host_memory() {
+                refuse_failed_inputs(job)?;
+            }
+            self.lowering().lower(job).map(drop)
+        })
+    }
+
+    /// A lowering whose commands are run at once.
+    #[inline(always)]
+    pub(crate) fn lowering(&self) -> Lowering<'_> {
+        Lowering::new(self.backend, self)
+    }
+
+    /// A new tensor with arbitrary contents. `layout` has no gaps.
+    pub(crate) fn allocate(&self, dtype: DType, layout: &Layout) -> Result<Tensor> {
+        let tensor = self.lowering().temporary(dtype, layout);
+        self.bind(tensor.storage())?;
+        Ok(tensor)
+    }
+
+    /// Gives a storage its memory, unless it has some.
+    #[inline(always)]
+    fn bind(&self, storage: &Storage) -> Result<()> {
+        if storage.is_bound() { Ok(()) } else { self.bind_new(storage) }
+    }
+
+    #[inline]
+    fn bind_new(&self, storage: &Storage) -> Result<()> {
+        let attempt = || storage.bind().map_err(|error| self.noted(error));
+        attempt().or_else(|error| self.retry(error, &attempt))
+    }
+
+    fn bind_all<'a>(&self, tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
+        tensors.into_iter().try_for_each(|tensor| self.bind(tensor.storage()))
+    }
+
+    #[inline(always)]
+    pub(super) fn launch(&self, mut kernel: Kernel) -> Result<()> {
+        let bindings = kernel.bindings();
+        bindings.iter().try_for_each(|binding| self.bind(&binding.storage))?;
+        kernel.point_at_memory();
+        let (op, entry) = (kernel.header().op, kernel.header().row.kernel);
+        let outcome = kernel.describe(|call| {
+            // SAFETY: the context is open and locked, a `Kernel` is a valid call, and each of its
+            // views now points at memory that its binding keeps alive.
+            self.enter(|context, error| unsafe { entry(context, call, error) })
+        });
+        match outcome.as_ref().map_err(Error::kind) {
+            Ok(()) => drop(self.state.tally.of(op).kernels.add()),
+            Err(ErrorKind::Unsupported | ErrorKind::OutOfMemory) => return outcome,
+            // After any other failure, some of the outputs may have been written.
+            Err(_) => {}
+        }
+        for binding in bindings.iter().filter(|binding| binding.access != Access::Read) {
+            binding.storage.count_write();
+            let replaced = match binding.access {
+                Access::Replace(bytes) if outcome.is_ok() => bytes,
+                _ => 0,
+            };
+            self.mark_queued(&binding.storage, replaced);
+        }
+        outcome
+    }
+
+    /// Ties a storage to the outcome of the queued work, which overwrites so many of its bytes.
+    #[inline(always)]
+    fn mark_queued(&self, storage: &Storage, replaced: usize) {
+        if !self.context.table.uses_host_memory() {
+            storage.mark(Some(&self.state.epoch.borrow()), replaced);
+        }
+    }
+}
+
+impl Sink for Queue<'_> {
+    fn take(&self, command: Command) -> Result<()> {
+        match command {
+            Command::Kernel(kernel) => self.launch(kernel),
+            Command::Upload { target, bytes } => self.upload(target, bytes),
+            Command::HostCopy { source, target, factor, why } => {
+                if !self.context.table.uses_host_memory() {
+                    self.count_fallback(why);
+                }
+                self.copy_on_host(source, target, factor)
+            }
+            Command::HostGather { table, indices, rows } => {
+                self.gather_on_host(table, indices, rows)
+            }
+            Command::Fallback { job, why } => {
+                self.bind_all(job.request.inputs.iter().filter_map(Input::tensor))?;
+                self.bind_all(job.outputs.iter().flatten())?;
+                self.fall_back(job, why)
+            }
+            Command::Replaced(target) => {
+                self.mark_queued(target.storage(), target.bytes());
+                Ok(())
+            }
+            Command::Composed(op) => {
+                self.state.tally.of(op).composed.add();
+                Ok(())
+            }
+        }
+    }
+}
+
+/// Fails if a call reads a tensor that failed work has written.
+fn refuse_failed_inputs(job: Job) -> Result<()> {
+    let inputs = job.request.inputs.iter().filter_map(Input::tensor);
+    let accumulated = job.targets().filter(|&(index, _)| job.request.factor(index) != 0.0);
+    inputs.chain(accumulated.map(|(_, y)| y)).try_for_each(|tensor| tensor.storage().check())
+}
