@@ -1,4 +1,4 @@
-//! The typed functions of nn.h. The test `signatures` derives each from the table of operations.
+//! The typed functions of nn.h. The test `generate` writes this file from the table of operations.
 
 use super::*;
 

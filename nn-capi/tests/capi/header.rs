@@ -1,9 +1,8 @@
-//! nn.h agrees with the table of operations, with nn_plugin.h, and with the library.
+//! nn.h agrees with nn_plugin.h and with the library.
 
-use crate::signatures::{functions, options};
+use crate::signatures::options;
 use crate::{STRICT, Tree, here};
-use nn_plugin_api::params::Kind;
-use nn_plugin_api::{DeviceKind, Op};
+use nn_plugin_api::Op;
 use nn_test_support::{Need, command, have, root, succeed};
 use std::collections::BTreeSet;
 use std::fs;
@@ -38,34 +37,6 @@ fn declared() -> Vec<(String, String, usize)> {
     tokens(&header("nn.h")).split(" NN_API ").filter_map(function).collect()
 }
 
-#[test]
-fn it_is_in_step_with_the_table_of_operations() {
-    let (mut in_c, mut in_rust) = (BTreeSet::new(), BTreeSet::new());
-    let mut enums = vec![("DEVICE", DeviceKind::CHOICES)];
-    for &op in Op::ALL {
-        in_c.extend(functions(op).iter().map(|function| function.declaration()).chain(options(op)));
-        in_rust.extend(functions(op).iter().map(|function| function.entry()));
-        for field in op.def().params.iter().flat_map(|def| def.fields) {
-            if let Kind::Choice(prefix, choices) = field.kind {
-                enums.push((prefix, choices));
-            }
-        }
-    }
-    for (prefix, choices) in enums {
-        in_c.extend(
-            choices
-                .iter()
-                .map(|c| format!("#define NN_{prefix}_{} {}", c.name.to_uppercase(), c.code)),
-        );
-    }
-    for (file, wanted) in [("include/nn.h", in_c), ("nn-capi/src/typed/entries.rs", in_rust)] {
-        let present = tokens(&fs::read_to_string(root().join(file)).unwrap());
-        let missing: Vec<_> =
-            wanted.into_iter().filter(|text| !present.contains(&tokens(text))).collect();
-        assert!(missing.is_empty(), "{file} lacks:\n{}", missing.join("\n"));
-    }
-}
-
 /// A macro that the two define differently would be an error here.
 #[test]
 fn the_headers_compile_alone_and_together_as_c99_and_cpp17() {
@@ -73,9 +44,8 @@ fn the_headers_compile_alone_and_together_as_c99_and_cpp17() {
         return;
     }
     let folder = nn_test_support::folder();
-    let defaults = Op::ALL.iter().filter(|&&op| options(op).is_some()).map(|op| {
-        let def = op.def().params.unwrap();
-        format!("Nn{}Options for_{op} = {};\n", def.name, crate::signatures::defaults_macro(def))
+    let defaults = Op::ALL.iter().filter_map(|&op| {
+        options(op).map(|options| format!("{} for_{op} = {};\n", options.name, options.macro_name))
     });
     let (host, plugin) = (header("nn.h") + &defaults.collect::<String>(), header("nn_plugin.h"));
     for text in [host.clone(), plugin.clone(), host.clone() + &plugin, plugin + &host] {

@@ -2,6 +2,7 @@
 
 mod cases;
 mod examples;
+mod generate;
 mod header;
 mod promise;
 mod signatures;

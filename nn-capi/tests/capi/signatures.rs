@@ -155,20 +155,25 @@ fn option(def: &ParamsDef, field: &FieldDef) -> (&'static str, String) {
 }
 
 /// The struct of an operation's options, and the macro of their defaults.
-pub fn options(op: Op) -> Option<String> {
+pub struct Options {
+    pub name: String,
+    /// The declaration and the meaning of each field after the size.
+    pub fields: Vec<(String, &'static str)>,
+    pub macro_name: String,
+    pub defaults: String,
+}
+
+pub fn options(op: Op) -> Option<Options> {
     let def = op.def().params.filter(|def| WITH_OPTIONS.contains(&def.name))?;
     let name = format!("Nn{}Options", def.name);
-    let (mut fields, mut defaults) = (String::new(), String::new());
+    let (mut fields, mut values) = (Vec::new(), String::new());
     for field in def.fields.iter().filter(|field| is_option(def, field)) {
         let (c, value) = option(def, field);
-        fields += &format!("  {};\n", c.replace('@', field.name));
-        defaults += &format!(", {value}");
+        fields.push((c.replace('@', field.name), field.doc));
+        values += &format!(", {value}");
     }
-    Some(format!(
-        "typedef struct {name} {{\n  size_t struct_size;\n{fields}}} {name};\n\
-         #define {} {{sizeof({name}){defaults}}}",
-        defaults_macro(def)
-    ))
+    let defaults = format!("{{sizeof({name}){values}}}");
+    Some(Options { name, fields, macro_name: defaults_macro(def), defaults })
 }
 
 pub fn defaults_macro(def: &ParamsDef) -> String {
