@@ -48,6 +48,7 @@ extern "C" fn nn_open_with(
     })
 }
 
+// It is not `nn_close`, which nanomsg exports: a process may load both libraries.
 #[unsafe(no_mangle)]
 extern "C" fn nn_backend_free(backend: Option<Box<NnBackend>>) {
     release("nn_backend_free", backend);

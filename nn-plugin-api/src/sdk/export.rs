@@ -159,7 +159,7 @@ impl<P: Plugin> Definition<P> {
 static HOST: AtomicPtr<NnHost> = AtomicPtr::new(null_mut());
 
 /// The `nn_plugin_entry` of a plugin, which a host can also call where the plugin is linked in.
-/// It gives null if [`Plugin::define`] panics.
+/// It exports no symbol, so a program can link several. It gives null if [`Plugin::define`] panics.
 ///
 /// # Safety
 /// `host` is null, or a host's table that lasts as long as the process.
