@@ -8,7 +8,7 @@
 
 use nn_plugin_api::params::Sgd;
 use nn_plugin_api::sdk::{Call, Definition, Error, Flags, Open, Plugin, Result};
-use nn_plugin_api::{DType, Op};
+use nn_plugin_api::{DType, Op, operands};
 
 struct Simple;
 
@@ -32,13 +32,17 @@ nn_plugin_api::export_plugin!(Simple);
 
 /// One kernel can serve several operations.
 fn arithmetic(_: &Simple, call: &Call) -> Result<()> {
+    // sub and mul have the same operands.
+    use operands::add::{A, B, out};
     let apply: fn(f32, f32) -> f32 = match call.op() {
         Op::Add => |a, b| a + b,
         Op::Sub => |a, b| a - b,
         Op::Mul => |a, b| a * b,
         other => return Err(Error::unsupported(format!("{other} is not arithmetic"))),
     };
-    let (a, b, y) = (call.read::<f32>(0)?, call.read::<f32>(1)?, call.write::<f32>(0)?);
+    let a = call.read::<f32>(A)?;
+    let b = call.read::<f32>(B)?;
+    let y = call.write::<f32>(out::Y)?;
     for ((y, &a), &b) in y.iter_mut().zip(a).zip(b) {
         *y = apply(a, b);
     }
@@ -47,9 +51,12 @@ fn arithmetic(_: &Simple, call: &Call) -> Result<()> {
 
 /// `[batch, m, k]` times `[batch, k, n]`, where k can be 0.
 fn matmul(_: &Simple, call: &Call) -> Result<()> {
-    let ([_, m, k], [_, _, n]) = (call.input(0)?.dims()?, call.input(1)?.dims()?);
-    let (a, b) = (call.read::<f32>(0)?, call.read::<f32>(1)?);
-    for (row, y) in call.write::<f32>(0)?.chunks_mut(n).enumerate() {
+    use operands::matmul::{A, B, out};
+    let [_, m, k] = call.input(A)?.dims()?;
+    let [_, _, n] = call.input(B)?.dims()?;
+    let a = call.read::<f32>(A)?;
+    let b = call.read::<f32>(B)?;
+    for (row, y) in call.write::<f32>(out::Y)?.chunks_mut(n).enumerate() {
         let mut sums = vec![0.0; n];
         for (&a, b) in a[row * k..][..k].iter().zip(b[row / m * k * n..].chunks(n)) {
             sums.iter_mut().zip(b).for_each(|(sum, &b)| *sum += f64::from(a) * f64::from(b));
@@ -61,8 +68,11 @@ fn matmul(_: &Simple, call: &Call) -> Result<()> {
 
 /// An operand that is updated in place is taken once, as an output.
 fn sgd_update(_: &Simple, call: &Call) -> Result<()> {
+    use operands::sgd_update::{G, out};
     let Sgd { lr, momentum, scale, .. } = call.params()?;
-    let (p, g, v) = (call.write::<f32>(0)?, call.read::<f32>(1)?, call.write::<f32>(1)?);
+    let p = call.write::<f32>(out::P)?;
+    let g = call.read::<f32>(G)?;
+    let v = call.write::<f32>(out::V)?;
     for ((p, g), v) in p.iter_mut().zip(g).zip(v) {
         *v = momentum as f32 * *v - (lr * scale) as f32 * g;
         *p += *v;

@@ -1,10 +1,10 @@
 //! Attention, with each head's whole matrix of probabilities in memory.
 
-use crate::operands::{View, floats, store};
+use crate::arrays::{View, floats, store};
 use crate::softmax::log_sum_exp;
 use ndarray::{Array1, Array2, Array3, Array4, ArrayView2, Axis, Ix4, indices, s};
 use nn_plugin_api::sdk::{Call, Result};
-use nn_plugin_api::{DType, params};
+use nn_plugin_api::{DType, operands, params};
 
 struct Inputs<'a> {
     q: Array4<f64>,
@@ -22,13 +22,15 @@ fn matrix(tensor: &Array4<f64>, batch: usize, head: usize) -> ArrayView2<'_, f64
 
 impl<'a> Inputs<'a> {
     fn load(call: &Call<'a>, mask: usize) -> Result<Self> {
+        // attention_backward starts with the same inputs.
+        use operands::attention::{K, Q, V};
         let params::Attention { causal, scale, .. } = call.params()?;
-        let q = floats::<Ix4>(call, 0)?;
+        let q = floats::<Ix4>(call, Q)?;
         Ok(Self {
             scale: scale.unwrap_or(1.0 / (q.dim().3 as f64).sqrt()),
             q,
-            k: floats(call, 1)?,
-            v: floats(call, 2)?,
+            k: floats(call, K)?,
+            v: floats(call, V)?,
             mask: call.optional_input(mask).map(|_| View::of(call, mask)).transpose()?,
             mask_is_bool: call.optional_input(mask).is_some_and(|m| m.dtype() == DType::Bool),
             causal,
@@ -68,7 +70,8 @@ impl<'a> Inputs<'a> {
 }
 
 pub fn attention(call: &Call) -> Result<()> {
-    let inputs = Inputs::load(call, 3)?;
+    use operands::attention::{MASK, out};
+    let inputs = Inputs::load(call, MASK)?;
     let (batch, heads, queries, _) = inputs.q.dim();
     let mut y = Array4::zeros((batch, heads, queries, inputs.v.dim().3));
     let mut lse = Array3::zeros((batch, heads, queries));
@@ -77,13 +80,15 @@ pub fn attention(call: &Call) -> Result<()> {
         y.slice_mut(s![b, h, .., ..]).assign(&p.dot(&matrix(&inputs.v, b, g)));
         lse.slice_mut(s![b, h, ..]).assign(&sums);
     }
-    store(call, 0, y)?;
-    store(call, 1, lse)
+    store(call, out::Y, y)?;
+    store(call, out::LSE, lse)
 }
 
 /// It computes the forward pass again, since the given y and lse were rounded.
 pub fn attention_backward(call: &Call) -> Result<()> {
-    let (inputs, dy) = (Inputs::load(call, 4)?, floats::<Ix4>(call, 3)?);
+    use operands::attention_backward::{DY, MASK, out};
+    let inputs = Inputs::load(call, MASK)?;
+    let dy = floats::<Ix4>(call, DY)?;
     let Inputs { q, k, v, scale, .. } = &inputs;
     let [mut dq, mut dk, mut dv] = [q, k, v].map(|input| Array4::zeros(input.raw_dim()));
     for (b, h, g) in inputs.heads() {
@@ -94,7 +99,7 @@ pub fn attention_backward(call: &Call) -> Result<()> {
         dk.slice_mut(s![b, g, .., ..]).scaled_add(*scale, &dscores.t().dot(&matrix(q, b, h)));
         dv.slice_mut(s![b, g, .., ..]).scaled_add(1.0, &p.t().dot(&dy));
     }
-    store(call, 0, dq)?;
-    store(call, 1, dk)?;
-    store(call, 2, dv)
+    store(call, out::DQ, dq)?;
+    store(call, out::DK, dk)?;
+    store(call, out::DV, dv)
 }

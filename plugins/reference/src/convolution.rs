@@ -1,9 +1,10 @@
 //! Convolution, as a matrix product for each image and group: the group's weights
 //! `[outputs, taps]` times its patches `[taps, positions]`.
 
+use crate::arrays::{array, floats, floats_or, store};
 use crate::elementwise::activate;
-use crate::operands::{array, floats, floats_or, store};
 use ndarray::{Array2, Array3, Array4, ArrayView1, Axis, Ix1, Ix4, indices, s};
+use nn_plugin_api::operands;
 use nn_plugin_api::params::Conv2d;
 use nn_plugin_api::sdk::{Call, Result};
 
@@ -43,30 +44,32 @@ fn grouped_weights(w: Array4<f64>, groups: usize) -> Result<Array3<f64>> {
 }
 
 pub fn conv2d(call: &Call) -> Result<()> {
+    use operands::conv2d::{B, RESIDUAL, W, X, out};
     let conv: Conv2d = call.params()?;
-    let shape = call.output(0)?.dims()?;
-    let patches = Patches::new(&conv, call.input(0)?.dims()?, call.input(1)?.dims()?, shape)?;
-    let x = grouped_images(floats(call, 0)?, conv.groups)?;
-    let w = grouped_weights(floats(call, 1)?, conv.groups)?;
+    let shape = call.output(out::Y)?.dims()?;
+    let patches = Patches::new(&conv, call.input(X)?.dims()?, call.input(W)?.dims()?, shape)?;
+    let x = grouped_images(floats(call, X)?, conv.groups)?;
+    let w = grouped_weights(floats(call, W)?, conv.groups)?;
     let products = indices((shape[0], conv.groups)).into_iter().flat_map(|(image, group)| {
         w.index_axis(Axis(0), group).dot(&patches.of(x.slice(s![image, group, ..])))
     });
     let y: Array4<f64> = array(&shape, products)?;
-    let b = floats_or(call, 2, Ix1(shape[1]), 0.0)?.insert_axis(Axis(1)).insert_axis(Axis(2));
-    let residual = floats_or(call, 3, y.raw_dim(), 0.0)?;
-    store(call, 0, activate(conv.activation, y + b + residual)?)
+    let b = floats_or(call, B, Ix1(shape[1]), 0.0)?.insert_axis(Axis(1)).insert_axis(Axis(2));
+    let residual = floats_or(call, RESIDUAL, y.raw_dim(), 0.0)?;
+    store(call, out::Y, activate(conv.activation, y + b + residual)?)
 }
 
 pub fn conv2d_backward(call: &Call) -> Result<()> {
+    use operands::conv2d_backward::{DY, W, X, out};
     let conv: Conv2d = call.params()?;
-    let shape @ [batch, outputs, height, width] = call.input(2)?.dims()?;
-    let dy = floats::<Ix4>(call, 2)?;
-    store(call, 2, dy.axis_iter(Axis(1)).map(|channel| channel.sum()))?;
+    let shape @ [batch, outputs, height, width] = call.input(DY)?.dims()?;
+    let dy = floats::<Ix4>(call, DY)?;
+    store(call, out::DB, dy.axis_iter(Axis(1)).map(|channel| channel.sum()))?;
     let dy: Array4<f64> = array(&[batch, conv.groups, outputs / conv.groups, height * width], dy)?;
 
-    if let Some(output) = call.optional_output(0) {
-        let patches = Patches::new(&conv, output.dims()?, call.input(1)?.dims()?, shape)?;
-        let w = grouped_weights(floats(call, 1)?, conv.groups)?;
+    if let Some(output) = call.optional_output(out::DX) {
+        let patches = Patches::new(&conv, output.dims()?, call.input(W)?.dims()?, shape)?;
+        let w = grouped_weights(floats(call, W)?, conv.groups)?;
         let mut dx = grouped_images(Array4::zeros(output.dims::<4>()?), conv.groups)?;
         for (image, group) in indices((batch, conv.groups)) {
             let slopes = w.index_axis(Axis(0), group).t().dot(&dy.slice(s![image, group, .., ..]));
@@ -76,19 +79,19 @@ pub fn conv2d_backward(call: &Call) -> Result<()> {
                 }
             }
         }
-        store(call, 0, dx)?;
+        store(call, out::DX, dx)?;
     }
 
-    if let Some(output) = call.optional_output(1) {
-        let patches = Patches::new(&conv, call.input(0)?.dims()?, output.dims()?, shape)?;
-        let x = grouped_images(floats(call, 0)?, conv.groups)?;
+    if let Some(output) = call.optional_output(out::DW) {
+        let patches = Patches::new(&conv, call.input(X)?.dims()?, output.dims()?, shape)?;
+        let x = grouped_images(floats(call, X)?, conv.groups)?;
         let mut dw = grouped_weights(Array4::zeros(output.dims::<4>()?), conv.groups)?;
         for (image, group) in indices((batch, conv.groups)) {
             let patches = patches.of(x.slice(s![image, group, ..]));
             let mut dw = dw.index_axis_mut(Axis(0), group);
             dw += &dy.slice(s![image, group, .., ..]).dot(&patches.t());
         }
-        store(call, 1, dw)?;
+        store(call, out::DW, dw)?;
     }
     Ok(())
 }

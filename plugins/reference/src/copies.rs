@@ -1,18 +1,20 @@
 //! Copies. Those that keep the dtype move bytes, so that every bit survives.
 
+use crate::arrays::{Output, numbers, store};
 use crate::elementwise::apply_binary;
 use crate::number::Number::Float;
-use crate::operands::{Output, numbers, store};
 use nn_plugin_api::sdk::{Call, Operand, Result};
-use nn_plugin_api::{Op, params};
+use nn_plugin_api::{Op, operands, params};
 
 pub fn copy(call: &Call) -> Result<()> {
-    call.write_bytes(0)?.copy_from_slice(call.read_bytes(0)?);
+    use operands::copy::{X, out};
+    call.write_bytes(out::Y)?.copy_from_slice(call.read_bytes(X)?);
     Ok(())
 }
 
 pub fn cast(call: &Call) -> Result<()> {
-    store(call, 0, numbers(call, 0)?)
+    use operands::cast::{X, out};
+    store(call, out::Y, numbers(call, X)?)
 }
 
 /// The row-major numbers of the elements of `whole` that `part` covers, from `start` along `axis`.
@@ -36,8 +38,10 @@ fn paste(target: &mut [u8], source: &[u8], size: usize, places: impl Iterator<It
 }
 
 pub fn cat(call: &Call) -> Result<()> {
+    use operands::cat::out;
     let axis = call.params::<params::Axis>()?.axis as usize;
-    let (whole, y) = (call.output(0)?, call.write_bytes(0)?);
+    let whole = call.output(out::Y)?;
+    let y = call.write_bytes(out::Y)?;
     let mut start = 0;
     for index in 0..call.input_count() {
         let part = call.input(index)?;
@@ -48,16 +52,19 @@ pub fn cat(call: &Call) -> Result<()> {
 }
 
 pub fn slice_assign(call: &Call) -> Result<()> {
+    use operands::slice_assign::{SOURCE, out};
     let params::SliceAssign { axis, start, scale, .. } = call.params()?;
-    let places = places(call.output(0)?, call.input(1)?, axis as usize, start as usize);
+    let places =
+        places(call.output(out::TARGET)?, call.input(SOURCE)?, axis as usize, start as usize);
     if scale == 0.0 {
-        paste(call.write_bytes(0)?, call.read_bytes(1)?, call.dtype().size(), places);
+        let size = call.dtype().size();
+        paste(call.write_bytes(out::TARGET)?, call.read_bytes(SOURCE)?, size, places);
         return Ok(());
     }
     let scale = crate::elementwise::beside(call.dtype(), Float(scale));
-    let target = Output::take(call, 0)?;
+    let target = Output::take(call, out::TARGET)?;
     let mut values: Vec<_> = target.view().numbers().collect();
-    for (place, source) in places.zip(numbers(call, 1)?) {
+    for (place, source) in places.zip(numbers(call, SOURCE)?) {
         values[place] =
             apply_binary(Op::Add, apply_binary(Op::Mul, scale, values[place])?, source)?;
     }

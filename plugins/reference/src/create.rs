@@ -1,27 +1,30 @@
 //! Tensors from nothing.
 
+use crate::arrays::store;
 use crate::number::Number::{self, Float, Int};
-use crate::operands::store;
 use crate::unknown;
 use nn_plugin_api::sdk::{Call, Result};
-use nn_plugin_api::{DType, Distribution, params};
+use nn_plugin_api::{DType, Distribution, operands, params};
 
 pub fn full(call: &Call) -> Result<()> {
+    use operands::full::out;
     let value = call.params::<params::Full>()?.value;
-    store(call, 0, std::iter::repeat_n(value, call.output(0)?.layout().len()))
+    store(call, out::Y, std::iter::repeat_n(value, call.output(out::Y)?.layout().len()))
 }
 
 pub fn arange(call: &Call) -> Result<()> {
+    use operands::arange::out;
     let params::Arange { start, step, .. } = call.params()?;
     let (start, step) = (Number::from(start), Number::from(step));
     let value = |i: usize| match call.dtype().is_float() {
         true => Float(start.float() + i as f64 * step.float()),
         false => Int(start.int().wrapping_add(step.int().wrapping_mul(i as i128))),
     };
-    store(call, 0, (0..call.output(0)?.layout().len()).map(value))
+    store(call, out::Y, (0..call.output(out::Y)?.layout().len()).map(value))
 }
 
 pub fn random(call: &Call) -> Result<()> {
+    use operands::random::out;
     let params::Random { seed, distribution, p1, p2, offset, .. } = call.params()?;
     let draw = |i: usize| {
         let counter = offset.wrapping_add(i as u64 / 4);
@@ -39,8 +42,8 @@ pub fn random(call: &Call) -> Result<()> {
         }
         other => Err(unknown(other)),
     };
-    let values: Result<Vec<f64>> = (0..call.output(0)?.layout().len()).map(value).collect();
-    store(call, 0, values?)
+    let values: Result<Vec<f64>> = (0..call.output(out::Y)?.layout().len()).map(value).collect();
+    store(call, out::Y, values?)
 }
 
 /// The float of `dtype` that comes just before the one nearest to `bound`.

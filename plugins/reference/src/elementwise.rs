@@ -1,10 +1,10 @@
 //! Functions of one, two or three elements. Programs and fused activations use the same ones.
 
+use crate::arrays::{numbers, store};
 use crate::number::Number::{self, Float, Int};
-use crate::operands::{numbers, store};
 use crate::unknown;
 use nn_plugin_api::sdk::{Call, Result};
-use nn_plugin_api::{Activation, DType, Op, params};
+use nn_plugin_api::{Activation, DType, Op, operands, params};
 use std::f64::consts::{FRAC_1_SQRT_2, PI};
 
 const GELU_CUBIC: f64 = 0.044715;
@@ -116,9 +116,11 @@ pub fn activate(kind: Activation, values: impl IntoIterator<Item = f64>) -> Resu
 
 /// Stores `f` of each element of the first `N` inputs.
 fn each<const N: usize>(call: &Call, f: impl Fn([Number; N]) -> Result<Number>) -> Result<()> {
+    // Every elementwise operation has this one output.
+    use operands::add::out;
     let inputs = (0..N).map(|index| numbers(call, index)).collect::<Result<Vec<_>>>()?;
     let results = (0..inputs[0].len()).map(|i| f(std::array::from_fn(|index| inputs[index][i])));
-    store(call, 0, results.collect::<Result<Vec<_>>>()?)
+    store(call, out::Y, results.collect::<Result<Vec<_>>>()?)
 }
 
 pub fn unary(call: &Call) -> Result<()> {

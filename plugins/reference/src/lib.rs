@@ -6,6 +6,7 @@
 
 #![deny(unsafe_code)]
 
+mod arrays;
 mod attention;
 mod convolution;
 mod copies;
@@ -15,7 +16,6 @@ mod losses;
 mod moments;
 mod norms;
 mod number;
-mod operands;
 mod optimizers;
 mod pooling;
 mod products;

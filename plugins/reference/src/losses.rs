@@ -1,12 +1,12 @@
 //! Losses over `[rows, columns]`.
 
+use crate::arrays::{View, floats, floats_or, numbers, position, store};
 use crate::moments::{Squares, sum_over};
 use crate::number::Number::Int;
-use crate::operands::{View, floats, floats_or, numbers, position, store};
 use crate::softmax::log_softmax;
 use ndarray::{Array1, Array2, Axis, Ix1, Ix2};
 use nn_plugin_api::sdk::{Call, Result};
-use nn_plugin_api::{Reduction, params};
+use nn_plugin_api::{Reduction, operands, params};
 
 /// The rows that count, each with its label.
 fn labelled_rows(
@@ -28,17 +28,20 @@ fn divisor(reduction: Reduction, rows: usize) -> f64 {
 }
 
 fn store_loss(call: &Call, reduction: Reduction, losses: Array1<f64>, rows: usize) -> Result<()> {
+    // Every loss has this output first.
+    use operands::nll_loss::out;
     match reduction {
-        Reduction::None => store(call, 0, losses),
-        _ => store(call, 0, [sum_over(losses.iter().copied(), divisor(reduction, rows))]),
+        Reduction::None => store(call, out::LOSS, losses),
+        _ => store(call, out::LOSS, [sum_over(losses.iter().copied(), divisor(reduction, rows))]),
     }
 }
 
 pub fn nll_loss(call: &Call) -> Result<()> {
+    use operands::nll_loss::{LABELS, LOGP};
     let params::NllLoss { reduction, scale, ignore_index, .. } = call.params()?;
-    let logp = View::of(call, 0)?;
-    let [count, classes] = call.input(0)?.dims()?;
-    let rows = labelled_rows(call, 1, classes, ignore_index)?;
+    let logp = View::of(call, LOGP)?;
+    let [count, classes] = call.input(LOGP)?.dims()?;
+    let rows = labelled_rows(call, LABELS, classes, ignore_index)?;
     let mut losses = Array1::zeros(count);
     for &(row, label) in &rows {
         losses[row] = -scale * logp.get(&[row, label]).float();
@@ -47,22 +50,24 @@ pub fn nll_loss(call: &Call) -> Result<()> {
 }
 
 pub fn nll_loss_backward(call: &Call) -> Result<()> {
+    use operands::nll_loss_backward::{DY, LABELS, out};
     let params::NllLossBackward { classes, reduction, scale, ignore_index, .. } = call.params()?;
-    let rows = labelled_rows(call, 0, classes, ignore_index)?;
-    let dy = numbers(call, 1)?;
-    let mut dx = Array2::zeros(call.output(0)?.dims::<2>()?);
+    let rows = labelled_rows(call, LABELS, classes, ignore_index)?;
+    let dy = numbers(call, DY)?;
+    let mut dx = Array2::zeros(call.output(out::DX)?.dims::<2>()?);
     for &(row, label) in &rows {
         let dy = dy[if reduction == Reduction::None { row } else { 0 }].float();
         dx[[row, label]] = -scale * dy / divisor(reduction, rows.len());
     }
-    store(call, 0, dx)
+    store(call, out::DX, dx)
 }
 
 pub fn cross_entropy(call: &Call) -> Result<()> {
+    use operands::cross_entropy::{LABELS, LOGITS, WEIGHTS, out};
     let params::CrossEntropy { reduction, ignore_index, .. } = call.params()?;
-    let logits = floats::<Ix2>(call, 0)?;
-    let rows = labelled_rows(call, 1, logits.ncols(), ignore_index)?;
-    let weights = floats_or(call, 2, Ix1(logits.nrows()), 1.0)?;
+    let logits = floats::<Ix2>(call, LOGITS)?;
+    let rows = labelled_rows(call, LABELS, logits.ncols(), ignore_index)?;
+    let weights = floats_or(call, WEIGHTS, Ix1(logits.nrows()), 1.0)?;
     let mut losses = Array1::zeros(logits.nrows());
     let mut dlogits = Array2::zeros(logits.raw_dim());
     for &(row, label) in &rows {
@@ -73,14 +78,16 @@ pub fn cross_entropy(call: &Call) -> Result<()> {
         dlogits.row_mut(row).assign(&(slopes * weights[row] / divisor(reduction, rows.len())));
     }
     store_loss(call, reduction, losses, rows.len())?;
-    store(call, 1, dlogits)
+    store(call, out::DLOGITS, dlogits)
 }
 
 pub fn mse(call: &Call) -> Result<()> {
+    use operands::mse::{OUT, TARGET, WEIGHTS, out};
     let reduction = call.params::<params::Mse>()?.reduction;
-    let (out, wanted) = (floats::<Ix2>(call, 0)?, floats::<Ix2>(call, 1)?);
+    let out = floats::<Ix2>(call, OUT)?;
+    let wanted = floats::<Ix2>(call, TARGET)?;
     let (rows, columns) = out.dim();
-    let weights = floats_or(call, 2, Ix1(rows), 1.0)?;
+    let weights = floats_or(call, WEIGHTS, Ix1(rows), 1.0)?;
     // A row's loss can overflow where their mean does not, so each row gives its share of that.
     let count = columns as f64 * divisor(reduction, rows);
     let shares = Array1::from_shape_fn(rows, |row| {
@@ -88,5 +95,5 @@ pub fn mse(call: &Call) -> Result<()> {
         weights[row] * Squares::between(pairs).over(count)
     });
     store_loss(call, reduction, shares, 1)?;
-    store(call, 1, (out - wanted) * (2.0 * weights / count).insert_axis(Axis(1)))
+    store(call, out::DOUT, (out - wanted) * (2.0 * weights / count).insert_axis(Axis(1)))
 }

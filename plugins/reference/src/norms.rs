@@ -1,12 +1,12 @@
 //! Layer and batch normalization. Both standardize each subview along one axis: a row of
 //! `[rows, width]`, or a channel of `[batch, channels, rest]`.
 
+use crate::arrays::{Output, floats, floats_or, store};
 use crate::elementwise::activate;
 use crate::moments::moments;
-use crate::operands::{Output, floats, floats_or, store};
 use ndarray::{Array, Array1, Axis, Ix1, Ix2, Ix3, RemoveAxis};
-use nn_plugin_api::params;
 use nn_plugin_api::sdk::{Call, Result};
+use nn_plugin_api::{operands, params};
 
 const ROW: Axis = Axis(0);
 const CHANNEL: Axis = Axis(1);
@@ -53,23 +53,26 @@ fn through_statistics<D: RemoveAxis>(
 }
 
 pub fn layer_norm(call: &Call) -> Result<()> {
+    use operands::layer_norm::{BETA, GAMMA, X, out};
     let eps = call.params::<params::LayerNorm>()?.eps;
-    let x = floats::<Ix2>(call, 0)?;
-    let gamma = floats_or(call, 1, Ix1(x.ncols()), 1.0)?;
-    let beta = floats_or(call, 2, Ix1(x.ncols()), 0.0)?;
+    let x = floats::<Ix2>(call, X)?;
+    let gamma = floats_or(call, GAMMA, Ix1(x.ncols()), 1.0)?;
+    let beta = floats_or(call, BETA, Ix1(x.ncols()), 0.0)?;
     let [mean, rstd, _] = statistics(&x, ROW, eps);
-    store(call, 0, standardize(x, ROW, &mean, &rstd) * gamma + beta)?;
-    store(call, 1, mean)?;
-    store(call, 2, rstd)
+    store(call, out::Y, standardize(x, ROW, &mean, &rstd) * gamma + beta)?;
+    store(call, out::MEAN, mean)?;
+    store(call, out::RSTD, rstd)
 }
 
 pub fn layer_norm_backward(call: &Call) -> Result<()> {
-    let (dy, rstd) = (floats::<Ix2>(call, 1)?, floats(call, 3)?);
-    let standard = standardize(floats::<Ix2>(call, 0)?, ROW, &floats(call, 2)?, &rstd);
-    let gamma = floats_or(call, 4, Ix1(dy.ncols()), 1.0)?;
-    store(call, 0, through_statistics(&dy * &gamma, &standard, ROW, &rstd))?;
-    store(call, 1, (&dy * &standard).sum_axis(ROW))?;
-    store(call, 2, dy.sum_axis(ROW))
+    use operands::layer_norm_backward::{DY, GAMMA, MEAN, RSTD, X, out};
+    let dy = floats::<Ix2>(call, DY)?;
+    let rstd = floats(call, RSTD)?;
+    let standard = standardize(floats::<Ix2>(call, X)?, ROW, &floats(call, MEAN)?, &rstd);
+    let gamma = floats_or(call, GAMMA, Ix1(dy.ncols()), 1.0)?;
+    store(call, out::DX, through_statistics(&dy * &gamma, &standard, ROW, &rstd))?;
+    store(call, out::DGAMMA, (&dy * &standard).sum_axis(ROW))?;
+    store(call, out::DBETA, dy.sum_axis(ROW))
 }
 
 /// A running statistic, which the host may pass as an output too.
@@ -81,14 +84,15 @@ fn running(call: &Call, index: usize) -> Result<Array1<f64>> {
 }
 
 pub fn batch_norm(call: &Call) -> Result<()> {
+    use operands::batch_norm::{BETA, GAMMA, RUNNING_MEAN, RUNNING_VAR, X, out};
     let params::BatchNorm { training, momentum, eps, activation, .. } = call.params()?;
-    let x = floats::<Ix3>(call, 0)?;
+    let x = floats::<Ix3>(call, X)?;
     let channels = x.len_of(CHANNEL);
-    let gamma = floats_or(call, 1, Ix1(channels), 1.0)?.insert_axis(Axis(1));
-    let beta = floats_or(call, 2, Ix1(channels), 0.0)?.insert_axis(Axis(1));
+    let gamma = floats_or(call, GAMMA, Ix1(channels), 1.0)?.insert_axis(Axis(1));
+    let beta = floats_or(call, BETA, Ix1(channels), 0.0)?.insert_axis(Axis(1));
     let [mean, rstd] = if training {
         let [mean, rstd, variance] = statistics(&x, CHANNEL, eps);
-        for (index, new) in [(3, &mean), (4, &variance)] {
+        for (index, new) in [(out::RUNNING_MEAN, &mean), (out::RUNNING_VAR, &variance)] {
             if call.optional_output(index).is_some() {
                 let running = Output::take(call, index)?;
                 let moved = (1.0 - momentum) * running.floats::<Ix1>()? + momentum * new;
@@ -97,22 +101,25 @@ pub fn batch_norm(call: &Call) -> Result<()> {
         }
         [mean, rstd]
     } else {
-        [running(call, 3)?, (running(call, 4)? + eps).sqrt().recip()]
+        [running(call, RUNNING_MEAN)?, (running(call, RUNNING_VAR)? + eps).sqrt().recip()]
     };
-    store(call, 0, activate(activation, standardize(x, CHANNEL, &mean, &rstd) * gamma + beta)?)?;
-    store(call, 1, mean)?;
-    store(call, 2, rstd)
+    let pre = standardize(x, CHANNEL, &mean, &rstd) * gamma + beta;
+    store(call, out::Y, activate(activation, pre)?)?;
+    store(call, out::MEAN, mean)?;
+    store(call, out::RSTD, rstd)
 }
 
 pub fn batch_norm_backward(call: &Call) -> Result<()> {
-    let (dy, rstd) = (floats::<Ix3>(call, 1)?, floats(call, 3)?);
-    let standard = standardize(floats::<Ix3>(call, 0)?, CHANNEL, &floats(call, 2)?, &rstd);
-    let d = &dy * floats_or(call, 4, rstd.raw_dim(), 1.0)?.insert_axis(Axis(1));
+    use operands::batch_norm_backward::{DY, GAMMA, MEAN, RSTD, X, out};
+    let dy = floats::<Ix3>(call, DY)?;
+    let rstd = floats(call, RSTD)?;
+    let standard = standardize(floats::<Ix3>(call, X)?, CHANNEL, &floats(call, MEAN)?, &rstd);
+    let d = &dy * floats_or(call, GAMMA, rstd.raw_dim(), 1.0)?.insert_axis(Axis(1));
     let dx = match call.params::<params::BatchNormBackward>()?.training {
         true => through_statistics(d, &standard, CHANNEL, &rstd),
         false => d * rstd.insert_axis(Axis(1)),
     };
-    store(call, 0, dx)?;
-    store(call, 1, (&dy * &standard).axis_iter(CHANNEL).map(|channel| channel.sum()))?;
-    store(call, 2, dy.axis_iter(CHANNEL).map(|channel| channel.sum()))
+    store(call, out::DX, dx)?;
+    store(call, out::DGAMMA, (&dy * &standard).axis_iter(CHANNEL).map(|channel| channel.sum()))?;
+    store(call, out::DBETA, dy.axis_iter(CHANNEL).map(|channel| channel.sum()))
 }

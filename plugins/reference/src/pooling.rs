@@ -1,14 +1,14 @@
 //! Pooling and upsampling. Each output is a weighted sum of a few inputs of its plane, so one list
 //! of taps serves both directions: the forward pass gathers through it, and the backward scatters.
 
+use crate::arrays::{floats, optional, store};
 use crate::number::Number::Float;
-use crate::operands::{floats, optional, store};
 use crate::reduce::first_extreme;
 use crate::unknown;
 use ndarray::{Array4, Ix4, indices};
 use nn_plugin_api::params::{Pool2d, Upsample2d};
 use nn_plugin_api::sdk::{Call, Result};
-use nn_plugin_api::{Interpolation, Op};
+use nn_plugin_api::{Interpolation, Op, operands};
 
 /// Positions along one axis of the input, each with its weight.
 type Taps = Vec<(usize, f64)>;
@@ -71,18 +71,25 @@ fn each_tap(
 }
 
 pub fn forward(call: &Call) -> Result<()> {
-    let (from, to) = (call.input(0)?.dims()?, call.output(0)?.dims()?);
-    let x = floats::<Ix4>(call, 0)?;
+    // avg_pool2d and upsample2d have the same operands.
+    use operands::max_pool2d::{X, out};
+    let from = call.input(X)?.dims()?;
+    let to = call.output(out::Y)?.dims()?;
+    let x = floats::<Ix4>(call, X)?;
     // Negative zero is the sum of nothing: it leaves the sign of a lone zero as it is.
     let mut y = Array4::from_elem(to, -0.0);
     each_tap(call, Some(&x), from, to, |output, input, weight| y[output] += weight * x[input])?;
-    store(call, 0, y)
+    store(call, out::Y, y)
 }
 
 pub fn backward(call: &Call) -> Result<()> {
-    let (from, to) = (call.output(0)?.dims()?, call.input(1)?.dims()?);
-    let (x, dy) = (optional(call, 0)?, floats::<Ix4>(call, 1)?);
+    // The gradients of avg_pool2d and upsample2d have the same operands.
+    use operands::max_pool2d_backward::{DY, X, out};
+    let from = call.output(out::DX)?.dims()?;
+    let to = call.input(DY)?.dims()?;
+    let x = optional(call, X)?;
+    let dy = floats::<Ix4>(call, DY)?;
     let mut dx = Array4::<f64>::zeros(from);
     each_tap(call, x.as_ref(), from, to, |output, input, weight| dx[input] += weight * dy[output])?;
-    store(call, 0, dx)
+    store(call, out::DX, dx)
 }

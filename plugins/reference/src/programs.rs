@@ -1,13 +1,13 @@
 //! An interpreter for programs, one element and one instruction at a time.
 
+use crate::arrays::{numbers, store};
 use crate::elementwise::{apply_binary, apply_unary};
 use crate::number::Number::{self, Float, Int};
-use crate::operands::{numbers, store};
 use crate::reduce::groups;
 use crate::unknown;
-use nn_plugin_api::params;
 use nn_plugin_api::program::{Block, Code, Program};
 use nn_plugin_api::sdk::{Call, Error, Result};
+use nn_plugin_api::{operands, params};
 
 struct Machine {
     program: Program,
@@ -112,7 +112,9 @@ pub fn pointwise(call: &Call) -> Result<()> {
 }
 
 pub fn pointwise_reduce(call: &Call) -> Result<()> {
-    let (layout, axes) = (call.input(0)?.layout(), call.params::<params::Reduce>()?.axes);
+    use operands::pointwise_reduce::X;
+    let layout = call.input(X)?.layout();
+    let axes = call.params::<params::Reduce>()?.axes;
     let machine = Machine::load(call, layout.shape())?;
     let Program { init, combine, weight_count, .. } = &machine.program;
     let mut results = Vec::new();

@@ -1,12 +1,12 @@
 //! Reductions.
 
+use crate::arrays::{View, array, store};
 use crate::elementwise::{apply_binary, apply_unary, beside};
 use crate::moments::{moments, sum_over};
 use crate::number::Number::{self, Float};
-use crate::operands::{View, array, store};
 use ndarray::{Array2, IxDyn};
 use nn_plugin_api::sdk::{Call, Error, Result};
-use nn_plugin_api::{DType, Op, params};
+use nn_plugin_api::{DType, Op, operands, params};
 
 /// Arranges row-major elements so that a row holds what becomes one element of the result, in
 /// row-major order along `axes`.
@@ -24,7 +24,9 @@ pub fn groups<T: Copy>(
 
 /// The parts of the input that each become one element of the result.
 fn input_groups<'a>(call: &Call<'a>, axes: &[i64]) -> Result<impl Iterator<Item = View<'a>>> {
-    Ok(View::of(call, 0)?.parts(|axis| axes.contains(&(axis as i64))))
+    // Every reduction has this one input.
+    use operands::sum::X;
+    Ok(View::of(call, X)?.parts(|axis| axes.contains(&(axis as i64))))
 }
 
 /// Where the first NaN is, or else the first largest element, or the first smallest one.
@@ -62,20 +64,26 @@ fn reduce_group(op: Op, dtype: DType, group: View) -> Result<Number> {
 }
 
 pub fn reduce(call: &Call) -> Result<()> {
+    // Every reduction has this one output.
+    use operands::sum::out;
     let axes = call.params::<params::Reduce>()?.axes;
     let results =
         input_groups(call, &axes)?.map(|group| reduce_group(call.op(), call.dtype(), group));
-    store(call, 0, results.collect::<Result<Vec<_>>>()?)
+    store(call, out::Y, results.collect::<Result<Vec<_>>>()?)
 }
 
 pub fn var(call: &Call) -> Result<()> {
+    use operands::var::out;
     let params::Var { axes, correction, .. } = call.params()?;
     let variance =
         |group: View| moments(group.floats()).1.over((group.len() as f64 - correction).max(0.0));
-    store(call, 0, input_groups(call, &axes)?.map(variance))
+    store(call, out::Y, input_groups(call, &axes)?.map(variance))
 }
 
 pub fn arg_extreme(call: &Call) -> Result<()> {
+    // argmin has the same operands.
+    use operands::argmax::out;
     let largest = call.op() == Op::Argmax;
-    store(call, 0, input_groups(call, &[1])?.map(|group| first_extreme(group.numbers(), largest)))
+    let positions = input_groups(call, &[1])?.map(|group| first_extreme(group.numbers(), largest));
+    store(call, out::Y, positions)
 }

@@ -1,19 +1,23 @@
 //! Rows of a table, by index.
 
-use crate::operands::{Output, View, numbers, position};
+use crate::arrays::{Output, View, numbers, position};
+use nn_plugin_api::operands;
 use nn_plugin_api::sdk::{Call, Result};
 use std::collections::BTreeMap;
 
 fn checked_indices(call: &Call) -> Result<Vec<usize>> {
-    let [rows, _] = call.input(0)?.dims()?;
-    numbers(call, 1)?.into_iter().map(|index| position("index", index, rows)).collect()
+    // scatter_add_rows starts with the same inputs.
+    use operands::gather_rows::{INDICES, TABLE};
+    let [rows, _] = call.input(TABLE)?.dims()?;
+    numbers(call, INDICES)?.into_iter().map(|index| position("index", index, rows)).collect()
 }
 
 pub fn gather_rows(call: &Call) -> Result<()> {
+    use operands::gather_rows::{TABLE, out};
     let indices = checked_indices(call)?;
-    let [_, width] = call.input(0)?.dims()?;
-    let table = View::of(call, 0)?;
-    let mut y = Output::take(call, 0)?;
+    let [_, width] = call.input(TABLE)?.dims()?;
+    let table = View::of(call, TABLE)?;
+    let mut y = Output::take(call, out::Y)?;
     for (row, index) in indices.into_iter().enumerate() {
         for column in 0..width {
             y.element(&[row, column]).copy_from_slice(table.element(&[index, column]));
@@ -23,13 +27,14 @@ pub fn gather_rows(call: &Call) -> Result<()> {
 }
 
 pub fn scatter_add_rows(call: &Call) -> Result<()> {
+    use operands::scatter_add_rows::{ROWS, TABLE, out};
     let mut uses = BTreeMap::<usize, Vec<usize>>::new();
     for (row, index) in checked_indices(call)?.into_iter().enumerate() {
         uses.entry(index).or_default().push(row);
     }
-    let [_, width] = call.input(0)?.dims()?;
-    let added = View::of(call, 2)?;
-    let mut table = Output::take(call, 0)?;
+    let [_, width] = call.input(TABLE)?.dims()?;
+    let added = View::of(call, ROWS)?;
+    let mut table = Output::take(call, out::TABLE)?;
     for (index, rows) in uses {
         for column in 0..width {
             let old = table.view().get(&[index, column]).float();

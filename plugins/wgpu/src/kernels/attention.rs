@@ -5,7 +5,7 @@ use super::decoding;
 use crate::plan::{Fold, Launch, MOST_TURNS, Operands, Plan, Tensor, Walk, narrow};
 use crate::shader::{Access, Name};
 use nn_plugin_api::sdk::{Call, Error, Result};
-use nn_plugin_api::{DType, params};
+use nn_plugin_api::{DType, operands, params};
 use std::ops::Range;
 
 /// The side of a tile.
@@ -41,8 +41,11 @@ struct Pass {
 impl Pass {
     /// The forward pass. The others are changes to it.
     fn new(call: &Call, mask: usize, result: Tensor, lse: Tensor) -> Result<Self> {
-        let (q, k, params) =
-            (call.source(0)?, call.source(1)?, call.params::<params::Attention>()?);
+        // attention_backward starts with the same inputs.
+        use operands::attention::{K, Q, V};
+        let q = call.source(Q)?;
+        let k = call.source(K)?;
+        let params = call.params::<params::Attention>()?;
         let unused = Tensor::float(0.0);
         Ok(Self {
             kind: "forward",
@@ -54,7 +57,7 @@ impl Pass {
             other: k,
             own_slope: unused,
             other_slope: unused,
-            mixed: call.source(2)?,
+            mixed: call.source(V)?,
             mask: call.maybe_source(mask).unwrap_or(Tensor::bits(DType::Bool, 1)),
             lse,
             statistics: unused,
@@ -140,6 +143,7 @@ impl Pass {
 }
 
 pub fn forward(plan: &mut Plan, call: &Call) -> Result<()> {
+    use operands::attention::{MASK, out};
     if decoding::suits(call)? {
         return decoding::forward(plan, call);
     }
@@ -147,7 +151,7 @@ pub fn forward(plan: &mut Plan, call: &Call) -> Result<()> {
         // The host widens them, which costs little beside the products of many queries.
         return Err(Error::unsupported("the tiles add up across launches, which needs f32"));
     }
-    let pass = Pass::new(call, 3, call.target(0)?, call.target(1)?)?;
+    let pass = Pass::new(call, MASK, call.target(out::Y)?, call.target(out::LSE)?)?;
     match &pass.ranges()?[..] {
         [range] => pass.launch(plan, range.clone()),
         ranges => forward_in_parts(plan, pass, ranges),
@@ -190,31 +194,39 @@ fn forward_in_parts(plan: &mut Plan, whole: Pass, ranges: &[Range<usize>]) -> Re
 
 /// Each query's statistics, for the gradients.
 fn statistics(plan: &mut Plan, call: &Call) -> Result<Tensor> {
-    let (dy, lse) = (call.source(3)?, call.source(6)?);
+    use operands::attention_backward::{DY, LSE, MASK, Y};
+    let dy = call.source(DY)?;
+    let lse = call.source(LSE)?;
     let [batch, heads, queries] = lse.dims()?;
     let statistics = plan.temporary(DType::F32, &[batch, heads, queries, STATISTICS.len()])?;
     let mut walk = Walk::new("attention", dy.shape())?;
     for (column, name) in STATISTICS.into_iter().enumerate() {
         walk.write(name, statistics.slice(3, column, 1)?)?;
     }
-    walk.read("dy", dy)?.read("y", call.source(5)?)?.read("lse", lse.placed(4, &[0, 1, 2])?)?;
+    walk.read("dy", dy)?.read("y", call.source(Y)?)?.read("lse", lse.placed(4, &[0, 1, 2])?)?;
     let finish = "top = select(lse, minus_infinity(), is_coarse(lse)); total = 1.0; delta = a.v0;";
     Fold::sums(1, "a.v0 = dy * y;").finish(finish).plan(plan, walk, &[3])?;
 
-    let search = Pass { kind: "totals", statistics, ..Pass::new(call, 4, statistics, lse)? };
+    let search = Pass { kind: "totals", statistics, ..Pass::new(call, MASK, statistics, lse)? };
     search.ranges()?.into_iter().try_for_each(|range| search.launch(plan, range))?;
     Ok(statistics)
 }
 
 pub fn backward(plan: &mut Plan, call: &Call) -> Result<()> {
-    let (q, k, v, dy) = (call.source(0)?, call.source(1)?, call.source(2)?, call.source(3)?);
+    use operands::attention_backward::{DY, K, MASK, Q, V, out};
+    let q = call.source(Q)?;
+    let k = call.source(K)?;
+    let v = call.source(V)?;
+    let dy = call.source(DY)?;
     let statistics = statistics(plan, call)?;
-    let base = Pass { kind: "slopes", statistics, ..Pass::new(call, 4, dy, Tensor::float(0.0))? };
+    let base =
+        Pass { kind: "slopes", statistics, ..Pass::new(call, MASK, dy, Tensor::float(0.0))? };
     let wanted = |index| call.maybe_target(index).filter(|result| !result.layout.is_empty());
-    if let Some(result) = wanted(0) {
+    if let Some(result) = wanted(out::DQ) {
         Pass { own_slope: dy, other_slope: v, mixed: k, result, ..base }.accumulate(plan)?;
     }
-    for (index, mut result) in [1, 2].into_iter().filter_map(|i| Some((i, wanted(i)?))) {
+    for index in [out::DK, out::DV] {
+        let Some(mut result) = wanted(index) else { continue };
         if base.sharing == 0 {
             copy(plan, Tensor::float(0.0), result)?;
         }
@@ -231,9 +243,10 @@ pub fn backward(plan: &mut Plan, call: &Call) -> Result<()> {
                 result,
                 ..base
             };
-            let pass = match index {
-                1 => Pass { own_slope: v, other_slope: heads(dy)?, mixed: keys.other, ..keys },
-                _ => Pass { kind: "values", mixed: heads(dy)?, ..keys },
+            let pass = if index == out::DK {
+                Pass { own_slope: v, other_slope: heads(dy)?, mixed: keys.other, ..keys }
+            } else {
+                Pass { kind: "values", mixed: heads(dy)?, ..keys }
             };
             pass.accumulate(plan)?;
             result.factor = 1.0;

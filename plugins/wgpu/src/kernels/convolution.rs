@@ -2,9 +2,9 @@
 
 use super::reduce::sum;
 use crate::plan::{Contraction, Epilogue, Operands, Plan, Tensor, Window, narrow};
-use nn_plugin_api::Layout;
 use nn_plugin_api::params::Conv2d;
 use nn_plugin_api::sdk::{Call, Error, Result};
+use nn_plugin_api::{Layout, operands};
 
 /// With at most this many columns to a group, most of a tile would be empty.
 const FEW_COLUMNS: usize = 2;
@@ -136,11 +136,14 @@ fn forward_patches(conv: &Conv2d, x: &Tensor, w: &Tensor, y: &Tensor) -> Result<
 }
 
 pub fn conv2d(plan: &mut Plan, call: &Call) -> Result<()> {
-    let (x, w, y, conv) =
-        (call.source(0)?, call.source(1)?, call.target(0)?, call.params::<Conv2d>()?);
+    use operands::conv2d::{B, RESIDUAL, W, X, out};
+    let x = call.source(X)?;
+    let w = call.source(W)?;
+    let y = call.target(out::Y)?;
+    let conv = call.params::<Conv2d>()?;
     let out = Epilogue {
-        bias: call.source_or(2, 0.0).placed(4, &[1])?.broadcast(y.shape())?,
-        residual: call.source_or(3, 0.0),
+        bias: call.source_or(B, 0.0).placed(4, &[1])?.broadcast(y.shape())?,
+        residual: call.source_or(RESIDUAL, 0.0),
         activation: conv.activation,
         ..Epilogue::plain(y)
     };
@@ -150,17 +153,19 @@ pub fn conv2d(plan: &mut Plan, call: &Call) -> Result<()> {
 }
 
 pub fn conv2d_backward(plan: &mut Plan, call: &Call) -> Result<()> {
-    let (dy, conv) = (call.source(2)?, call.params::<Conv2d>()?);
-    if let Some(dx) = call.maybe_target(0) {
-        input_gradient(plan, &conv, call.source(1)?, dy, dx)?;
+    use operands::conv2d_backward::{DY, W, X, out};
+    let dy = call.source(DY)?;
+    let conv = call.params::<Conv2d>()?;
+    if let Some(dx) = call.maybe_target(out::DX) {
+        input_gradient(plan, &conv, call.source(W)?, dy, dx)?;
     }
-    if let Some(dw) = call.maybe_target(1) {
-        let patches = forward_patches(&conv, &call.source(0)?, &dw, &dy)?;
+    if let Some(dw) = call.maybe_target(out::DW) {
+        let patches = forward_patches(&conv, &call.source(X)?, &dw, &dy)?;
         let dy = grouped(&dy, 1, conv.groups)?.permute(&[1, 2, 0, 3, 4])?;
         let dw = grouped(&dw, 0, conv.groups)?.permute(&[3, 4, 2, 0, 1])?;
         patches.multiply(plan, [patches.taps, patches.windows], dy, Epilogue::plain(dw))?;
     }
-    call.maybe_target(2).map_or(Ok(()), |db| sum(plan, dy, &[0, 2, 3], db.placed(4, &[1])?))
+    call.maybe_target(out::DB).map_or(Ok(()), |db| sum(plan, dy, &[0, 2, 3], db.placed(4, &[1])?))
 }
 
 /// The pixels along one axis that leave the same remainder by the stride, and the taps that reach

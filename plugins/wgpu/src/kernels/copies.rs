@@ -3,7 +3,7 @@
 use crate::plan::{Launch, Operands, Plan, THREADS, Tensor, Walk};
 use crate::shader::{Access, suffix};
 use nn_plugin_api::sdk::{Call, Error, Result};
-use nn_plugin_api::{DType, Layout, Scalar, params};
+use nn_plugin_api::{DType, Layout, Scalar, operands, params};
 
 /// The side of a tile in `copies.wgsl`.
 const TILE: usize = 32;
@@ -67,11 +67,15 @@ fn transpose(plan: &mut Plan, x: Tensor, y: Tensor) -> Result<bool> {
 }
 
 pub fn copy_or_cast(plan: &mut Plan, call: &Call) -> Result<()> {
-    copy(plan, call.source(0)?, call.target(0)?)
+    // cast has the same operands.
+    use operands::copy::{X, out};
+    copy(plan, call.source(X)?, call.target(out::Y)?)
 }
 
 pub fn cat(plan: &mut Plan, call: &Call) -> Result<()> {
-    let (y, axis) = (call.target(0)?, call.params::<params::Axis>()?.axis as usize);
+    use operands::cat::out;
+    let y = call.target(out::Y)?;
+    let axis = call.params::<params::Axis>()?.axis as usize;
     let mut start = 0;
     for x in (0..call.input_count()).filter_map(|index| call.maybe_source(index)) {
         let length = x.shape()[axis];
@@ -82,9 +86,11 @@ pub fn cat(plan: &mut Plan, call: &Call) -> Result<()> {
 }
 
 pub fn slice_assign(plan: &mut Plan, call: &Call) -> Result<()> {
+    use operands::slice_assign::{SOURCE, out};
     let params::SliceAssign { axis, start, scale, .. } = call.params()?;
-    let (source, axis) = (call.source(1)?, axis as usize);
-    let part = call.target(0)?.slice(axis, start as usize, source.shape()[axis])?;
+    let source = call.source(SOURCE)?;
+    let axis = axis as usize;
+    let part = call.target(out::TARGET)?.slice(axis, start as usize, source.shape()[axis])?;
     if scale == 0.0 {
         return copy(plan, source, part);
     }

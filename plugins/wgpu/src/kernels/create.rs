@@ -4,16 +4,19 @@ use super::copies::copy;
 use super::long_pair;
 use crate::plan::{Operands, Plan, Tensor, Walk};
 use nn_plugin_api::sdk::{Call, Error, Result};
-use nn_plugin_api::{DType, Distribution, Scalar, params};
+use nn_plugin_api::{DType, Distribution, Scalar, operands, params};
 
 pub fn full(plan: &mut Plan, call: &Call) -> Result<()> {
-    let y = call.target(0)?;
+    use operands::full::out;
+    let y = call.target(out::Y)?;
     let dtype = if y.factor == 0.0 { y.dtype } else { y.dtype.widened() };
     copy(plan, Tensor::scalar(dtype, call.params::<params::Full>()?.value)?, y)
 }
 
 pub fn arange(plan: &mut Plan, call: &Call) -> Result<()> {
-    let (y, params) = (call.target(0)?, call.params::<params::Arange>()?);
+    use operands::arange::out;
+    let y = call.target(out::Y)?;
+    let params = call.params::<params::Arange>()?;
     let mut walk = Walk::new("arange", y.shape())?;
     walk.read("i", Tensor::numbering(y.shape(), |_| true)?)?;
     if !y.dtype.is_float() {
@@ -36,7 +39,9 @@ pub fn arange(plan: &mut Plan, call: &Call) -> Result<()> {
 }
 
 pub fn random(plan: &mut Plan, call: &Call) -> Result<()> {
-    let (y, params) = (call.target(0)?, call.params::<params::Random>()?);
+    use operands::random::out;
+    let y = call.target(out::Y)?;
+    let params = call.params::<params::Random>()?;
     let params::Random { p1, p2, .. } = params;
     let mut walk = Walk::new("random", y.shape())?;
     walk.write("y", y)?.read("i", Tensor::numbering(y.shape(), |_| true)?)?;

@@ -3,7 +3,7 @@
 use crate::plan::{Fold, Launch, Operands, Plan, Tensor, Walk, has_quads, narrow};
 use crate::shader::{Access, Name};
 use nn_plugin_api::sdk::{Call, Error, Result};
-use nn_plugin_api::{DType, params};
+use nn_plugin_api::{DType, operands, params};
 
 /// With more queries than this, tiles of scores read the keys less often.
 const MOST_QUERIES: usize = 8;
@@ -19,14 +19,20 @@ const LONGEST_PART: usize = 2048;
 const ENOUGH_GROUPS: usize = 1024;
 
 pub fn suits(call: &Call) -> Result<bool> {
-    let [_, _, queries, width] = call.source(0)?.dims()?;
+    use operands::attention::Q;
+    let [_, _, queries, width] = call.source(Q)?.dims()?;
     Ok(queries <= MOST_QUERIES && width <= WIDEST)
 }
 
 pub fn forward(plan: &mut Plan, call: &Call) -> Result<()> {
-    let (q, k, v) = (call.source(0)?, call.source(1)?, call.source(2)?);
-    let (y, lse, params) = (call.target(0)?, call.target(1)?, call.params::<params::Attention>()?);
-    let mask = call.maybe_source(3).unwrap_or(Tensor::bits(DType::Bool, 1));
+    use operands::attention::{K, MASK, Q, V, out};
+    let q = call.source(Q)?;
+    let k = call.source(K)?;
+    let v = call.source(V)?;
+    let y = call.target(out::Y)?;
+    let lse = call.target(out::LSE)?;
+    let params = call.params::<params::Attention>()?;
+    let mask = call.maybe_source(MASK).unwrap_or(Tensor::bits(DType::Bool, 1));
     let ([batch, heads, queries, width], [_, groups, keys, columns]) = (q.dims()?, v.dims()?);
     narrow(keys + LONGEST_PART)?;
 

@@ -3,7 +3,7 @@
 use crate::plan::{Operands, Plan, Tensor, Walk};
 use crate::shader::{Code, Name, suffix};
 use nn_plugin_api::sdk::{Call, Error, Result};
-use nn_plugin_api::{DType, Op, params};
+use nn_plugin_api::{DType, Op, operands, params};
 
 /// The WGSL that applies a unary or binary operation to arguments of a dtype.
 pub fn apply(op: Op, dtype: DType, arguments: &str) -> String {
@@ -15,7 +15,9 @@ pub fn apply(op: Op, dtype: DType, arguments: &str) -> String {
 
 /// Runs code that makes `y` from the call's inputs and then `extras`, as `x0`, `x1` and so on.
 fn map(plan: &mut Plan, call: &Call, extras: &[Tensor], code: impl Into<Code>) -> Result<()> {
-    let y = call.target(0)?;
+    // Every elementwise operation has this one output.
+    use operands::add::out;
+    let y = call.target(out::Y)?;
     let mut walk = Walk::new(call.op().name(), y.shape())?;
     walk.write("y", y)?;
     let inputs = (0..call.input_count()).filter_map(|index| call.maybe_source(index));
@@ -31,7 +33,8 @@ pub fn function(plan: &mut Plan, call: &Call) -> Result<()> {
 }
 
 pub fn clamp(plan: &mut Plan, call: &Call) -> Result<()> {
-    let (params, dtype) = (call.params::<params::Clamp>()?, call.dtype().widened());
+    let params = call.params::<params::Clamp>()?;
+    let dtype = call.dtype().widened();
     let (least, most) = params.min.zip(params.max).ok_or_else(|| Error::internal("no bounds"))?;
     let bounds = [Tensor::scalar(dtype, least)?, Tensor::scalar(dtype, most)?];
     let kind = suffix(dtype);

@@ -3,7 +3,7 @@
 use super::long_pair;
 use crate::plan::{Fold, Operands, Plan, Tensor, Walk, halves, narrow};
 use nn_plugin_api::sdk::{Call, Result};
-use nn_plugin_api::{DType, Op, Reduction, params};
+use nn_plugin_api::{DType, Op, Reduction, operands, params};
 
 /// What becomes of the rows' losses.
 struct Total {
@@ -69,7 +69,9 @@ impl Total {
         rows: usize,
         fill: impl FnOnce(&mut Plan, Tensor) -> Result<()>,
     ) -> Result<()> {
-        let loss = call.target_or_nowhere(0);
+        // Every loss has this output first.
+        use operands::nll_loss::out;
+        let loss = call.target_or_nowhere(out::LOSS);
         if self.reduction == Reduction::None {
             return fill(plan, column(loss)?);
         }
@@ -82,9 +84,11 @@ impl Total {
 }
 
 pub fn nll_loss(plan: &mut Plan, call: &Call) -> Result<()> {
-    let (logp, params) = (call.source(0)?, call.params::<params::NllLoss>()?);
+    use operands::nll_loss::{LABELS, LOGP};
+    let logp = call.source(LOGP)?;
+    let params = call.params::<params::NllLoss>()?;
     let [rows, classes] = logp.dims()?;
-    let labels = Labels::new(call, 1, classes, params.ignore_index)?;
+    let labels = Labels::new(call, LABELS, classes, params.ignore_index)?;
     let total = labels.total(plan, params.reduction)?;
     total.plan(plan, call, rows, |plan, losses| pick(plan, logp, labels, params.scale, losses))
 }
@@ -111,23 +115,26 @@ fn pick(plan: &mut Plan, logp: Tensor, labels: Labels, scale: f64, losses: Tenso
 }
 
 pub fn nll_loss_backward(plan: &mut Plan, call: &Call) -> Result<()> {
+    use operands::nll_loss_backward::{DY, LABELS, out};
     let params = call.params::<params::NllLossBackward>()?;
-    let labels = Labels::new(call, 0, params.classes, params.ignore_index)?;
+    let labels = Labels::new(call, LABELS, params.classes, params.ignore_index)?;
     let total = labels.total(plan, params.reduction)?;
     let mut walk = labels.walk(params.classes)?;
-    walk.write("dx", call.target(0)?)?.read("dy", column(call.source(1)?)?)?;
+    walk.write("dx", call.target(out::DX)?)?.read("dy", column(call.source(DY)?)?)?;
     walk.read("divisor", total.divisor)?.coordinate("place", 1)?.float("scale", -params.scale);
     walk.map(plan, "if label_counts(label) && label.x == place { dx = p.scale * dy / divisor; }")
 }
 
 pub fn cross_entropy(plan: &mut Plan, call: &Call) -> Result<()> {
-    let (logits, params) = (call.source(0)?, call.params::<params::CrossEntropy>()?);
+    use operands::cross_entropy::{LABELS, LOGITS, WEIGHTS, out};
+    let logits = call.source(LOGITS)?;
+    let params = call.params::<params::CrossEntropy>()?;
     let [rows, classes] = logits.dims()?;
-    let labels = Labels::new(call, 1, classes, params.ignore_index)?;
+    let labels = Labels::new(call, LABELS, classes, params.ignore_index)?;
     let total = labels.total(plan, params.reduction)?;
     let mut walk = labels.walk(classes)?;
     walk.read("x", logits)?.coordinate("place", 1)?.read("divisor", total.divisor)?;
-    walk.read("weight", column(call.source_or(2, 1.0))?)?;
+    walk.read("weight", column(call.source_or(WEIGHTS, 1.0))?)?;
     // The third field is the labelled logit, and after `finish` the gradient's scale.
     let item = "a = Acc(x, 1.0, select(0.0, x, label.x == place));";
     let combine = "a = merge_exponentials(a, b); a.v2 += b.v2;";
@@ -136,7 +143,7 @@ pub fn cross_entropy(plan: &mut Plan, call: &Call) -> Result<()> {
          if label_counts(label) { loss = weight * (log_f(sum) + settled(a.v0 - a.v2)); }
          a = Acc(a.v0, 1.0 / sum, weight / divisor);",
     );
-    if let Some(dlogits) = call.maybe_target(1) {
+    if let Some(dlogits) = call.maybe_target(out::DLOGITS) {
         walk.write("dx", dlogits)?;
         fold = fold.spread(
             "if !is_ignored(label) { dx = a.v2 * (exp_f(x - a.v0) * a.v1 - f32(label.x == place)); }",
@@ -149,19 +156,20 @@ pub fn cross_entropy(plan: &mut Plan, call: &Call) -> Result<()> {
 }
 
 pub fn mse(plan: &mut Plan, call: &Call) -> Result<()> {
-    let out = call.source(0)?;
+    use operands::mse::{OUT, TARGET, WEIGHTS, out};
+    let out = call.source(OUT)?;
     let [rows, columns] = out.dims()?;
     let total = Total::new(call.params::<params::Mse>()?.reduction, rows);
     let mut walk = Walk::new("mse", out.shape())?;
-    walk.read("x", out)?.read("wanted", call.source(1)?)?.read("divisor", total.divisor)?;
-    walk.read("weight", column(call.source_or(2, 1.0))?)?.float("columns", columns as f64);
+    walk.read("x", out)?.read("wanted", call.source(TARGET)?)?.read("divisor", total.divisor)?;
+    walk.read("weight", column(call.source_or(WEIGHTS, 1.0))?)?.float("columns", columns as f64);
     // A row's loss can overflow where their mean does not, so each row gives its share of that.
     let total = Total { divisor: Tensor::float(1.0), ..total };
     let mut fold = Fold::mean("a = square_of(x - wanted);").finish(
         "let count = p.columns * divisor;
          loss = weight * sum_over(a, count); a.v0 = 2.0 * weight / count;",
     );
-    if let Some(dout) = call.maybe_target(1) {
+    if let Some(dout) = call.maybe_target(out::DOUT) {
         walk.write("dx", dout)?;
         fold = fold.spread("dx = a.v0 * (x - wanted);");
     }

@@ -2,8 +2,8 @@
 
 use super::reduce::moments;
 use crate::plan::{Fold, Operands, Plan, Tensor, Walk};
-use nn_plugin_api::params;
 use nn_plugin_api::sdk::{Call, Result};
+use nn_plugin_api::{operands, params};
 
 /// The code that turns moments into the outputs `mean` and `rstd`, and the `scale` of quarter gaps.
 macro_rules! statistics {
@@ -13,13 +13,14 @@ macro_rules! statistics {
 }
 
 pub fn layer_norm(plan: &mut Plan, call: &Call) -> Result<()> {
-    let x = call.source(0)?;
+    use operands::layer_norm::{BETA, GAMMA, X, out};
+    let x = call.source(X)?;
     let per_row = |index| call.target_or_nowhere(index).placed(2, &[0]);
     let mut walk = Walk::new("layer_norm", x.shape())?;
     let fold = moments(&mut walk, x, &[1])?;
-    walk.read("gamma", call.source_or(1, 1.0))?.read("beta", call.source_or(2, 0.0))?;
-    walk.write("y", call.target_or_nowhere(0))?;
-    walk.write("mean", per_row(1)?)?.write("rstd", per_row(2)?)?;
+    walk.read("gamma", call.source_or(GAMMA, 1.0))?.read("beta", call.source_or(BETA, 0.0))?;
+    walk.write("y", call.target_or_nowhere(out::Y))?;
+    walk.write("mean", per_row(out::MEAN)?)?.write("rstd", per_row(out::RSTD)?)?;
     walk.float("eps", call.params::<params::LayerNorm>()?.eps);
     fold.finish(concat!(statistics!(), "a.v2 = scale;"))
         .spread("y = (settled(quarter_gap(x, first)) - a.v1) * a.v2 * gamma + beta;")
@@ -28,16 +29,18 @@ pub fn layer_norm(plan: &mut Plan, call: &Call) -> Result<()> {
 
 /// The walk of a norm's backward pass. The statistics lie along `axis` and the parameters along 1.
 fn backward_walk(call: &Call, axis: usize) -> Result<Walk> {
-    let x = call.source(0)?;
+    // batch_norm_backward has the same operands.
+    use operands::layer_norm_backward::{DY, GAMMA, MEAN, RSTD, X, out};
+    let x = call.source(X)?;
     let along = |tensor: Tensor, axis| tensor.placed(x.layout.rank(), &[axis]);
     let mut walk = Walk::new(call.op().name(), x.shape())?;
-    walk.read("x", x)?.read("dy", call.source(1)?)?;
-    walk.read("mean", along(call.source(2)?, axis)?)?
-        .read("rstd", along(call.source(3)?, axis)?)?;
-    walk.read("gamma", along(call.source_or(4, 1.0), 1)?)?
-        .write("dx", call.target_or_nowhere(0))?;
-    walk.write("dgamma", along(call.target_or_nowhere(1), 1)?)?;
-    walk.write("dbeta", along(call.target_or_nowhere(2), 1)?)?;
+    walk.read("x", x)?.read("dy", call.source(DY)?)?;
+    walk.read("mean", along(call.source(MEAN)?, axis)?)?
+        .read("rstd", along(call.source(RSTD)?, axis)?)?;
+    walk.read("gamma", along(call.source_or(GAMMA, 1.0), 1)?)?
+        .write("dx", call.target_or_nowhere(out::DX))?;
+    walk.write("dgamma", along(call.target_or_nowhere(out::DGAMMA), 1)?)?;
+    walk.write("dbeta", along(call.target_or_nowhere(out::DBETA), 1)?)?;
     walk.float("count", (x.layout.len() / x.shape()[axis].max(1)) as f64);
     Ok(walk)
 }
@@ -48,8 +51,9 @@ fn parameter_gradients() -> Fold {
 }
 
 pub fn layer_norm_backward(plan: &mut Plan, call: &Call) -> Result<()> {
+    use operands::layer_norm_backward::out;
     let walk = backward_walk(call, 0)?;
-    if call.maybe_target(1).or(call.maybe_target(2)).is_some() {
+    if call.maybe_target(out::DGAMMA).or(call.maybe_target(out::DBETA)).is_some() {
         parameter_gradients().plan(plan, walk.clone(), &[0])?;
     }
     Fold::sums(2, "a = Acc(dy * gamma, dy * gamma * ((x - mean) * rstd));")
@@ -59,19 +63,23 @@ pub fn layer_norm_backward(plan: &mut Plan, call: &Call) -> Result<()> {
 }
 
 pub fn batch_norm(plan: &mut Plan, call: &Call) -> Result<()> {
-    let (x, params) = (call.source(0)?, call.params::<params::BatchNorm>()?);
+    use operands::batch_norm::{BETA, GAMMA, RUNNING_MEAN, RUNNING_VAR, X, out};
+    let x = call.source(X)?;
+    let params = call.params::<params::BatchNorm>()?;
     let [batch, channels, rest] = x.dims()?;
     let input = |index, absent| call.source_or(index, absent).placed(3, &[1]);
     let output = |index| call.target_or_nowhere(index).placed(3, &[1]);
     let walk = |shape: &[usize]| -> Result<Walk> {
         let mut walk = Walk::new("batch_norm", shape)?;
-        walk.read("old_mean", input(3, 0.0)?)?.read("old_var", input(4, 1.0)?)?;
-        walk.write("mean", output(1)?)?.write("rstd", output(2)?)?.float("eps", params.eps);
+        walk.read("old_mean", input(RUNNING_MEAN, 0.0)?)?;
+        walk.read("old_var", input(RUNNING_VAR, 1.0)?)?;
+        walk.write("mean", output(out::MEAN)?)?.write("rstd", output(out::RSTD)?)?;
+        walk.float("eps", params.eps);
         Ok(walk)
     };
     let mut all = walk(x.shape())?;
-    all.read("gamma", input(1, 1.0)?)?.read("beta", input(2, 0.0)?)?;
-    all.write("y", call.target_or_nowhere(0))?
+    all.read("gamma", input(GAMMA, 1.0)?)?.read("beta", input(BETA, 0.0)?)?;
+    all.write("y", call.target_or_nowhere(out::Y))?
         .word("activation", params.activation.code() as usize);
     if !params.training {
         walk(&[1, channels, 1])?
@@ -81,7 +89,8 @@ pub fn batch_norm(plan: &mut Plan, call: &Call) -> Result<()> {
             y = activate(p.activation, standard * gamma + beta);";
         return all.map(plan, code);
     }
-    all.write("new_mean", output(3)?)?.write("new_var", output(4)?)?;
+    all.write("new_mean", output(out::RUNNING_MEAN)?)?;
+    all.write("new_var", output(out::RUNNING_VAR)?)?;
     all.float("momentum", params.momentum).float("kept", 1.0 - params.momentum);
     all.float("freedom", (batch * rest).saturating_sub(1) as f64);
     let finish = concat!(
@@ -96,12 +105,13 @@ pub fn batch_norm(plan: &mut Plan, call: &Call) -> Result<()> {
 }
 
 pub fn batch_norm_backward(plan: &mut Plan, call: &Call) -> Result<()> {
+    use operands::batch_norm_backward::out;
     let walk = backward_walk(call, 1)?;
     if call.params::<params::BatchNormBackward>()?.training {
         let spread = "dx = (dy - (a.v0 + (x - mean) * rstd * a.v1) / p.count) * rstd * gamma;";
         return parameter_gradients().spread(spread).plan(plan, walk, &[0, 2]);
     }
-    if call.maybe_target(1).or(call.maybe_target(2)).is_some() {
+    if call.maybe_target(out::DGAMMA).or(call.maybe_target(out::DBETA)).is_some() {
         parameter_gradients().plan(plan, walk.clone(), &[0, 2])?;
     }
     walk.map(plan, "dx = dy * rstd * gamma;")

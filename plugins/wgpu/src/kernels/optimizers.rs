@@ -1,12 +1,15 @@
 //! Optimizer steps, each one pass over its tensors.
 
 use crate::plan::{Operands, Plan, Walk};
-use nn_plugin_api::params;
 use nn_plugin_api::sdk::{Call, Result};
+use nn_plugin_api::{operands, params};
 
 /// The walk with the gradient `g`, and each updated tensor under its old and its new name.
+/// `updated` is in the order of the outputs.
 fn walk(call: &Call, updated: &[[&'static str; 2]]) -> Result<Walk> {
-    let g = call.source(1)?;
+    // adam_update has its gradient in the same position.
+    use operands::sgd_update::G;
+    let g = call.source(G)?;
     let mut walk = Walk::new(call.op().name(), g.shape())?;
     for (index, &[old, new]) in updated.iter().enumerate() {
         walk.write(new, call.target(index)?)?.read(old, call.target(index)?)?;

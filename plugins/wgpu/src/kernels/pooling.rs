@@ -7,7 +7,7 @@ use super::reduce::first_largest;
 use crate::plan::{Fold, Operands, Plan, Tensor, Walk, narrow};
 use nn_plugin_api::params::{Pool2d, Upsample2d};
 use nn_plugin_api::sdk::{Call, Result};
-use nn_plugin_api::{DType, Interpolation, Layout, Op};
+use nn_plugin_api::{DType, Interpolation, Layout, Op, operands};
 
 const INNER: &[usize] = &[4, 5];
 
@@ -63,7 +63,9 @@ fn windows(plan: &Plan, op: Op, pool: &Pool2d, x: &Tensor, y: Tensor) -> Result<
 }
 
 pub fn pool(plan: &mut Plan, call: &Call) -> Result<()> {
-    let walk = windows(plan, call.op(), &call.params()?, &call.source(0)?, call.target(0)?)?;
+    // avg_pool2d has the same operands.
+    use operands::max_pool2d::{X, out};
+    let walk = windows(plan, call.op(), &call.params()?, &call.source(X)?, call.target(out::Y)?)?;
     let fold = if call.op() == Op::MaxPool2d {
         let item = "a.v0 = pixel_or(at, row, column, minus_infinity());";
         Fold::new(&[DType::F32], item, "a.v0 = maximum_f(a.v0, b.v0);").finish("y = a.v0;")
@@ -98,7 +100,10 @@ fn covering(plan: &Plan, op: Op, pool: &Pool2d, dy: &Tensor, dx: Tensor) -> Resu
 }
 
 pub fn max_pool_backward(plan: &mut Plan, call: &Call) -> Result<()> {
-    let (x, dy, pool) = (call.source(0)?, call.source(1)?, call.params()?);
+    use operands::max_pool2d_backward::{DY, X, out};
+    let x = call.source(X)?;
+    let dy = call.source(DY)?;
+    let pool = call.params()?;
     // First each window's winner, as its number within the image.
     let layout = Layout::ordered(dy.shape(), &x.layout.stride_order()).unwrap_or(dy.layout);
     let winners = plan.temporaries([(DType::I32, layout)])?[0];
@@ -107,7 +112,7 @@ pub fn max_pool_backward(plan: &mut Plan, call: &Call) -> Result<()> {
     let walk = windows(plan, call.op(), &pool, &x, winners)?;
     first_largest(DType::I32, item).finish("y = a.v1;").plan(plan, walk, INNER)?;
 
-    let mut walk = covering(plan, call.op(), &pool, &dy, call.target(0)?)?;
+    let mut walk = covering(plan, call.op(), &pool, &dy, call.target(out::DX)?)?;
     let [batch, channel, row, column] = winners.steps();
     walk.launch.table("winners", &winners, plan.limits)?.quad("winner_steps", [row, column, 0, 0]);
     walk.position("winner_plane", &[batch, channel, 0, 0, 0, 0], 0)?;
@@ -120,7 +125,9 @@ pub fn max_pool_backward(plan: &mut Plan, call: &Call) -> Result<()> {
 }
 
 pub fn avg_pool_backward(plan: &mut Plan, call: &Call) -> Result<()> {
-    let walk = covering(plan, call.op(), &call.params()?, &call.source(1)?, call.target(0)?)?;
+    use operands::avg_pool2d_backward::{DY, out};
+    let walk =
+        covering(plan, call.op(), &call.params()?, &call.source(DY)?, call.target(out::DX)?)?;
     let item = "let spot = covering_window(vec2(row, column), vec2(down, across));
         if all(spot < p.outputs.xy) {
           let corner = spot * p.window.zw - p.outputs.zw;
@@ -172,7 +179,9 @@ impl Sampling {
 }
 
 pub fn upsample(plan: &mut Plan, call: &Call) -> Result<()> {
-    let (x, y) = (call.source(0)?, call.target(0)?);
+    use operands::upsample2d::{X, out};
+    let x = call.source(X)?;
+    let y = call.target(out::Y)?;
     let mut walk = walk(plan, "upsample2d", &x, y, [1, 1])?;
     Sampling::declare(&Sampling::both(&call.params()?, &x, &y)?, &mut walk);
     let [batch, channel, row, column] = x.steps();
@@ -183,7 +192,9 @@ pub fn upsample(plan: &mut Plan, call: &Call) -> Result<()> {
 }
 
 pub fn upsample_backward(plan: &mut Plan, call: &Call) -> Result<()> {
-    let (dy, dx) = (call.source(1)?, call.target(0)?);
+    use operands::upsample2d_backward::{DY, out};
+    let dy = call.source(DY)?;
+    let dx = call.target(out::DX)?;
     let both = Sampling::both(&call.params()?, &dx, &dy)?;
     let mut walk = backward(plan, call.op(), &dy, dx, both.each_ref().map(Sampling::samplers))?;
     Sampling::declare(&both, &mut walk);

@@ -3,38 +3,43 @@
 use super::reduce::{field, sum};
 use crate::plan::{Contraction, Epilogue, Fold, Operands, Plan, Tensor, Walk, halves};
 use crate::shader::suffix;
-use nn_plugin_api::params;
 use nn_plugin_api::sdk::{Call, Result};
+use nn_plugin_api::{operands, params};
 
 /// The most multiply-adds in one launch: about a second on a small GPU, whose driver may reset it
 /// after two.
 const MOST_WORK: usize = 1 << 37;
 
 pub fn matmul(plan: &mut Plan, call: &Call) -> Result<()> {
-    batched(plan, call.source(0)?, call.source(1)?, call.target(0)?)
+    use operands::matmul::{A, B, out};
+    batched(plan, call.source(A)?, call.source(B)?, call.target(out::Y)?)
 }
 
 pub fn linear(plan: &mut Plan, call: &Call) -> Result<()> {
-    let (x, w, y) = (call.source(0)?, call.source(1)?, call.target(0)?);
+    use operands::linear::{B, RESIDUAL, W, X, out};
+    let x = call.source(X)?;
+    let w = call.source(W)?;
+    let y = call.target(out::Y)?;
     let out = Epilogue {
         y,
-        pre: call.target_or_nowhere(1),
-        bias: call.source_or(2, 0.0).broadcast(y.shape())?,
-        residual: call.source_or(3, 0.0),
+        pre: call.target_or_nowhere(out::PRE),
+        bias: call.source_or(B, 0.0).broadcast(y.shape())?,
+        residual: call.source_or(RESIDUAL, 0.0),
         activation: call.params::<params::Linear>()?.activation,
     };
     single(plan, x, w.permute(&[1, 0])?, out)
 }
 
 pub fn linear_backward(plan: &mut Plan, call: &Call) -> Result<()> {
-    let dy = call.source(2)?;
-    if let Some(dx) = call.maybe_target(0) {
-        single(plan, dy, call.source(1)?, Epilogue::plain(dx))?;
+    use operands::linear_backward::{DY, W, X, out};
+    let dy = call.source(DY)?;
+    if let Some(dx) = call.maybe_target(out::DX) {
+        single(plan, dy, call.source(W)?, Epilogue::plain(dx))?;
     }
-    if let Some(dw) = call.maybe_target(1) {
-        single(plan, dy.permute(&[1, 0])?, call.source(0)?, Epilogue::plain(dw))?;
+    if let Some(dw) = call.maybe_target(out::DW) {
+        single(plan, dy.permute(&[1, 0])?, call.source(X)?, Epilogue::plain(dw))?;
     }
-    call.maybe_target(2).map_or(Ok(()), |db| sum(plan, dy, &[0], db))
+    call.maybe_target(out::DB).map_or(Ok(()), |db| sum(plan, dy, &[0], db))
 }
 
 fn single(plan: &mut Plan, a: Tensor, b: Tensor, out: Epilogue) -> Result<()> {

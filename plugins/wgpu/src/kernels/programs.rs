@@ -8,7 +8,7 @@ use crate::plan::{Fold, Operands, Place, Plan, Tensor, Walk};
 use crate::shader::{Name, cast, constant, suffix};
 use nn_plugin_api::program::{Block, Code, Instruction, Program};
 use nn_plugin_api::sdk::{Call, Error, Result};
-use nn_plugin_api::{DType, Layout, Op, params};
+use nn_plugin_api::{DType, Layout, Op, operands, params};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -268,9 +268,11 @@ pub fn pointwise(plan: &mut Plan, call: &Call) -> Result<()> {
 }
 
 pub fn pointwise_reduce(plan: &mut Plan, call: &Call) -> Result<()> {
+    use operands::pointwise_reduce::X;
     let translation = plan.programs.get(call)?;
     let Translation { program, body, combine, finish } = &*translation;
-    let (x, axes) = (call.source(0)?, axes(&call.params::<params::Reduce>()?.axes));
+    let x = call.source(X)?;
+    let axes = axes(&call.params::<params::Reduce>()?.axes);
     let Bound { mut walk, staged } = Bound::new(plan, call, &translation, x.shape())?;
     if Name::from("reduce_item").is_in(body) {
         walk.read("reduce_item", Tensor::numbering(x.shape(), |axis| axes.contains(&axis))?)?;

@@ -4,7 +4,7 @@ use super::axes;
 use crate::plan::{Fold, Operands, Plan, Tensor, Walk, narrow};
 use crate::shader::suffix;
 use nn_plugin_api::sdk::{Call, Result};
-use nn_plugin_api::{DType, Op, params};
+use nn_plugin_api::{DType, Op, operands, params};
 
 /// Stores the sums of x along some axes in y, which keeps those axes.
 pub fn sum(plan: &mut Plan, x: Tensor, axes: &[usize], y: Tensor) -> Result<()> {
@@ -22,7 +22,11 @@ pub fn field(dtype: DType) -> DType {
 }
 
 pub fn reduce(plan: &mut Plan, call: &Call) -> Result<()> {
-    let (op, x, y) = (call.op(), call.source(0)?, call.target(0)?);
+    // Every reduction has the same operands.
+    use operands::sum::{X, out};
+    let op = call.op();
+    let x = call.source(X)?;
+    let y = call.target(out::Y)?;
     let axes = axes(&call.params::<params::Reduce>()?.axes);
     let whole_mean = op == Op::Mean && !x.dtype.is_float();
     let dtype = if whole_mean { DType::I64 } else { field(y.dtype) };
@@ -57,11 +61,14 @@ pub fn moments(walk: &mut Walk, x: Tensor, axes: &[usize]) -> Result<Fold> {
 }
 
 pub fn var(plan: &mut Plan, call: &Call) -> Result<()> {
-    let (x, params) = (call.source(0)?, call.params::<params::Var>()?);
+    use operands::var::{X, out};
+    let x = call.source(X)?;
+    let params = call.params::<params::Var>()?;
     let axes = axes(&params.axes);
     let count: usize = axes.iter().map(|&axis| x.shape()[axis]).product();
     let mut walk = Walk::new("var", x.shape())?;
-    walk.write("y", call.target(0)?)?.float("divisor", (count as f64 - params.correction).max(0.0));
+    walk.write("y", call.target(out::Y)?)?;
+    walk.float("divisor", (count as f64 - params.correction).max(0.0));
     moments(&mut walk, x, &axes)?.finish("y = variance_of(a, p.divisor);").plan(plan, walk, &axes)
 }
 
@@ -73,11 +80,13 @@ pub fn first_largest(key: DType, item: &'static str) -> Fold {
 }
 
 pub fn arg_extreme(plan: &mut Plan, call: &Call) -> Result<()> {
-    let x = call.source(0)?;
+    // argmin has the same operands.
+    use operands::argmax::{X, out};
+    let x = call.source(X)?;
     narrow(x.shape()[1])?;
     let mut walk = Walk::new(call.op().name(), x.shape())?;
     walk.read_as("x", x, field(x.dtype))?.coordinate("place", 1)?;
-    walk.write_from("y", call.target(0)?.placed(3, &[0, 2])?, DType::I32)?;
+    walk.write_from("y", call.target(out::Y)?.placed(3, &[0, 2])?, DType::I32)?;
     walk.word("least", (call.op() == Op::Argmin).into());
     // Flipping every bit of an integer reverses their order.
     let fold = match field(x.dtype) {

@@ -2,12 +2,14 @@
 
 use crate::plan::{Fold, Operands, Plan, Walk};
 use nn_plugin_api::sdk::{Call, Result};
-use nn_plugin_api::{DType, Op};
+use nn_plugin_api::{DType, Op, operands};
 
 pub fn forward(plan: &mut Plan, call: &Call) -> Result<()> {
-    let x = call.source(0)?;
+    // log_softmax has the same operands.
+    use operands::softmax::{X, out};
+    let x = call.source(X)?;
     let mut walk = Walk::new(call.op().name(), x.shape())?;
-    walk.read("x", x)?.write("y", call.target(0)?)?;
+    walk.read("x", x)?.write("y", call.target(out::Y)?)?;
     let fold = Fold::new(&[DType::F32; 2], "a = Acc(x, 1.0);", "a = merge_exponentials(a, b);");
     let (finish, spread) = match call.op() {
         Op::Softmax => ("a.v1 = 1.0 / sum_of_exponentials(a);", "y = exp_f(x - a.v0) * a.v1;"),
@@ -17,9 +19,11 @@ pub fn forward(plan: &mut Plan, call: &Call) -> Result<()> {
 }
 
 pub fn backward(plan: &mut Plan, call: &Call) -> Result<()> {
-    let y = call.source(0)?;
+    // log_softmax_backward has the same operands.
+    use operands::softmax_backward::{DY, Y, out};
+    let y = call.source(Y)?;
     let mut walk = Walk::new(call.op().name(), y.shape())?;
-    walk.read("y", y)?.read("dy", call.source(1)?)?.write("dx", call.target(0)?)?;
+    walk.read("y", y)?.read("dy", call.source(DY)?)?.write("dx", call.target(out::DX)?)?;
     let (item, spread) = match call.op() {
         Op::SoftmaxBackward => ("a.v0 = y * dy;", "dx = y * (dy - a.v0);"),
         _ => ("a.v0 = dy;", "dx = dy - exp_f(y) * a.v0;"),

@@ -173,10 +173,10 @@ impl<'a> Output<'a> {
     pub fn store<T: Into<Number>>(mut self, elements: impl IntoIterator<Item = T>) -> Result<()> {
         let mut elements = elements.into_iter();
         let shape = self.operand.shape();
-        let misfit = || Error::internal(format!("the results do not have the shape {shape:?}"));
+        let mismatch = || Error::internal(format!("the results do not have the shape {shape:?}"));
         for offset in self.operand.layout().offsets() {
-            self.put(offset, elements.next().ok_or_else(misfit)?.into());
+            self.put(offset, elements.next().ok_or_else(mismatch)?.into());
         }
-        elements.next().map_or(Ok(()), |_| Err(misfit()))
+        elements.next().map_or(Ok(()), |_| Err(mismatch()))
     }
 }
