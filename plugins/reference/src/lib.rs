@@ -57,53 +57,57 @@ impl Reference {
     /// # Errors
     /// An index or a label is out of range. Nothing is written then.
     pub fn run(call: &Call) -> Result<()> {
-        match call.op() {
-            Op::Full => create::full(call),
-            Op::Arange => create::arange(call),
-            Op::Random => create::random(call),
-            Op::Copy => copies::copy(call),
-            Op::Cast => copies::cast(call),
-            Op::Cat => copies::cat(call),
-            Op::SliceAssign => copies::slice_assign(call),
-            op if Op::UNARY.contains(&op) => elementwise::unary(call),
-            op if Op::BINARY.contains(&op) => elementwise::binary(call),
-            Op::Clamp => elementwise::clamp(call),
-            Op::Where => elementwise::select(call),
-            Op::MaskedFill => elementwise::masked_fill(call),
-            Op::ActivationBackward => elementwise::activation_backward(call),
-            Op::Sum | Op::SumAbs | Op::Mean | Op::Max | Op::Min => reduce::reduce(call),
-            Op::Var => reduce::var(call),
-            Op::Argmax | Op::Argmin => reduce::arg_extreme(call),
-            Op::Matmul => products::matmul(call),
-            Op::Linear => products::linear(call),
-            Op::LinearBackward => products::linear_backward(call),
-            Op::Softmax | Op::LogSoftmax => softmax::forward(call),
-            Op::SoftmaxBackward | Op::LogSoftmaxBackward => softmax::backward(call),
-            Op::NllLoss => losses::nll_loss(call),
-            Op::NllLossBackward => losses::nll_loss_backward(call),
-            Op::CrossEntropy => losses::cross_entropy(call),
-            Op::Mse => losses::mse(call),
-            Op::LayerNorm => norms::layer_norm(call),
-            Op::LayerNormBackward => norms::layer_norm_backward(call),
-            Op::BatchNorm => norms::batch_norm(call),
-            Op::BatchNormBackward => norms::batch_norm_backward(call),
-            Op::Conv2d => convolution::conv2d(call),
-            Op::Conv2dBackward => convolution::conv2d_backward(call),
-            Op::MaxPool2d | Op::AvgPool2d | Op::Upsample2d => pooling::forward(call),
-            Op::MaxPool2dBackward | Op::AvgPool2dBackward | Op::Upsample2dBackward => {
-                pooling::backward(call)
-            }
-            Op::GatherRows => tables::gather_rows(call),
-            Op::ScatterAddRows => tables::scatter_add_rows(call),
-            Op::SgdUpdate => optimizers::sgd_update(call),
-            Op::AdamUpdate => optimizers::adam_update(call),
-            Op::Attention => attention::attention(call),
-            Op::AttentionBackward => attention::attention_backward(call),
-            Op::Pointwise => programs::pointwise(call),
-            Op::PointwiseReduce => programs::pointwise_reduce(call),
-            op => Err(unknown(op)),
-        }
+        let op = call.op();
+        kernel(op).ok_or_else(|| unknown(op))?(call)
     }
+}
+
+/// The kernel of an operation, unless it is a view or is newer than this crate.
+fn kernel(op: Op) -> Option<fn(&Call) -> Result<()>> {
+    Some(match op {
+        Op::Full => create::full,
+        Op::Arange => create::arange,
+        Op::Random => create::random,
+        Op::Copy => copies::copy,
+        Op::Cast => copies::cast,
+        Op::Cat => copies::cat,
+        Op::SliceAssign => copies::slice_assign,
+        _ if Op::UNARY.contains(&op) => elementwise::unary,
+        _ if Op::BINARY.contains(&op) => elementwise::binary,
+        Op::Clamp => elementwise::clamp,
+        Op::Where => elementwise::select,
+        Op::MaskedFill => elementwise::masked_fill,
+        Op::ActivationBackward => elementwise::activation_backward,
+        Op::Sum | Op::SumAbs | Op::Mean | Op::Max | Op::Min => reduce::reduce,
+        Op::Var => reduce::var,
+        Op::Argmax | Op::Argmin => reduce::arg_extreme,
+        Op::Matmul => products::matmul,
+        Op::Linear => products::linear,
+        Op::LinearBackward => products::linear_backward,
+        Op::Softmax | Op::LogSoftmax => softmax::forward,
+        Op::SoftmaxBackward | Op::LogSoftmaxBackward => softmax::backward,
+        Op::NllLoss => losses::nll_loss,
+        Op::NllLossBackward => losses::nll_loss_backward,
+        Op::CrossEntropy => losses::cross_entropy,
+        Op::Mse => losses::mse,
+        Op::LayerNorm => norms::layer_norm,
+        Op::LayerNormBackward => norms::layer_norm_backward,
+        Op::BatchNorm => norms::batch_norm,
+        Op::BatchNormBackward => norms::batch_norm_backward,
+        Op::Conv2d => convolution::conv2d,
+        Op::Conv2dBackward => convolution::conv2d_backward,
+        Op::MaxPool2d | Op::AvgPool2d | Op::Upsample2d => pooling::forward,
+        Op::MaxPool2dBackward | Op::AvgPool2dBackward | Op::Upsample2dBackward => pooling::backward,
+        Op::GatherRows => tables::gather_rows,
+        Op::ScatterAddRows => tables::scatter_add_rows,
+        Op::SgdUpdate => optimizers::sgd_update,
+        Op::AdamUpdate => optimizers::adam_update,
+        Op::Attention => attention::attention,
+        Op::AttentionBackward => attention::attention_backward,
+        Op::Pointwise => programs::pointwise,
+        Op::PointwiseReduce => programs::pointwise_reduce,
+        _ => return None,
+    })
 }
 
 impl Plugin for Reference {
@@ -127,4 +131,16 @@ impl Plugin for Reference {
 /// The error for a value of an enum that is newer than this crate.
 fn unknown(what: impl std::fmt::Display) -> Error {
     Error::unsupported(format!("the reference does not know {what}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `Op` is non-exhaustive, so the compiler cannot find a missing arm.
+    #[test]
+    fn every_operation_has_a_kernel() {
+        let missing: Vec<_> = Op::kernels().filter(|&op| kernel(op).is_none()).collect();
+        assert!(missing.is_empty(), "`kernel` has no arm for {missing:?}");
+    }
 }

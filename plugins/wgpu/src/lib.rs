@@ -44,9 +44,9 @@ impl<const METAL: bool> Gpu<METAL> {
     const API: &Api = if METAL { &Api::METAL } else { &Api::VULKAN };
 
     fn plan<'a>(&'a self, call: &Call, tiles: &'a Tiles) -> Result<Plan<'a>> {
-        let row = kernels::row(call.op()).ok_or_else(|| Error::unsupported("no kernel"))?;
+        let kernel = kernels::kernel(call.op()).ok_or_else(|| Error::unsupported("no kernel"))?;
         let mut plan = Plan::new(self.limits, tiles, &self.programs);
-        (row.planner)(&mut plan, call)?;
+        (kernel.planner)(&mut plan, call)?;
         Ok(plan)
     }
 
@@ -81,8 +81,8 @@ impl<const METAL: bool> Plugin for Gpu<METAL> {
         plugin.platforms(Self::API.platforms);
         plugin.automatic(DeviceKind::Discrete, 0);
         plugin.device_memory();
-        for (op, row) in Op::kernels().filter_map(|op| Some((op, kernels::row(op)?))) {
-            plugin.kernel(&[op], row.dtypes, row.flags, Self::run);
+        for (op, kernel) in Op::kernels().filter_map(|op| Some((op, kernels::kernel(op)?))) {
+            plugin.kernel(&[op], kernel.dtypes, kernel.flags, Self::run);
         }
     }
 

@@ -26,7 +26,7 @@ use nn_plugin_api::{DType, DTypes, Op};
 type Planner = fn(&mut Plan, &Call) -> Result<()>;
 
 /// How an operation is served.
-pub struct Row {
+pub struct Kernel {
     pub dtypes: DTypes,
     pub flags: Flags,
     pub planner: Planner,
@@ -37,8 +37,8 @@ const FLOATS: DTypes = DTypes::of(&[DType::F32, DType::F16, DType::Bf16]);
 /// Every dtype with arithmetic or an order, but f64.
 const COMPUTED: DTypes = FLOATS.and(&[DType::I32, DType::I64, DType::U8, DType::Bool]);
 
-/// The row of an operation, unless it is newer than this plugin.
-pub fn row(op: Op) -> Option<Row> {
+/// The kernel of an operation, unless it is a view or is newer than this plugin.
+pub fn kernel(op: Op) -> Option<Kernel> {
     let usual = Flags::STRIDED | Flags::ACCUMULATE;
     let each = usual | Flags::IN_PLACE | Flags::SCALARS;
     let product = usual | Flags::HALF_WEIGHTS;
@@ -91,7 +91,7 @@ pub fn row(op: Op) -> Option<Row> {
         Op::PointwiseReduce => (COMPUTED, usual, programs::pointwise_reduce),
         _ => return None,
     };
-    Some(Row { dtypes, flags, planner })
+    Some(Kernel { dtypes, flags, planner })
 }
 
 /// A kernel's axes, which the host has made explicit and sorted.
@@ -102,4 +102,16 @@ fn axes(axes: &[i64]) -> Vec<usize> {
 /// Two 64-bit values as the four words of a parameter.
 fn long_pair(first: u64, second: u64) -> [isize; 4] {
     [first, first >> 32, second, second >> 32].map(|word| word as u32 as isize)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `Op` is non-exhaustive, so the compiler cannot find a missing arm.
+    #[test]
+    fn every_operation_has_a_kernel() {
+        let missing: Vec<_> = Op::kernels().filter(|&op| kernel(op).is_none()).collect();
+        assert!(missing.is_empty(), "`kernel` has no arm for {missing:?}");
+    }
 }
