@@ -39,7 +39,8 @@ impl<'a> Inputs<'a> {
 
     /// Each head as its batch entry, its own number, and that of its keys and values.
     fn heads(&self) -> impl Iterator<Item = (usize, usize, usize)> {
-        let ((batch, heads, ..), groups) = (self.q.dim(), self.k.dim().1);
+        let (batch, heads, ..) = self.q.dim();
+        let groups = self.k.dim().1;
         indices((batch, heads)).into_iter().map(move |(b, h)| (b, h, h / (heads / groups)))
     }
 
@@ -92,7 +93,8 @@ pub fn attention_backward(call: &Call) -> Result<()> {
     let Inputs { q, k, v, scale, .. } = &inputs;
     let [mut dq, mut dk, mut dv] = [q, k, v].map(|input| Array4::zeros(input.raw_dim()));
     for (b, h, g) in inputs.heads() {
-        let (p, dy) = (inputs.probabilities(b, h, g).0, matrix(&dy, b, h));
+        let p = inputs.probabilities(b, h, g).0;
+        let dy = matrix(&dy, b, h);
         let dp = dy.dot(&matrix(v, b, g).t());
         let dscores = &p * (&dp - (&p * &dp).sum_axis(Axis(1)).insert_axis(Axis(1)));
         dq.slice_mut(s![b, h, .., ..]).scaled_add(*scale, &dscores.dot(&matrix(k, b, g)));

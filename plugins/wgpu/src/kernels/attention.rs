@@ -91,8 +91,10 @@ impl Pass {
     }
 
     fn launch(&self, plan: &mut Plan, range: Range<usize>) -> Result<()> {
-        let ([batch, heads, own, columns], chunks) = (self.result.dims()?, self.chunks());
-        let (other, width) = (self.other.shape()[2], self.own.shape()[3]);
+        let [batch, heads, own, columns] = self.result.dims()?;
+        let chunks = self.chunks();
+        let other = self.other.shape()[2];
+        let width = self.own.shape()[3];
         narrow(own + other + TILE)?;
         let offset = (other as isize - own as isize) * if self.owns_keys { -1 } else { 1 };
         let mut launch = Launch::new("attention");
@@ -102,9 +104,10 @@ impl Pass {
         launch.entry(entry, 64).constant("CHUNKS", chunks).float("scale", self.scale);
         launch.flag("OWNS_KEYS", self.owns_keys).flag("MASK_ADDS", self.mask.dtype != DType::Bool);
         launch.flag("MIXES", !searches).flag("PARTS", self.lse.layout.rank() == 4);
-        launch.quad("sizes", [own, other, width, self.slope_width()].map(|n| n as isize));
-        launch.quad("range", [range.start as isize, range.end as isize, columns as isize, offset]);
-        launch.quad(
+        launch.vector("sizes", [own, other, width, self.slope_width()].map(|n| n as isize));
+        let bounds = [range.start as isize, range.end as isize, columns as isize, offset];
+        launch.vector("range", bounds);
+        launch.vector(
             "counts",
             [heads, batch, self.sharing.max(1), self.causal.into()].map(|n| n as isize),
         );
@@ -120,8 +123,9 @@ impl Pass {
             ("statistics", self.statistics, false),
         ];
         for (name, tensor, written) in tensors {
-            let (name, [batch, head, position, column]) = (Name::from(name), tensor.steps());
-            launch.quad(name.part("steps"), [column, position, head, batch]);
+            let name = Name::from(name);
+            let [batch, head, position, column] = tensor.steps();
+            launch.vector(name.part("steps"), [column, position, head, batch]);
             launch.access(
                 Access { written, ..Access::new(name, tensor.dtype) },
                 &tensor,

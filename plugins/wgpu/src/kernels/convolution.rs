@@ -55,7 +55,8 @@ impl Patches {
         outputs: [usize; 2],
         taps: [usize; 2],
     ) -> Result<Self> {
-        let ([batch, _, channels, ..], [down, across]) = (image.dims::<5>()?, sweeps);
+        let [batch, _, channels, ..] = image.dims::<5>()?;
+        let [down, across] = sweeps;
         let [batch_step, _, channel_step, row, column] = image.steps();
         for ((sweep, outputs), taps) in sweeps.iter().zip(outputs).zip(taps) {
             let [start, step, reach] =
@@ -184,7 +185,8 @@ impl Phase {
         let lead =
             |tap: usize| (remainder + conv.padding[axis]) as isize - (tap * dilation) as isize;
         let mut taps = (0..kernel).filter(|&tap| lead(tap) % stride as isize == 0);
-        let (count, first_tap) = (taps.clone().count(), taps.next().unwrap_or(0));
+        let count = taps.clone().count();
+        let first_tap = taps.next().unwrap_or(0);
         let tap_step = taps.next().map_or(1, |second| second - first_tap);
         let reach = -((tap_step * dilation / stride) as isize);
         let sweep = Sweep { start: lead(first_tap) / stride as isize, step: 1, reach };
@@ -202,7 +204,8 @@ fn input_gradient(plan: &mut Plan, conv: &Conv2d, w: Tensor, dy: Tensor, dx: Ten
     let (dy, dx) = (grouped(&dy, 1, conv.groups)?, grouped(&dx, 1, conv.groups)?);
     let w = grouped(&w, 0, conv.groups)?.permute(&[0, 2, 3, 4, 1])?;
     let phases = |axis: usize| {
-        let (length, kernel) = (dx.shape()[3 + axis], w.shape()[2 + axis]);
+        let length = dx.shape()[3 + axis];
+        let kernel = w.shape()[2 + axis];
         let remainders = 0..conv.stride[axis].min(length);
         remainders.map(move |rest| (rest, Phase::new(conv, axis, rest, length, kernel)))
     };
@@ -212,7 +215,8 @@ fn input_gradient(plan: &mut Plan, conv: &Conv2d, w: Tensor, dy: Tensor, dx: Ten
             let w = w.every(3, across.first_tap, across.taps, across.tap_step)?;
             let dx = dx.every(3, top, down.pixels, conv.stride[0])?;
             let dx = dx.every(4, left, across.pixels, conv.stride[1])?;
-            let (pixels, taps) = ([down.pixels, across.pixels], [down.taps, across.taps]);
+            let pixels = [down.pixels, across.pixels];
+            let taps = [down.taps, across.taps];
             let patches = Patches::new(dy, [down.sweep, across.sweep], pixels, taps)?;
             patches.correlate(plan, w, Epilogue::plain(dx))?;
         }

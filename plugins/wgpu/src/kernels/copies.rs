@@ -50,14 +50,14 @@ fn transpose(plan: &mut Plan, x: Tensor, y: Tensor) -> Result<bool> {
     }
     let others = (0..rank).rev().filter(|axis| ![across, down].contains(axis));
     let axes: Vec<usize> = [across, down].into_iter().chain(others).collect();
-    let quad = |values: &[usize], padding| {
+    let vector = |values: &[usize], padding| {
         std::array::from_fn(|i| axes.get(i).map_or(padding, |&axis| values[axis] as isize))
     };
-    let lengths = quad(layouts[0].shape(), 1);
+    let lengths = vector(layouts[0].shape(), 1);
     let mut launch = Launch::new("transpose");
-    launch.entry("transpose_main", THREADS).quad("lengths", lengths);
-    launch.quad("x_steps", quad(layouts[0].strides(), 0));
-    launch.quad("y_steps", quad(layouts[1].strides(), 0));
+    launch.entry("transpose_main", THREADS).vector("lengths", lengths);
+    launch.vector("x_steps", vector(layouts[0].strides(), 0));
+    launch.vector("y_steps", vector(layouts[1].strides(), 0));
     launch.access(Access { written: true, ..Access::new("y".into(), y.dtype) }, &y, plan.limits)?;
     launch.table("x", &x, plan.limits)?;
     let [across, down, inner, outer] = lengths.map(isize::unsigned_abs);

@@ -21,7 +21,7 @@ pub fn arange(plan: &mut Plan, call: &Call) -> Result<()> {
     walk.read("i", Tensor::numbering(y.shape(), |_| true)?)?;
     if !y.dtype.is_float() {
         let whole = |value: Scalar| value.to_integer().unwrap_or(value.to_f64() as i128) as u64;
-        walk.launch.quad("counting", long_pair(whole(params.start), whole(params.step)));
+        walk.launch.vector("counting", long_pair(whole(params.start), whole(params.step)));
         walk.write_from("y", y, DType::I64)?;
         return walk.map(plan, "y = counted(i);");
     }
@@ -30,7 +30,7 @@ pub fn arange(plan: &mut Plan, call: &Call) -> Result<()> {
     let largest = start.abs().max((start + step * y.layout.len() as f64).abs());
     let exponent = (largest.log2().ceil().clamp(-150.0, 300.0) as i32 - 61).min(250);
     let units = |value: f64| (value * 2_f64.powi(-exponent)).round() as i64 as u64;
-    walk.launch.quad("counting", long_pair(units(start), units(step)));
+    walk.launch.vector("counting", long_pair(units(start), units(step)));
     // The unit is in two factors, since one might be past the range of f32.
     walk.float("unit", 2_f64.powi(exponent / 2)).float("rest", 2_f64.powi(exponent - exponent / 2));
     walk.launch.flag("HALF", y.dtype.is_half());
@@ -45,7 +45,7 @@ pub fn random(plan: &mut Plan, call: &Call) -> Result<()> {
     let params::Random { p1, p2, .. } = params;
     let mut walk = Walk::new("random", y.shape())?;
     walk.write("y", y)?.read("i", Tensor::numbering(y.shape(), |_| true)?)?;
-    walk.launch.quad("key", long_pair(params.seed, params.offset));
+    walk.launch.vector("key", long_pair(params.seed, params.offset));
     let code = match params.distribution {
         Distribution::Uniform => {
             // Half the range is finite even where the range is not.

@@ -1,6 +1,6 @@
 //! Attention for a few queries, on the kernel of `decoding.wgsl`.
 
-use crate::plan::{Fold, Launch, Operands, Plan, Tensor, Walk, has_quads, narrow};
+use crate::plan::{Fold, Launch, Operands, Plan, Tensor, Walk, is_vectorizable, narrow};
 use crate::shader::{Access, Name};
 use nn_plugin_api::sdk::{Call, Error, Result};
 use nn_plugin_api::{DType, operands, params};
@@ -33,7 +33,8 @@ pub fn forward(plan: &mut Plan, call: &Call) -> Result<()> {
     let lse = call.target(out::LSE)?;
     let params = call.params::<params::Attention>()?;
     let mask = call.maybe_source(MASK).unwrap_or(Tensor::bits(DType::Bool, 1));
-    let ([batch, heads, queries, width], [_, groups, keys, columns]) = (q.dims()?, v.dims()?);
+    let [batch, heads, queries, width] = q.dims()?;
+    let [_, groups, keys, columns] = v.dims()?;
     narrow(keys + LONGEST_PART)?;
 
     let rows = heads / groups * queries;
@@ -53,24 +54,25 @@ pub fn forward(plan: &mut Plan, call: &Call) -> Result<()> {
     launch.shader.subgroups = plan.limits.subgroups;
     launch.shader.kind = if plan.limits.subgroups { "shuffle" } else { "memory" };
     launch.entry("decoding_main", 64).constant("CHUNKS", chunks).flag("PARTS", parts > 1);
-    launch.constant("QUERY_QUADS", 8 * width.div_ceil(32).next_power_of_two());
-    let quads = has_quads(&k) && has_quads(&v);
-    launch.flag("QUADS", quads).flag("MASK_ADDS", mask.dtype != DType::Bool);
+    launch.constant("QUERY_VECTORS", 8 * width.div_ceil(32).next_power_of_two());
+    let vectorized = is_vectorizable(&k) && is_vectorizable(&v);
+    launch.flag("VECTORIZED", vectorized).flag("MASK_ADDS", mask.dtype != DType::Bool);
     launch.float("scale", params.scale.ok_or_else(|| Error::internal("no scale"))?);
     for (name, values) in [
         ("sizes", [queries, keys, width, columns]),
         ("lengths", [blocks, parts, groups, batch]),
         ("counts", [rows, heads / groups, part_length, params.causal.into()]),
     ] {
-        launch.quad(name, values.map(|value| value as isize));
+        launch.vector(name, values.map(|value| value as isize));
     }
     let outputs = [("y", result), ("lse", top), ("total", total)];
     let inputs = [("q", q), ("k", k), ("v", v), ("mask", mask)];
     for (index, (name, tensor)) in outputs.into_iter().chain(inputs).enumerate() {
-        let (written, quads) = (index < outputs.len(), quads && ["k", "v"].contains(&name));
+        let written = index < outputs.len();
+        let vectorized = vectorized && ["k", "v"].contains(&name);
         let [batch, head, position, column] = tensor.steps();
-        launch.quad(Name::from(name).part("steps"), [column, position, head, batch]);
-        let access = Access { written, quads, ..Access::new(name.into(), tensor.dtype) };
+        launch.vector(Name::from(name).part("steps"), [column, position, head, batch]);
+        let access = Access { written, vectorized, ..Access::new(name.into(), tensor.dtype) };
         launch.access(access, &tensor, plan.limits)?;
     }
     let work = batch * heads * queries * keys * (width + columns);
@@ -95,7 +97,8 @@ impl Partials {
     }
 
     fn join(&self, plan: &mut Plan, y: Tensor, lse: Tensor) -> Result<()> {
-        let ([batch, heads, queries, columns], parts) = (y.dims()?, self.tops.shape()[3]);
+        let [batch, heads, queries, columns] = y.dims()?;
+        let parts = self.tops.shape()[3];
         let shape = [batch, heads, queries, parts, columns];
         let mut walk = Walk::new("join parts", &shape)?;
         walk.read("top", self.tops.placed(5, &[0, 1, 2, 3])?)?;

@@ -33,7 +33,7 @@ impl Labels {
         let mut walk = Walk::new(self.op.name(), &[self.tensor.shape()[0], columns])?;
         walk.read_as("label", self.tensor, DType::I64)?;
         let ignored = long_pair(self.ignored.unwrap_or(0) as u64, self.ignored.is_some().into());
-        walk.launch.checks_indices(self.op, self.classes).quad("ignored", ignored);
+        walk.launch.checks_indices(self.op, self.classes).vector("ignored", ignored);
         Ok(walk)
     }
 

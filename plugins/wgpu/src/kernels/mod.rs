@@ -42,7 +42,8 @@ pub fn kernel(op: Op) -> Option<Kernel> {
     let usual = Flags::STRIDED | Flags::ACCUMULATE;
     let each = usual | Flags::IN_PLACE | Flags::SCALARS;
     let product = usual | Flags::HALF_WEIGHTS;
-    let (any, single) = (DTypes::ANY, DTypes::from(DType::F32));
+    let any = DTypes::ANY;
+    let single = DTypes::from(DType::F32);
     let (dtypes, flags, planner): (_, _, Planner) = match op {
         Op::Full => (any, usual, create::full),
         Op::Arange => (COMPUTED, usual, create::arange),

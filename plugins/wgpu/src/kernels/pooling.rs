@@ -21,13 +21,13 @@ fn walk(
 ) -> Result<Walk> {
     let [batch, channels, height, width] = out.dims()?;
     let mut walk = Walk::new(label, &[batch, channels, height, width, inner[0], inner[1]])?;
-    walk.quads = false;
+    walk.may_vectorize = false;
     walk.launch.table("image", image, plan.limits)?;
     walk.write("y", out.placed(6, &[0, 1, 2, 3])?)?;
     Ok(walk)
 }
 
-fn quad(first: [usize; 2], second: [usize; 2]) -> [isize; 4] {
+fn vector(first: [usize; 2], second: [usize; 2]) -> [isize; 4] {
     [first[0], first[1], second[0], second[1]].map(|value| value as isize)
 }
 
@@ -43,8 +43,8 @@ fn describe(walk: &mut Walk, pool: &Pool2d, size: [usize; 2]) -> Result<()> {
     narrow(size[0] * size[1])?;
     let border = pool.padding.map(|padding| if pool.count_include_pad { padding } else { 0 });
     let bounds = [size[0] + border[0], size[1] + border[1]];
-    walk.launch.quad("window", quad(pool.kernel, pool.stride));
-    walk.launch.quad("counted", quad(border.map(usize::wrapping_neg), bounds));
+    walk.launch.vector("window", vector(pool.kernel, pool.stride));
+    walk.launch.vector("counted", vector(border.map(usize::wrapping_neg), bounds));
     walk.word("height", size[0]).word("width", size[1]);
     Ok(())
 }
@@ -54,7 +54,7 @@ fn windows(plan: &Plan, op: Op, pool: &Pool2d, x: &Tensor, y: Tensor) -> Result<
     let mut walk = walk(plan, op.name(), x, y, pool.kernel)?;
     describe(&mut walk, pool, plane(x))?;
     let [batch, channel, row, column] = x.steps();
-    let [down, across, top, left] = quad(pool.stride, pool.padding);
+    let [down, across, top, left] = vector(pool.stride, pool.padding);
     let steps = [batch, channel, down * row, across * column, row, column];
     walk.position("at", &steps, -top * row - left * column)?;
     walk.position("row", &[0, 0, down, 0, 1, 0], -top)?;
@@ -81,7 +81,7 @@ pub fn pool(plan: &mut Plan, call: &Call) -> Result<()> {
 fn backward(plan: &Plan, op: Op, dy: &Tensor, dx: Tensor, outputs: [usize; 2]) -> Result<Walk> {
     let mut walk = walk(plan, op.name(), dy, dx, outputs)?;
     let [batch, channel, row, column] = dy.steps();
-    walk.launch.quad("steps", quad([row as usize, column as usize], plane(dy)));
+    walk.launch.vector("steps", vector([row as usize, column as usize], plane(dy)));
     walk.position("plane", &[batch, channel, 0, 0, 0, 0], 0)?;
     walk.coordinate("row", 2)?
         .coordinate("column", 3)?
@@ -95,7 +95,7 @@ fn covering(plan: &Plan, op: Op, pool: &Pool2d, dy: &Tensor, dx: Tensor) -> Resu
     let count = [0, 1].map(|axis| pool.kernel[axis].div_ceil(pool.stride[axis]));
     let mut walk = backward(plan, op, dy, dx, count)?;
     describe(&mut walk, pool, plane(&dx))?;
-    walk.launch.quad("outputs", quad(plane(dy), pool.padding));
+    walk.launch.vector("outputs", vector(plane(dy), pool.padding));
     Ok(walk)
 }
 
@@ -114,7 +114,8 @@ pub fn max_pool_backward(plan: &mut Plan, call: &Call) -> Result<()> {
 
     let mut walk = covering(plan, call.op(), &pool, &dy, call.target(out::DX)?)?;
     let [batch, channel, row, column] = winners.steps();
-    walk.launch.table("winners", &winners, plan.limits)?.quad("winner_steps", [row, column, 0, 0]);
+    walk.launch.table("winners", &winners, plan.limits)?;
+    walk.launch.vector("winner_steps", [row, column, 0, 0]);
     walk.position("winner_plane", &[batch, channel, 0, 0, 0, 0], 0)?;
     let item = "let spot = covering_window(vec2(row, column), vec2(down, across));
         if all(spot < p.outputs.xy)
@@ -173,7 +174,8 @@ impl Sampling {
     fn declare(both: &[Self; 2], walk: &mut Walk) {
         walk.launch.flag("BLENDS", both[0].blends);
         for (name, s) in ["down", "across"].into_iter().zip(both) {
-            walk.launch.quad(name, [s.step as isize, s.start, s.scale as isize, s.input as isize]);
+            let sampling = [s.step as isize, s.start, s.scale as isize, s.input as isize];
+            walk.launch.vector(name, sampling);
         }
     }
 }
@@ -185,7 +187,7 @@ pub fn upsample(plan: &mut Plan, call: &Call) -> Result<()> {
     let mut walk = walk(plan, "upsample2d", &x, y, [1, 1])?;
     Sampling::declare(&Sampling::both(&call.params()?, &x, &y)?, &mut walk);
     let [batch, channel, row, column] = x.steps();
-    walk.launch.quad("steps", [row, column, 0, 0]);
+    walk.launch.vector("steps", [row, column, 0, 0]);
     walk.position("plane", &[batch, channel, 0, 0, 0, 0], 0)?;
     walk.coordinate("row", 2)?.coordinate("column", 3)?;
     walk.map(plan, "y = resample(plane, row, column);")

@@ -50,8 +50,11 @@ fn single(plan: &mut Plan, a: Tensor, b: Tensor, out: Epilogue) -> Result<()> {
 /// Brings any number of batch axes down to two.
 fn batched(plan: &mut Plan, a: Tensor, b: Tensor, y: Tensor) -> Result<()> {
     let rank = y.layout.rank() - 2;
-    let (batch, m, n) = (&y.shape()[..rank], y.shape()[rank], y.shape()[rank + 1]);
-    let (count, k) = (batch.iter().product::<usize>(), a.shape()[rank + 1]);
+    let batch = &y.shape()[..rank];
+    let m = y.shape()[rank];
+    let n = y.shape()[rank + 1];
+    let count = batch.iter().product::<usize>();
+    let k = a.shape()[rank + 1];
     // Where the whole batch shares b, it is only more rows.
     if b.layout.axes().take(rank).all(|(length, stride)| length == 1 || stride == 0)
         && let (Ok(a), Ok(y)) = (a.reshape(&[count * m, k]), y.reshape(&[count * m, n]))
@@ -75,7 +78,8 @@ fn batched(plan: &mut Plan, a: Tensor, b: Tensor, y: Tensor) -> Result<()> {
 
 /// `[outer, inner, m, k]` times `[outer, inner, k, n]`.
 fn product(plan: &mut Plan, a: Tensor, b: Tensor, out: Epilogue) -> Result<()> {
-    let ([outer, inner, m, k], n) = (a.dims()?, b.shape()[3]);
+    let [outer, inner, m, k] = a.dims()?;
+    let n = b.shape()[3];
     let lengths = [outer, inner, m, n, k];
     let results = outer * inner * m * n;
     if results == 0 {
@@ -110,8 +114,8 @@ fn product(plan: &mut Plan, a: Tensor, b: Tensor, out: Epilogue) -> Result<()> {
 }
 
 fn tiled(plan: &mut Plan, a: Tensor, b: Tensor, out: Epilogue) -> Result<()> {
-    let ([outer, inner, m, k], [outer_step, inner_step, row_step, depth_step]) =
-        (a.dims()?, a.steps());
+    let [outer, inner, m, k] = a.dims()?;
+    let [outer_step, inner_step, row_step, depth_step] = a.steps();
     let contraction = Contraction {
         batch: [outer, inner],
         rows: [1, 1, m],
@@ -138,7 +142,7 @@ fn folded(plan: &mut Plan, lengths: &[usize], a: Tensor, b: Tensor, out: Epilogu
     walk.read_as("right", b.placed(5, &[0, 1, 4, 3])?, dtype)?;
     let finish = out.view(|tensor| tensor.placed(5, &[0, 1, 2, 3]))?.join(&mut walk)?;
     let kind = suffix(dtype);
-    let (item, combine) =
-        (format!("a.v0 = mul_{kind}(left, right);"), format!("a.v0 = add_{kind}(a.v0, b.v0);"));
+    let item = format!("a.v0 = mul_{kind}(left, right);");
+    let combine = format!("a.v0 = add_{kind}(a.v0, b.v0);");
     Fold::new(&[dtype], item, combine).finish(finish).plan(plan, walk, &[4])
 }

@@ -210,7 +210,7 @@ impl Bound {
             numbers.iter().map(|&index| call.source(index)).collect::<Result<Vec<_>>>()?;
         let values: Vec<DType> = outputs.iter().map(|output| output.dtype).collect();
         let staged = stage(plan, &mut inputs, &mut outputs)?;
-        walk.quads = staged.is_none();
+        walk.may_vectorize = staged.is_none();
         for (index, (output, value)) in outputs.into_iter().zip(values).enumerate() {
             walk.write_from(Name::new("y", index), output, value)?;
         }

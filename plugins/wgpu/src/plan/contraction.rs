@@ -18,7 +18,7 @@ const SHORTEST_PART: usize = 256;
 /// About how many results keep a large GPU busy.
 const ENOUGH_RESULTS: usize = 1 << 19;
 /// Products with fewer multiply-adds load one element at a time, and so share a shader.
-const LEAST_FOR_QUADS: usize = 1 << 16;
+const LEAST_TO_VECTORIZE: usize = 1 << 16;
 /// Products with fewer multiply-adds are over too soon to be timed.
 const LEAST_FOR_TUNING: usize = 1 << 24;
 
@@ -61,7 +61,7 @@ struct Loading {
     /// Whether neighbours in memory lie along the depth, and not along the rows or columns.
     deep: bool,
     /// Whether four of them are one aligned vector.
-    quads: bool,
+    vectorized: bool,
 }
 
 impl Loading {
@@ -74,7 +74,7 @@ impl Loading {
         let deep = distance(depth) <= distance(own);
         let ((length, step), other) = if deep { (depth, own) } else { (own, depth) };
         let aligned = outer.iter().chain([&other.1]).all(|step| step % 4 == 0);
-        Self { deep, quads: step == 1 && length % 4 == 0 && aligned }
+        Self { deep, vectorized: step == 1 && length % 4 == 0 && aligned }
     }
 }
 
@@ -118,7 +118,7 @@ impl Contraction {
         if let Some(window) = self.window {
             // Four neighbours along the height or the width could straddle the image's edge.
             let steps = if a.deep { window.depth_steps } else { window.row_steps };
-            a.quads &= steps.iter().all(|steps| steps[2] == 0);
+            a.vectorized &= steps.iter().all(|steps| steps[2] == 0);
         }
         let [b0, b1, column, d0, d1, d2] = self.b.steps();
         let outer = [self.b.layout.offset() as isize, b0, b1, d0, d1];
@@ -128,7 +128,8 @@ impl Contraction {
     /// `out` is `[row, row, row, part, batch, batch, column]`.
     fn launch(&self, plan: &mut Plan, out: Epilogue, part_length: usize) -> Result<()> {
         let lengths @ [batch, rows, columns, depth] = self.lengths();
-        let (parts, work) = (out.y.shape()[3], batch * rows * columns * depth);
+        let parts = out.y.shape()[3];
+        let work = batch * rows * columns * depth;
         let [a, b] = self.loadings();
         let traits = [self.window.is_some(), a.deep, b.deep, self.b.dtype.is_half()];
         let class = Class::new(lengths, traits);
@@ -136,7 +137,7 @@ impl Contraction {
 
         let mut walk = Walk::with(Launch::new(tile.label), out.y.shape())?;
         let store = out.join(&mut walk)?;
-        let width = if work >= LEAST_FOR_QUADS { walk.width() } else { 1 };
+        let width = if work >= LEAST_TO_VECTORIZE { walk.width() } else { 1 };
         let store = Section::new("finish", format!("a.v0 = four_sums[lane]; {store}"), width);
         let mut launch = walk.declare(Some(3), vec![store], plan.limits)?;
         launch.class = Some(class).filter(|_| work >= LEAST_FOR_TUNING);
@@ -146,39 +147,40 @@ impl Contraction {
         launch.flag("TALL", tile.thread_rows == 8).flag("BROAD", tile.thread_columns == 8);
         launch.shader.kind = if self.window.is_some() { "window" } else { "matrix" };
 
-        let factors = [("left", "LEFT_QUADS", &self.a, &a), ("right", "RIGHT_QUADS", &self.b, &b)];
+        let factors =
+            [("left", "LEFT_VECTORS", &self.a, &a), ("right", "RIGHT_VECTORS", &self.b, &b)];
         for (index, (name, constant, tensor, loading)) in factors.into_iter().enumerate() {
-            let quads = loading.quads && work >= LEAST_FOR_QUADS;
-            let access = Access { quads, ..Access::new(name.into(), tensor.dtype) };
+            let vectorized = loading.vectorized && work >= LEAST_TO_VECTORIZE;
+            let access = Access { vectorized, ..Access::new(name.into(), tensor.dtype) };
             launch.access(access, tensor, plan.limits)?;
-            launch.constant(constant, if quads { 1 + usize::from(loading.deep) } else { 0 });
+            launch.constant(constant, if vectorized { 1 + usize::from(loading.deep) } else { 0 });
             launch.word(["left_deep", "right_deep"][index], loading.deep.into());
         }
         for count in [rows, columns, depth] {
             narrow(count)?;
         }
-        launch.quad("sizes", [rows, columns, depth, part_length].map(|size| size as isize));
+        launch.vector("sizes", [rows, columns, depth, part_length].map(|size| size as isize));
         self.declare_steps(&mut launch);
         let tiles = rows.div_ceil(tile.rows) * columns.div_ceil(tile.columns);
         plan.launch(launch, tiles * batch * parts, work)
     }
 
     fn declare_steps(&self, launch: &mut Launch) {
-        let quad = |[x, y, z]: [isize; 3], w: isize| [z, y, x, w];
+        let vector = |[x, y, z]: [isize; 3], w: isize| [z, y, x, w];
         let [b0, b1, column, d0, d1, d2] = self.b.steps();
-        launch.quad("batch_steps", [self.a_batch[1], self.a_batch[0], b1, b0]);
+        launch.vector("batch_steps", [self.a_batch[1], self.a_batch[0], b1, b0]);
         let Some(window) = self.window else {
-            launch.quad("steps", [self.a_rows[2], self.a_depth[2], column, d2]);
+            launch.vector("steps", [self.a_rows[2], self.a_depth[2], column, d2]);
             return;
         };
-        launch.quad("left_rows", quad(self.a_rows, self.a_start));
-        launch.quad("left_depth", quad(self.a_depth, 0));
-        launch.quad("right_depth", quad([d0, d1, d2], column));
-        launch.quad("depth_lengths", quad(self.depth.map(|length| length.max(1) as isize), 1));
+        launch.vector("left_rows", vector(self.a_rows, self.a_start));
+        launch.vector("left_depth", vector(self.a_depth, 0));
+        launch.vector("right_depth", vector([d0, d1, d2], column));
+        launch.vector("depth_lengths", vector(self.depth.map(|length| length.max(1) as isize), 1));
         let names = [("height_rows", "height_depth"), ("width_rows", "width_depth")];
         for (axis, (rows, depth)) in names.into_iter().enumerate() {
-            launch.quad(rows, quad(window.row_steps[axis], window.start[axis]));
-            launch.quad(depth, quad(window.depth_steps[axis], window.size[axis] as isize));
+            launch.vector(rows, vector(window.row_steps[axis], window.start[axis]));
+            launch.vector(depth, vector(window.depth_steps[axis], window.size[axis] as isize));
         }
     }
 
@@ -192,7 +194,7 @@ impl Contraction {
             [r0, r1, r2, batch, 0, d0, d1, d2]
         };
         let mut walk = Walk::new("depthwise", &shape)?;
-        walk.quads = false;
+        walk.may_vectorize = false;
         walk.launch.table("image", &self.a, plan.limits)?;
         walk.position("at", &steps(self.a_rows, self.a_batch[1], self.a_depth), self.a_start)?;
         for (axis, name) in ["row", "column"].into_iter().enumerate() {

@@ -17,7 +17,8 @@ pub struct Epilogue {
 impl Epilogue {
     /// Only stores the sum.
     pub fn plain(y: Tensor) -> Self {
-        let (zero, activation) = (Tensor::float(0.0), Activation::Identity);
+        let zero = Tensor::float(0.0);
+        let activation = Activation::Identity;
         Self { y, pre: Tensor::nowhere(), bias: zero, residual: zero, activation }
     }
 

@@ -169,7 +169,8 @@ impl Fold {
         let needed = if along { THREADS } else { needed.next_power_of_two() };
         let lanes = items.div_ceil(SHORTEST_RUN).next_power_of_two();
         let lanes = lanes.min(THREADS / across).min(needed);
-        let (run, groups) = (items.div_ceil(lanes), outputs.div_ceil(THREADS / lanes));
+        let run = items.div_ceil(lanes);
+        let groups = outputs.div_ceil(THREADS / lanes);
         let longest = (run * groups).div_ceil(ENOUGH_GROUPS).clamp(SHORT_RUN, LONGEST_RUN);
         // A step of a run can be four items. A run of one would make no progress.
         let longest = longest.min(MOST_TURNS / (1 + 4 * self.turns)).max(2);
@@ -198,7 +199,8 @@ impl Fold {
         let rank = walk.shape.len();
         let axes: Vec<usize> = (0..outer).chain([rank - 1]).collect();
         for (field, partial) in partials.iter().enumerate() {
-            let (name, mut tensor) = (Name::new("stored", field), partial.placed(rank, &axes)?);
+            let name = Name::new("stored", field);
+            let mut tensor = partial.placed(rank, &axes)?;
             if partial.shape()[outer] == 1 {
                 tensor = tensor.broadcast(&walk.shape)?;
             }
@@ -255,7 +257,8 @@ impl Fold {
         &Shares { lanes, along, parts, part_length }: &Shares,
     ) -> Result<()> {
         let outputs: usize = walk.shape[..outer_rank].iter().product();
-        let (count, work) = (walk.len(), 4 * walk.len() * walk.operands.len());
+        let count = walk.len();
+        let work = 4 * walk.len() * walk.operands.len();
         let sections = vec![
             Section { folds: true, ..Section::new("item", self.item.clone(), width) },
             Section::new("finish", self.finish.clone(), 1),
@@ -268,7 +271,7 @@ impl Fold {
         launch.item(Item::Accumulator(self.fields.clone(), self.combine.clone()));
         launch.flag("SPREADS", !self.spread.is_empty()).flag("ORDERED", self.ordered);
         let sizes = [outputs, count / outputs / width, parts, part_length];
-        launch.quad("fold", sizes.map(|size| size as isize));
+        launch.vector("fold", sizes.map(|size| size as isize));
         launch.word("lane_bits", lanes.ilog2() as usize);
         launch.word("gap_bits", if along { 0 } else { (THREADS / lanes).ilog2() as usize });
         plan.launch(launch, outputs.div_ceil(THREADS / lanes) * parts, work)

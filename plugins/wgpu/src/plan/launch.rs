@@ -16,7 +16,7 @@ pub struct Launch {
     pub work: u64,
     /// The class of shape whose tile this launch uses, if that is worth tuning.
     pub class: Option<Class>,
-    quads: Vec<[u32; 4]>,
+    vectors: Vec<[u32; 4]>,
     words: Vec<u32>,
 }
 
@@ -30,13 +30,13 @@ impl Launch {
             threads: THREADS as u32,
             subgroups: false,
             immediates: false,
-            veiled: false,
+            opaque_parameters: false,
             bindings: Vec::new(),
             items: Vec::with_capacity(32),
         };
-        let (quads, words) = (Vec::with_capacity(8), Vec::with_capacity(16));
+        let (vectors, words) = (Vec::with_capacity(8), Vec::with_capacity(16));
         let mut launch =
-            Self { shader, windows: Vec::new(), groups: 0, work: 0, class: None, quads, words };
+            Self { shader, windows: Vec::new(), groups: 0, work: 0, class: None, vectors, words };
         launch.word("first_group", 0);
         launch
     }
@@ -75,9 +75,9 @@ impl Launch {
     }
 
     /// The parameter `p.name`, a `vec4<u32>`. The values wrap.
-    pub fn quad(&mut self, name: impl Into<Name>, values: [isize; 4]) -> &mut Self {
-        self.quads.push(values.map(|value| value as u32));
-        self.item(Item::Quad(name.into()))
+    pub fn vector(&mut self, name: impl Into<Name>, values: [isize; 4]) -> &mut Self {
+        self.vectors.push(values.map(|value| value as u32));
+        self.item(Item::Vector(name.into()))
     }
 
     /// Declares `name_get(at)`, which reads a tensor at any distance from its first element.
@@ -124,7 +124,8 @@ impl Launch {
     }
 
     fn memory(&mut self, access: &Access, tensor: &Tensor, limits: Limits) -> Result<u8> {
-        let (extent, size) = (tensor.extent(), tensor.dtype.size());
+        let extent = tensor.extent();
+        let size = tensor.dtype.size();
         let Some(start) = tensor.window(limits) else {
             return Err(Error::unsupported(format!(
                 "an operand spans {} bytes, and this kernel needs it in one binding, which holds \
@@ -133,15 +134,15 @@ impl Launch {
                 limits.binding_bytes
             )));
         };
-        let unit = match (access.quads, size) {
-            (true, 4) => Unit::Quad,
+        let unit = match (access.vectorized, size) {
+            (true, 4) => Unit::Vector,
             (true, 2) => Unit::Pair,
             (false, 1 | 2) if access.written => Unit::Atomic,
             _ => Unit::Word,
         };
         let serves = |(&(place, from), binding): (&(Place, usize), &Binding)| {
             let covers = from <= extent.start && extent.end <= from + limits.binding_bytes;
-            let suits = binding.unit == unit || !(access.written || access.quads);
+            let suits = binding.unit == unit || !(access.written || access.vectorized);
             place == tensor.place && covers && suits && (binding.written || !access.written)
         };
         let shared = self.windows.iter().zip(&self.shader.bindings).position(serves);
@@ -167,14 +168,14 @@ impl Launch {
 
     /// The size of the shader's parameter struct.
     pub fn parameter_bytes(&self) -> usize {
-        (16 * self.quads.len() + 4 * self.words.len()).next_multiple_of(16)
+        (16 * self.vectors.len() + 4 * self.words.len()).next_multiple_of(16)
     }
 
     /// Appends the parameter struct of a dispatch that starts at this workgroup: the vectors, then
     /// the words, then padding.
     pub fn write_parameters(&self, first_group: u32, bytes: &mut Vec<u8>) {
         let end = bytes.len() + self.parameter_bytes();
-        bytes.extend_from_slice(bytemuck::cast_slice(&self.quads));
+        bytes.extend_from_slice(bytemuck::cast_slice(&self.vectors));
         bytes.extend_from_slice(&first_group.to_le_bytes());
         bytes.extend_from_slice(bytemuck::cast_slice(&self.words[1..]));
         bytes.resize(end, 0);

@@ -25,7 +25,8 @@ impl Walk {
                 self.slice(axis, start, length)?.map_arranged(plan, code.clone())
             });
         }
-        let (count, width) = (self.len(), self.width());
+        let count = self.len();
+        let width = self.width();
         let work = 4 * count * self.operands.len();
         let mut launch =
             self.declare(None, vec![Section::new("visit", code, width)], plan.limits)?;

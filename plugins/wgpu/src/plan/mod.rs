@@ -18,7 +18,7 @@ pub use fold::Fold;
 pub use launch::Launch;
 pub use tensor::{Operands, Place, Tensor};
 pub use tiles::{Class, Tile, Tiles};
-pub use walk::{Walk, has_quads};
+pub use walk::{Walk, is_vectorizable};
 
 use crate::kernels::Programs;
 use nn_plugin_api::sdk::{Error, Result};

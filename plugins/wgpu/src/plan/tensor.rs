@@ -77,7 +77,8 @@ impl Tensor {
 
     /// Each element's row-major number along the axes that `counts`.
     pub fn numbering(shape: &[usize], counts: impl Fn(usize) -> bool) -> Result<Self> {
-        let (mut steps, mut step) = ([0; MAX_RANK], 1);
+        let mut steps = [0; MAX_RANK];
+        let mut step = 1;
         for axis in (0..shape.len()).rev().filter(|&axis| counts(axis)) {
             steps[axis] = step as isize;
             step *= shape[axis];
@@ -159,7 +160,8 @@ impl Tensor {
 
     /// Its bytes in its buffer, from the first element to the last.
     pub fn extent(&self) -> std::ops::Range<usize> {
-        let (offset, size) = (self.layout.offset(), self.dtype.size());
+        let offset = self.layout.offset();
+        let size = self.dtype.size();
         offset * size..(offset + self.layout.span()) * size
     }
 

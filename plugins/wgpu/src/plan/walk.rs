@@ -8,7 +8,7 @@ use nn_plugin_api::{DType, Dims, Layout};
 
 /// Below this many elements a walk goes one by one. It gains nothing from going by fours, and
 /// small tensors of any layout then share a shader.
-const LEAST_FOR_QUADS: usize = 4096;
+const LEAST_TO_VECTORIZE: usize = 4096;
 
 /// The most elements in one launch, which keeps counts in 32 bits and the launch short.
 const MOST_ELEMENTS: usize = 1 << 30;
@@ -28,7 +28,7 @@ pub(super) struct Operand {
 pub struct Walk {
     pub launch: Launch,
     /// Whether four neighbours may be loaded and stored at once.
-    pub quads: bool,
+    pub may_vectorize: bool,
     pub(super) shape: Dims,
     pub(super) operands: Vec<Operand>,
 }
@@ -40,7 +40,7 @@ impl Walk {
 
     pub fn with(launch: Launch, shape: &[usize]) -> Result<Self> {
         let shape = valid(Dims::new(shape))?;
-        Ok(Self { launch, quads: true, shape, operands: Vec::with_capacity(8) })
+        Ok(Self { launch, may_vectorize: true, shape, operands: Vec::with_capacity(8) })
     }
 
     pub fn read(&mut self, name: impl Into<Name>, tensor: Tensor) -> Result<&mut Self> {
@@ -159,7 +159,8 @@ impl Walk {
             }
         }
         self.shape = valid(Dims::new(&lengths))?;
-        let (lengths, kept) = (self.shape.map(|length| length.max(1)), valid(Dims::new(&kept))?);
+        let lengths = self.shape.map(|length| length.max(1));
+        let kept = valid(Dims::new(&kept))?;
         for Operand { tensor: Tensor { layout, .. }, .. } in &mut self.operands {
             let strides = kept.map(|axis| layout.strides()[axis]);
             *layout = valid(Layout::new(&lengths, &strides, layout.offset()))?;
@@ -170,8 +171,9 @@ impl Walk {
     /// How many neighbours along the last axis a thread should take at once.
     pub(super) fn width(&self) -> usize {
         let divides = self.shape.last().is_some_and(|length| length % 4 == 0);
-        let gains = || self.operands.iter().any(|operand| has_quads(&operand.tensor));
-        if self.quads && divides && self.len() >= LEAST_FOR_QUADS && gains() { 4 } else { 1 }
+        let gains = || self.operands.iter().any(|operand| is_vectorizable(&operand.tensor));
+        let large = self.len() >= LEAST_TO_VECTORIZE;
+        if self.may_vectorize && divides && large && gains() { 4 } else { 1 }
     }
 
     /// Declares the operands and the sections. The first `outer_rank` axes form the outer space,
@@ -192,8 +194,8 @@ impl Walk {
                 // Innermost first, four to a vector.
                 let mut values = values.iter().rev().map(|&value| value as isize);
                 for part in &SPACE_PARTS[space][..groups[space]] {
-                    let quad = std::array::from_fn(|_| values.next().unwrap_or(padding));
-                    launch.quad(name.part(part), quad);
+                    let vector = std::array::from_fn(|_| values.next().unwrap_or(padding));
+                    launch.vector(name.part(part), vector);
                 }
             }
         };
@@ -201,13 +203,13 @@ impl Walk {
 
         let wide = |name: Name| sections.iter().any(|s| s.width == 4 && name.is_in(&s.code));
         let accesses = operands.drain(..).map(|Operand { name, tensor, value, written }| {
-            let quads = has_quads(&tensor) && wide(name);
+            let vectorized = is_vectorizable(&tensor) && wide(name);
             let walked = !matches!(tensor.place, Place::Scalar(_) | Place::Nowhere);
-            let access = Access { value, written, quads, ..Access::new(name, tensor.dtype) };
+            let access = Access { value, written, vectorized, ..Access::new(name, tensor.dtype) };
             (Access { walked: Some(walked), ..access }, tensor)
         });
         let mut accesses: Vec<_> = accesses.collect();
-        accesses.sort_by_key(|(access, _)| (!access.written, !access.quads));
+        accesses.sort_by_key(|(access, _)| (!access.written, !access.vectorized));
         for (access, tensor) in accesses {
             if access.walked == Some(true) {
                 declare_axes(&mut launch, access.name, tensor.layout.strides(), 0);
@@ -220,7 +222,7 @@ impl Walk {
 }
 
 /// Whether every four neighbours along the last axis are one aligned vector.
-pub fn has_quads(tensor: &Tensor) -> bool {
+pub fn is_vectorizable(tensor: &Tensor) -> bool {
     let mut axes = tensor.layout.axes().rev();
     tensor.in_memory()
         && tensor.dtype.size() <= 4

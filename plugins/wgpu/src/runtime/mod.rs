@@ -208,7 +208,7 @@ impl Runtime {
         }
         let bytes = launch.parameter_bytes();
         launch.shader.immediates = bytes <= self.immediate_bytes;
-        launch.shader.veiled = self.emulated;
+        launch.shader.opaque_parameters = self.emulated;
         self.pipelines.get(&launch.shader, bytes)
     }
 

@@ -60,7 +60,8 @@ impl Pipelines {
     }
 
     fn compile(&mut self, shader: &Shader, parameter_bytes: usize) -> Result<Pipeline> {
-        let (label, source) = (Some(shader.label), shader.source());
+        let label = Some(shader.label);
+        let source = shader.source();
         self.write_out(shader.label, &source);
         let checks = wgpu::ShaderRuntimeChecks::all(self.checks);
         let module =

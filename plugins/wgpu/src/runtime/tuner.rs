@@ -61,7 +61,8 @@ impl Tuner {
             // The untuned choice goes first, in case the budget allows only one.
             let mut tiles = Tile::ALL;
             tiles.sort_by_key(|tile| (tile.label != launch.shader.label, usize::MAX - tile.rows));
-            let (mut times, mut spent) = (Vec::new(), Duration::ZERO);
+            let mut times = Vec::new();
+            let mut spent = Duration::ZERO;
             for tile in tiles {
                 let mut trial =
                     replan(&Tiles { forced: Some(tile), ..Tiles::default() })?.swap_remove(index);
@@ -108,7 +109,8 @@ impl Runtime {
         let pipeline = self.prepare(launch, buffer)?;
         self.queue.finish()?;
         // Trials are not the caller's work, so they are neither counted nor profiled.
-        let (dispatches, clock) = (self.queue.dispatches, self.queue.clock.take());
+        let dispatches = self.queue.dispatches;
+        let clock = self.queue.clock.take();
         let mut run = |count: u32| -> Result<Duration> {
             let start = Instant::now();
             (0..count).try_for_each(|_| self.record(op, launch, &pipeline, buffer))?;

@@ -15,7 +15,8 @@ impl Access {
             _ => None,
         };
         let Self { name, dtype, value, .. } = *self;
-        let (value_type, offset) = (wgsl_type(value), name.part("offset"));
+        let value_type = wgsl_type(value);
+        let offset = name.part("offset");
         let list = format!("array<{value_type}, 4>");
         let seen = |raw: &str| cast(dtype, value, raw, false);
         let each = |element: &dyn Fn(usize) -> String| [0, 1, 2, 3].map(element).join(", ");
@@ -24,8 +25,8 @@ impl Access {
             let Some(memory) = memory else {
                 return format!("fn {name}_put(at: u32, value: {value_type}) {{}}\n");
             };
-            let (function, taken, body) = match self.quads {
-                true => ("put4", list.as_str(), memory.store_quad()),
+            let (function, taken, body) = match self.vectorized {
+                true => ("put4", list.as_str(), memory.store_vector()),
                 false => ("put", value_type, memory.store()),
             };
             return format!(
@@ -41,10 +42,10 @@ impl Access {
             _ if dtype.size() == 8 => format!("let v = vec2(p.{low}, p.{high});"),
             _ => format!("let v = {};", decode(dtype, &format!("p.{low}"))),
         };
-        let four = match memory.filter(|_| self.quads) {
+        let four = match memory.filter(|_| self.vectorized) {
             Some(memory) => format!(
                 "let i = at + p.{offset}; {} return {list}({});",
-                memory.load_quad(),
+                memory.load_vector(),
                 each(&|lane| seen(&decode(dtype, &format!("bits[{lane}]"))))
             ),
             None => {
@@ -53,7 +54,7 @@ impl Access {
         };
         let mut text =
             format!("fn {name}_get(at: u32) -> {value_type} {{ {one} return {}; }}\n", seen("v"));
-        if self.quads || self.walked.is_none() {
+        if self.vectorized || self.walked.is_none() {
             text += &format!("fn {name}_get4(at: u32) -> {list} {{ {four} }}\n");
         }
         text
@@ -75,7 +76,7 @@ impl Memory<'_> {
             Unit::Word => format!("{buffer}[{index}]"),
             Unit::Atomic => format!("atomicLoad(&{buffer}[{index}])"),
             Unit::Pair => format!("{buffer}[({index}) >> 1u][({index}) & 1u]"),
-            Unit::Quad => format!("{buffer}[({index}) >> 2u][({index}) & 3u]"),
+            Unit::Vector => format!("{buffer}[({index}) >> 2u][({index}) & 3u]"),
         }
     }
 
@@ -97,7 +98,7 @@ impl Memory<'_> {
     }
 
     /// Sets `bits` to a word for each of four elements.
-    fn load_quad(self) -> String {
+    fn load_vector(self) -> String {
         let unit = format!("buffer{}[i >> 2u]", self.number);
         match self.access.dtype.size() {
             4 => format!("let bits = {unit};"),
@@ -121,7 +122,8 @@ impl Memory<'_> {
         let Access { dtype, value, .. } = *self.access;
         let buffer = format!("buffer{}", self.number);
         let old = self.accumulate(&format!("v += factor * {};", decode(dtype, &self.element())));
-        let (bits, (index, shift)) = (encode(dtype, "v"), self.within_word());
+        let bits = encode(dtype, "v");
+        let (index, shift) = self.within_word();
         let store = match dtype.size() {
             8 => format!("{buffer}[2u * i] = v.x; {buffer}[2u * i + 1u] = v.y;"),
             4 => format!("{buffer}[i] = {bits};"),
@@ -135,12 +137,12 @@ impl Memory<'_> {
         format!("  var v = {};\n{old}  {store}\n", cast(value, dtype, "value", false))
     }
 
-    fn store_quad(self) -> String {
+    fn store_vector(self) -> String {
         let Access { dtype, value, .. } = *self.access;
         let each = |text: &dyn Fn(usize) -> String| [0, 1, 2, 3].map(text);
         let new = each(&|lane| cast(value, dtype, &format!("value[{lane}]"), false)).join(", ");
         let old = each(&|lane| decode(dtype, &format!("bits[{lane}]"))).join(", ");
-        let old = self.accumulate(&format!("{} v += factor * vec4({old});", self.load_quad()));
+        let old = self.accumulate(&format!("{} v += factor * vec4({old});", self.load_vector()));
         let [a, b, c, d] = each(&|lane| encode(dtype, &format!("v[{lane}]")));
         let packed = match dtype.size() {
             4 => format!("vec4({a}, {b}, {c}, {d})"),

@@ -33,7 +33,7 @@ pub struct Shader {
     pub immediates: bool,
     /// Whether the driver must not see that the parameters are the same for all threads. lavapipe
     /// would otherwise fold them into the shader, and compile it again for every dispatch.
-    pub veiled: bool,
+    pub opaque_parameters: bool,
     pub bindings: Vec<Binding>,
     pub items: Vec<Item>,
 }
@@ -52,7 +52,7 @@ pub enum Unit {
     /// Words that several threads each write a part of.
     Atomic,
     Pair,
-    Quad,
+    Vector,
 }
 
 /// One declaration.
@@ -65,7 +65,7 @@ pub enum Item {
     /// A parameter of type `f32`.
     Float(Name),
     /// A parameter of type `vec4<u32>`.
-    Quad(Name),
+    Vector(Name),
     Access(Access),
     /// The binding of the record of bad indices.
     Faults(u8),
@@ -87,7 +87,7 @@ pub struct Access {
     pub value: DType,
     pub written: bool,
     /// Whether four neighbours are one aligned vector.
-    pub quads: bool,
+    pub vectorized: bool,
     /// For an operand of a walk, whether it has strides.
     pub walked: Option<bool>,
 }
@@ -96,7 +96,7 @@ impl Access {
     /// Reads single elements as they are.
     pub fn new(name: Name, dtype: DType) -> Self {
         let origin = Origin::Nowhere;
-        Self { name, origin, dtype, value: dtype, written: false, quads: false, walked: None }
+        Self { name, origin, dtype, value: dtype, written: false, vectorized: false, walked: None }
     }
 }
 

@@ -59,7 +59,7 @@ impl Section {
         let used = operands.iter().filter(|operand| operand.name.is_in(&self.code));
         let (mut before, mut after) = (String::new(), String::new());
         let (mut loads, mut stores) = (String::new(), String::new());
-        for &&Access { name, value, written, quads, walked, .. } in used {
+        for &&Access { name, value, written, vectorized, walked, .. } in used {
             let value = wgsl_type(value);
             let mut at = String::from("0u");
             if walked == Some(true) {
@@ -69,7 +69,7 @@ impl Section {
             if written {
                 loads += &format!("    var {name}: {value};\n");
             }
-            match (written, quads) {
+            match (written, vectorized) {
                 (false, false) => loads += &format!("    let {name} = {name}_get({at});\n"),
                 (false, true) => {
                     before += &format!("  let {name}_four = {name}_get4({name}_at);\n");

@@ -8,12 +8,13 @@ impl Shader {
     pub fn source(&self) -> String {
         let mut text = String::new();
         let mut operands: Vec<&Access> = Vec::new();
-        let (mut groups, mut accumulates) = (None, false);
+        let mut groups = None;
+        let mut accumulates = false;
         for item in &self.items {
             text += &match item {
                 Item::Constant(name, value) => format!("const {name} = {value}u;\n"),
                 Item::Flag(name, value) => format!("const {name} = {value};\n"),
-                Item::Word(_) | Item::Float(_) | Item::Quad(_) => continue,
+                Item::Word(_) | Item::Float(_) | Item::Vector(_) => continue,
                 Item::Access(access) => {
                     operands.extend(access.walked.map(|_| access));
                     access.functions(&self.bindings)
@@ -40,10 +41,10 @@ impl Shader {
 
     /// The struct that [`Launch::write_parameters`](crate::plan::Launch::write_parameters) fills.
     fn parameters(&self) -> String {
-        let (mut quads, mut words, mut copies) = (String::new(), String::new(), String::new());
+        let (mut vectors, mut words, mut copies) = (String::new(), String::new(), String::new());
         for item in &self.items {
             let (fields, name, kind, bits) = match item {
-                Item::Quad(name) => (&mut quads, name, "vec4<u32>", "vec4<u32>"),
+                Item::Vector(name) => (&mut vectors, name, "vec4<u32>", "vec4<u32>"),
                 Item::Word(name) => (&mut words, name, "u32", "u32"),
                 Item::Float(name) => (&mut words, name, "f32", "u32"),
                 _ => continue,
@@ -56,13 +57,13 @@ impl Shader {
             true => "var<immediate>".into(),
             false => format!("@group(0) @binding({}) var<uniform>", self.bindings.len()),
         };
-        let variables = match self.veiled {
+        let variables = match self.opaque_parameters {
             true => format!(
-                "passed: Parameters;\nvar<private> p: Parameters;\nfn veil(zero: u32) {{\n{copies}}}"
+                "passed: Parameters;\nvar<private> p: Parameters;\nfn copy_parameters(zero: u32) {{\n{copies}}}"
             ),
             false => "p: Parameters;".into(),
         };
-        format!("struct Parameters {{\n{quads}{words}}}\n{space} {variables}\n")
+        format!("struct Parameters {{\n{vectors}{words}}}\n{space} {variables}\n")
     }
 
     fn buffers(&self) -> String {
@@ -72,7 +73,7 @@ impl Shader {
                 Unit::Word => "u32",
                 Unit::Atomic => "atomic<u32>",
                 Unit::Pair => "vec2<u32>",
-                Unit::Quad => "vec4<u32>",
+                Unit::Vector => "vec4<u32>",
             };
             format!(
                 "@group(0) @binding({number}) var<storage, {mode}> buffer{number}: array<{unit}>;\n"
@@ -84,7 +85,7 @@ impl Shader {
     /// Workgroups lie on two axes, since one holds only 65,535. The last row can have spare ones.
     fn main(&self) -> String {
         let Self { entry, threads, .. } = self;
-        let veil = if self.veiled { "veil(id.z); " } else { "" };
+        let copy = if self.opaque_parameters { "copy_parameters(id.z); " } else { "" };
         let (builtins, thread) = match self.subgroups {
             true => (
                 "@builtin(subgroup_id) subgroup: u32, @builtin(subgroup_size) size: u32, \
@@ -96,7 +97,7 @@ impl Shader {
         format!(
             "@compute @workgroup_size({threads})\n\
              fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec3<u32>, \
-             {builtins}) {{\n  {veil}{thread}\n  {entry}(p.first_group + id.y * grid.x + id.x, thread);\n}}\n"
+             {builtins}) {{\n  {copy}{thread}\n  {entry}(p.first_group + id.y * grid.x + id.x, thread);\n}}\n"
         )
     }
 }

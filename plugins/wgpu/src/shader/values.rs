@@ -64,7 +64,8 @@ pub fn cast(from: DType, to: DType, value: &str, exact: bool) -> String {
 }
 
 fn loose_cast(from: DType, to: DType, value: &str) -> String {
-    let (signed, half) = (from != U64, to.is_half());
+    let signed = from != U64;
+    let half = to.is_half();
     let long = || match from {
         I64 | U64 => value.into(),
         U32 => format!("vec2({value}, 0u)"),

@@ -11,10 +11,10 @@ var<workgroup> left_slab: array<vec4<f32>, 4u * TILE_ROWS>;
 var<workgroup> right_slab: array<vec4<f32>, 4u * TILE_COLUMNS>;
 var<private> four_sums: vec4<f32>;
 
-const ROW_QUADS = TILE_ROWS / 4u;
-const COLUMN_QUADS = TILE_COLUMNS / 4u;
-const THREADS_DOWN = ROW_QUADS / (1u + u32(TALL));
-const THREADS_ACROSS = COLUMN_QUADS / (1u + u32(BROAD));
+const ROW_VECTORS = TILE_ROWS / 4u;
+const COLUMN_VECTORS = TILE_COLUMNS / 4u;
+const THREADS_DOWN = ROW_VECTORS / (1u + u32(TALL));
+const THREADS_ACROSS = COLUMN_VECTORS / (1u + u32(BROAD));
 
 // Four neighbouring rows, columns or steps of the depth: what each adds to the address, and in an
 // image to the height and the width.
@@ -94,10 +94,10 @@ fn crossing(left: bool, whole: bool, four: Lines, one: Lines, i: u32) -> vec4<f3
   return select(vec4(0.0), vec4(v[0], v[1], v[2], v[3]), valid.x);
 }
 
-// A block with a vector of four rows or columns for each of four steps of the depth. `quads` is 1
-// where vectors lie along those in memory, 2 where they lie along the depth, and otherwise 0.
-fn fetch_block(left: bool, quads: u32, own: Lines, depth: Lines) -> mat4x4<f32> {
-  if quads == 2u {
+// A block with a vector of four rows or columns for each of four steps of the depth. `direction` is
+// 1 where vectors lie along those in memory, 2 where they lie along the depth, and otherwise 0.
+fn fetch_block(left: bool, direction: u32, own: Lines, depth: Lines) -> mat4x4<f32> {
+  if direction == 2u {
     return transpose(mat4x4(
       crossing(left, true, depth, own, 0u),
       crossing(left, true, depth, own, 1u),
@@ -106,26 +106,26 @@ fn fetch_block(left: bool, quads: u32, own: Lines, depth: Lines) -> mat4x4<f32> 
     ));
   }
   return mat4x4(
-    crossing(left, quads == 1u, own, depth, 0u),
-    crossing(left, quads == 1u, own, depth, 1u),
-    crossing(left, quads == 1u, own, depth, 2u),
-    crossing(left, quads == 1u, own, depth, 3u),
+    crossing(left, direction == 1u, own, depth, 0u),
+    crossing(left, direction == 1u, own, depth, 1u),
+    crossing(left, direction == 1u, own, depth, 2u),
+    crossing(left, direction == 1u, own, depth, 3u),
   );
 }
 
 // One step of the depth. `spot` is the thread's first vector in a row of each slab.
 fn multiply_step(given: Sums, k: u32, spot: vec2<u32>) -> Sums {
   var sums = given;
-  let a = left_slab[k * ROW_QUADS + spot.x];
-  let b = right_slab[k * COLUMN_QUADS + spot.y];
+  let a = left_slab[k * ROW_VECTORS + spot.x];
+  let b = right_slab[k * COLUMN_VECTORS + spot.y];
   var further = vec4(0.0);
   sums.near = add_products(sums.near, a, b);
   if BROAD {
-    further = right_slab[k * COLUMN_QUADS + spot.y + THREADS_ACROSS * u32(BROAD)];
+    further = right_slab[k * COLUMN_VECTORS + spot.y + THREADS_ACROSS * u32(BROAD)];
     sums.right = add_products(sums.right, a, further);
   }
   if TALL {
-    let lower = left_slab[k * ROW_QUADS + spot.x + THREADS_DOWN * u32(TALL)];
+    let lower = left_slab[k * ROW_VECTORS + spot.x + THREADS_DOWN * u32(TALL)];
     sums.below = add_products(sums.below, lower, b);
     if BROAD { sums.far = add_products(sums.far, lower, further); }
   }
@@ -156,18 +156,18 @@ fn contraction_main(group: u32, thread: u32) {
   let left = thread < TILE_ROWS;
   let right = !left && thread < TILE_ROWS + TILE_COLUMNS;
   let block = select(thread - TILE_ROWS, thread, left);
-  let across = select(COLUMN_QUADS, ROW_QUADS, left);
+  let across = select(COLUMN_VECTORS, ROW_VECTORS, left);
   let deep = select(p.right_deep, p.left_deep, left) != 0u;
-  let quad = select(block % across, block / 4u, deep);
+  let vector = select(block % across, block / 4u, deep);
   let quarter = select(block / across, block % 4u, deep);
   var own: Lines;
   if left {
-    own = KIND_rows(corner.x + 4u * quad, dot(which.xy, p.batch_steps.xy));
+    own = KIND_rows(corner.x + 4u * vector, dot(which.xy, p.batch_steps.xy));
   } else {
-    own = KIND_columns(corner.y + 4u * quad, dot(which.xy, p.batch_steps.zw));
+    own = KIND_columns(corner.y + 4u * vector, dot(which.xy, p.batch_steps.zw));
   }
   // Each quarter permutes its vectors, so that threads along the depth store to different banks.
-  let slot = 4u * quarter * across + (quad ^ (2u * quarter));
+  let slot = 4u * quarter * across + (vector ^ (2u * quarter));
   let spot = vec2(thread / THREADS_ACROSS, thread % THREADS_ACROSS);
 
   var sums: Sums;
@@ -175,9 +175,9 @@ fn contraction_main(group: u32, thread: u32) {
   // The first turn only fetches.
   for (var next = begin; next < end + 16u; next += 16u) {
     if left {
-      fetched = fetch_block(true, LEFT_QUADS, own, KIND_left_depth(next + 4u * quarter, end));
+      fetched = fetch_block(true, LEFT_VECTORS, own, KIND_left_depth(next + 4u * quarter, end));
     } else if right {
-      fetched = fetch_block(false, RIGHT_QUADS, own, KIND_right_depth(next + 4u * quarter, end));
+      fetched = fetch_block(false, RIGHT_VECTORS, own, KIND_right_depth(next + 4u * quarter, end));
     }
     if next > begin {
       for (var k = 0u; k < 16u; k += 4u) {
@@ -191,14 +191,14 @@ fn contraction_main(group: u32, thread: u32) {
     workgroupBarrier();
     if left {
       left_slab[slot] = fetched[0];
-      left_slab[slot + ROW_QUADS] = fetched[1];
-      left_slab[slot + 2u * ROW_QUADS] = fetched[2];
-      left_slab[slot + 3u * ROW_QUADS] = fetched[3];
+      left_slab[slot + ROW_VECTORS] = fetched[1];
+      left_slab[slot + 2u * ROW_VECTORS] = fetched[2];
+      left_slab[slot + 3u * ROW_VECTORS] = fetched[3];
     } else if right {
       right_slab[slot] = fetched[0];
-      right_slab[slot + COLUMN_QUADS] = fetched[1];
-      right_slab[slot + 2u * COLUMN_QUADS] = fetched[2];
-      right_slab[slot + 3u * COLUMN_QUADS] = fetched[3];
+      right_slab[slot + COLUMN_VECTORS] = fetched[1];
+      right_slab[slot + 2u * COLUMN_VECTORS] = fetched[2];
+      right_slab[slot + 3u * COLUMN_VECTORS] = fetched[3];
     }
     workgroupBarrier();
   }

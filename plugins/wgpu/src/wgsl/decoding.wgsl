@@ -12,7 +12,7 @@
 // p.counts is the rows, the heads to a group, the keys of a part, and whether it is causal.
 
 // The four rows at each column. Every fourth column lies together, against bank conflicts.
-var<workgroup> query_columns: array<vec4<f32>, 4u * QUERY_QUADS>;
+var<workgroup> query_columns: array<vec4<f32>, 4u * QUERY_VECTORS>;
 
 fn cache_get(values: bool, at: u32) -> f32 {
   if values { return v_get(at); }
@@ -20,12 +20,12 @@ fn cache_get(values: bool, at: u32) -> f32 {
 }
 
 // Four columns of a key or a value, with zeros from the column `width` on.
-fn cache_quad(values: bool, start: u32, column: u32, width: u32) -> vec4<f32> {
+fn cache_vector(values: bool, start: u32, column: u32, width: u32) -> vec4<f32> {
   let columns = column + vec4(0u, 1u, 2u, 3u);
   let valid = columns < vec4(width);
   let at = select(vec4(0u), start + columns * select(p.k_steps.x, p.v_steps.x, values), valid);
   var four: array<f32, 4>;
-  if !QUADS {
+  if !VECTORIZED {
     four = array(cache_get(values, at.x), cache_get(values, at.y), cache_get(values, at.z), cache_get(values, at.w));
   } else if values {
     four = v_get4(at.x);
@@ -73,10 +73,10 @@ fn decoding_main(group: u32, thread: u32) {
   let numbers = min(first_row + vec4(0u, 1u, 2u, 3u), vec4(p.counts.x - 1u));
   let rows = Rows(numbers % p.sizes.x, place.z * p.counts.y + numbers / p.sizes.x, place.w);
 
-  for (var column = thread; column < 4u * QUERY_QUADS; column += 64u) {
+  for (var column = thread; column < 4u * QUERY_VECTORS; column += 64u) {
     let at = row_places(rows, p.q_steps) + min(column, p.sizes.z - 1u) * p.q_steps.x;
     let four = vec4(q_get(at.x), q_get(at.y), q_get(at.z), q_get(at.w));
-    query_columns[(column & 3u) * QUERY_QUADS + (column >> 2u)] = select(vec4(0.0), four, column < p.sizes.z);
+    query_columns[(column & 3u) * QUERY_VECTORS + (column >> 2u)] = select(vec4(0.0), four, column < p.sizes.z);
   }
   workgroupBarrier();
 
@@ -90,10 +90,10 @@ fn decoding_main(group: u32, thread: u32) {
     let spot = vec4(0u, min(first + team, end - 1u), place.zw);
     let widths = select(vec2(0u), p.sizes.zw, exists);
     var products = vec4(0.0);
-    for (var quad = 0u; quad < QUERY_QUADS; quad += 8u) {
-      let n = quad + lane;
-      let block = mat4x4(query_columns[n], query_columns[n + QUERY_QUADS], query_columns[n + 2u * QUERY_QUADS], query_columns[n + 3u * QUERY_QUADS]);
-      products += block * cache_quad(false, dot(spot, p.k_steps), 4u * n, widths.x);
+    for (var vector = 0u; vector < QUERY_VECTORS; vector += 8u) {
+      let n = vector + lane;
+      let block = mat4x4(query_columns[n], query_columns[n + QUERY_VECTORS], query_columns[n + 2u * QUERY_VECTORS], query_columns[n + 3u * QUERY_VECTORS]);
+      products += block * cache_vector(false, dot(spot, p.k_steps), 4u * n, widths.x);
     }
     let scores = key_scores(among_eight(products, thread, 1u, false), rows, spot.y, exists);
     let higher = max(top, scores);
@@ -102,7 +102,7 @@ fn decoding_main(group: u32, thread: u32) {
     top = higher;
     sum = sum * kept + weights;
     for (var chunk = 0u; chunk < CHUNKS; chunk++) {
-      let four = cache_quad(true, dot(spot, p.v_steps), first_column + 32u * chunk, widths.y);
+      let four = cache_vector(true, dot(spot, p.v_steps), first_column + 32u * chunk, widths.y);
       results[chunk] = add_products(scale_rows(results[chunk], kept), weights, four);
     }
   }
