@@ -4,7 +4,7 @@ use super::copies::{as_bits, copy};
 use crate::plan::{Fold, Operands, Plan, Tensor, Walk, narrow};
 use crate::shader::Access;
 use nn_plugin_api::sdk::{Call, Result};
-use nn_plugin_api::{DType, Op};
+use nn_plugin_api::{DType, Op, operands};
 
 /// The most indices that one pair of launches scatters. The cost of linking is its square.
 const CHUNK: usize = 2048;
@@ -33,7 +33,8 @@ impl Piece {
     /// The walk over each index and each of the piece's columns. Its code finds the row within
     /// the piece as `index.x - p.first_row`, and the column's address as `column`.
     fn walk(&self, op: Op, indices: &Tensor, bound: usize) -> Result<Walk> {
-        let ([rows, width], [row_step, column_step]) = (self.tensor.dims()?, self.tensor.steps());
+        let [rows, width] = self.tensor.dims()?;
+        let [row_step, column_step] = self.tensor.steps();
         let mut walk = Walk::new(op.name(), &[indices.shape()[0], width])?;
         walk.read_as("index", indices.placed(2, &[0])?, DType::I64)?;
         walk.position("column", &[0, column_step], 0)?.word("table_step", row_step as usize);
@@ -43,10 +44,13 @@ impl Piece {
 }
 
 pub fn gather_rows(plan: &mut Plan, call: &Call) -> Result<()> {
-    let (table, indices, y) = (as_bits(call.source(0)?), call.source(1)?, as_bits(call.target(0)?));
+    use operands::gather_rows::{INDICES, TABLE, out};
+    let table = as_bits(call.source(TABLE)?);
+    let indices = call.source(INDICES)?;
+    let y = as_bits(call.target(out::Y)?);
     for piece in Piece::all(plan, &table)? {
-        let (mut walk, y) =
-            (piece.walk(call.op(), &indices, table.shape()[0])?, piece.columns(&y)?);
+        let mut walk = piece.walk(call.op(), &indices, table.shape()[0])?;
+        let y = piece.columns(&y)?;
         walk.launch.table("table", &piece.tensor, plan.limits)?;
         // A later piece keeps what the earlier ones found.
         let earlier = if piece.first_row == 0 { Tensor::bits(y.dtype, 0) } else { y };
@@ -59,9 +63,10 @@ pub fn gather_rows(plan: &mut Plan, call: &Call) -> Result<()> {
 }
 
 pub fn scatter_add_rows(plan: &mut Plan, call: &Call) -> Result<()> {
-    let table = call.target(0)?;
-    let indices = call.source(1)?;
-    let rows = call.source(2)?;
+    use operands::scatter_add_rows::{INDICES, ROWS, out};
+    let table = call.target(out::TABLE)?;
+    let indices = call.source(INDICES)?;
+    let rows = call.source(ROWS)?;
     let [count, width] = rows.dims()?;
     if !table.dtype.is_half() || count <= chunk_length(plan, &rows) {
         return scatter(plan, table, indices, rows);
@@ -116,7 +121,8 @@ fn scatter(plan: &mut Plan, table: Tensor, indices: Tensor, rows: Tensor) -> Res
     let pieces = Piece::all(plan, &table)?;
     for start in (0..count).step_by(chunk) {
         let length = chunk.min(count - start);
-        let (indices, links) = (indices.slice(0, start, length)?, links.slice(0, 0, length)?);
+        let indices = indices.slice(0, start, length)?;
+        let links = links.slice(0, 0, length)?;
         link(plan, &indices, &links)?;
         for piece in &pieces {
             let rows = piece.columns(&rows.slice(0, start, length)?)?;
