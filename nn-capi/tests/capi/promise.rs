@@ -1,20 +1,26 @@
 //! The compatibility promise of docs/abi.md.
 //!
-//! `frozen/` holds the headers of the first release, and a host and plugins built against them.
+//! `tests/frozen/c` holds the first release's headers, and a host and plugins built against them.
 //! Once that release is out, nothing there may be edited.
 
 use crate::header::{header, tokens};
 use crate::{Tree, here};
-use nn_test_support::{command, succeed};
+use nn_test_support::{command, root, succeed};
 use std::fs;
+use std::path::PathBuf;
+
+fn frozen() -> PathBuf {
+    root().join("tests/frozen/c")
+}
 
 /// Runs the frozen host on one variant of the frozen plugin, and gives what it prints.
 fn run(variant: &str) -> Option<String> {
     let tree = Tree::new(&[])?;
-    let frozen = format!("-I{}", here("frozen").display());
-    let library = tree.plugin(&here("frozen/plugin.c"), "frozen", &[&frozen, variant]);
+    // The host includes "../c/check.h", which the compiler finds from the second folder.
+    let [headers, checks] = [frozen(), here("c")].map(|folder| format!("-I{}", folder.display()));
+    let library = tree.plugin(&frozen().join("plugin.c"), "frozen", &[&headers, variant]);
     tree.write_manifest(&library, "frozen");
-    Some(succeed(&mut command(tree.host(&here("frozen/host.c"), &[&frozen]))))
+    Some(succeed(&mut command(tree.host(&frozen().join("host.c"), &[&headers, &checks]))))
 }
 
 /// The host checks every result, and prints which backend served each call.
@@ -79,7 +85,7 @@ fn promises(text: &str) -> Vec<String> {
 #[test]
 fn the_headers_keep_all_that_the_frozen_ones_declare() {
     for name in ["nn.h", "nn_plugin.h"] {
-        let promised = promises(&fs::read_to_string(here("frozen").join(name)).unwrap());
+        let promised = promises(&fs::read_to_string(frozen().join(name)).unwrap());
         let present = tokens(&header(name));
         let broken: Vec<_> = promised.iter().filter(|text| !present.contains(*text)).collect();
         assert!(

@@ -8,6 +8,7 @@ mod choosing;
 mod drivers;
 mod eval;
 mod folder;
+#[path = "../../../tests/frozen/rust/mod.rs"]
 mod frozen;
 mod idx;
 mod ignored;

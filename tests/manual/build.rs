@@ -21,7 +21,7 @@ fn alone(Sample { line, text, .. }: &Sample) -> String {
 }
 
 fn main() {
-    for path in ["../README.md", "../docs", "frames"] {
+    for path in ["../../README.md", "../../docs", "frames"] {
         println!("cargo::rerun-if-changed={path}");
     }
     let module = |page: &Page| {

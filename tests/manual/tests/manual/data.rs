@@ -7,7 +7,7 @@ use nn_host::discovery::Manifest;
 #[test]
 fn every_toml_and_json_sample_is_well_formed() {
     let cargo: toml::Table =
-        std::fs::read_to_string(here("../Cargo.toml")).unwrap().parse().unwrap();
+        std::fs::read_to_string(here("../../Cargo.toml")).unwrap().parse().unwrap();
     for page in Page::all() {
         for sample in page.samples_in("toml") {
             let table: toml::Table = sample.text.parse().expect(&page.name);

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[path = "../../nn-check/tests/check/sequences/mod.rs"]
+#[path = "../../../nn-check/tests/check/sequences/mod.rs"]
 mod sequences;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| drop(sequences::run(data)));

@@ -6,7 +6,7 @@
 #![no_main]
 
 #[allow(dead_code, unused_imports, reason = "only the host uses some of it")]
-#[path = "../../nn-host/src/program/compiler/mod.rs"]
+#[path = "../../../nn-host/src/program/compiler/mod.rs"]
 mod compiler;
 
 use compiler::{Signature, Source};

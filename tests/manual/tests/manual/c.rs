@@ -13,7 +13,7 @@ fn home(plugins: &[&str]) -> Option<Home> {
 #[test]
 fn every_c_sample_builds_and_every_program_runs() {
     let Some(home) = home(&[]) else { return };
-    fs::copy(here("../nn-capi/tests/capi/c/check.h"), home.path().join("check.h")).unwrap();
+    fs::copy(here("../../nn-capi/tests/capi/c/check.h"), home.path().join("check.h")).unwrap();
     for page in Page::all() {
         let (whole, fragments): (Vec<_>, Vec<_>) =
             page.samples_in("c").partition(|sample| sample.text.contains("#include"));

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[path = "../../nn-cli/src/train/idx.rs"]
+#[path = "../../../nn-cli/src/train/idx.rs"]
 mod idx;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

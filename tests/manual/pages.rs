@@ -24,8 +24,8 @@ pub fn here(path: &str) -> PathBuf {
 impl Page {
     /// The README and every page of docs/.
     pub fn all() -> Vec<Self> {
-        let docs = fs::read_dir(here("../docs")).unwrap().map(|entry| entry.unwrap().path());
-        let mut paths: Vec<_> = docs.chain([here("../README.md")]).collect();
+        let docs = fs::read_dir(here("../../docs")).unwrap().map(|entry| entry.unwrap().path());
+        let mut paths: Vec<_> = docs.chain([here("../../README.md")]).collect();
         paths.retain(|path| path.extension().is_some_and(|extension| extension == "md"));
         paths.sort();
         paths.iter().map(|path| Self::read(path)).collect()
