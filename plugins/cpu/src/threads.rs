@@ -6,7 +6,8 @@
 //! or descheduled holds nothing up. Workers spin briefly between jobs, so that a
 //! training step never pays for a wake-up, and then park.
 //!
-//! What a task computes depends only on its number, so results do not vary from run to run.
+//! What a task computes depends only on its number, so the schedule changes no result. The
+//! instruction set and the number of threads can.
 
 use std::cell::RefCell;
 use std::ops::Range;
