@@ -84,9 +84,9 @@ impl<'a> Flow<'a> {
     /// gradient and dy, in one dtype.
     pub fn add_to_parts(
         &mut self,
+        dy: Tensor,
         body: impl FnOnce(&Tensor, &Tensor) -> Result<()>,
     ) -> Result<()> {
-        let dy = self.dy()?;
         if let Some(Some((node, total))) = self.slots.first_mut() {
             let start = match total.take().map(widen).transpose()? {
                 Some(old) if is_owned(&old) => old,

@@ -1,6 +1,7 @@
 //! Rows of a table, picked by index.
 
 use crate::Var;
+use crate::precision::widen;
 use nn_host::{Result, Tensor};
 
 /// Tables. This value is `[rows, width]`, and indices are i32 or i64 of any shape.
@@ -9,7 +10,9 @@ impl Var {
     pub fn gather_rows(&self, indices: &Tensor) -> Result<Var> {
         let y = self.value.gather_rows(indices)?;
         Var::record("gather_rows", y, &[Some(self)], indices.clone(), |indices, flow| {
-            flow.add_to_parts(|table, dy| table.scatter_add_rows(&indices, dy))
+            // Repeated indices make this a sum of gradients.
+            let dy = widen(flow.dy()?)?;
+            flow.add_to_parts(dy, |table, dy| table.scatter_add_rows(&indices, dy))
         })
     }
 

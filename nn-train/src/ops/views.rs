@@ -102,7 +102,8 @@ impl Var {
             return self.with_shape(y);
         }
         Var::record("slice", y, &[Some(self)], (), move |(), flow| {
-            flow.add_to_parts(|dx, dy| take(dx)?.add_(dy))
+            let dy = flow.dy()?;
+            flow.add_to_parts(dy, |dx, dy| take(dx)?.add_(dy))
         })
     }
 }

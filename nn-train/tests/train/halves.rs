@@ -181,6 +181,7 @@ fn sums_of_gradients() {
         [1.0, 1.0], 1.0, repeated(&|| x.slice(0, ..1));
         [1.0], 1.0, repeated(&|| x.linear(&x.detach().unsqueeze(0)?, None, Activation::Identity));
         [1.0], 1.0, x.unsqueeze(0)?.gather_rows(&first(x, 5000)?);
+        [1.0], 1.0, x.mul(SMALL)?.unsqueeze(0)?.gather_rows(&first(x, 70_000)?);
         [1.0], 256.0, x.mul(opposed(x)?);
         [1.0], 256.0, x.div(beside(x, &[1.0 / 512.0, -1.0 / 256.0, -1.0 / 128.0])?);
         [1.0], 256.0, x.mul(512)?.sub(x.mul(508)?);
