@@ -82,6 +82,22 @@ fn clipping_scales_all_gradients_together_and_only_down() -> Result<()> {
 }
 
 #[test]
+fn sums_of_squares_hold_up_to_their_stated_limits() -> Result<()> {
+    let backend = cpu();
+    let x = Var::parameter(backend.tensor(&[0.0_f32, 0.0])?)?;
+    let loss = x.mul(Var::from(backend.tensor(&[6e18_f32, 8e18])?))?.sum(..)?;
+    Optimizer::sgd(&x, 1.0, 0.0)?.clip_norm(1.0).minimize(&loss)?;
+    assert_close("clipped", &values(x.value()), &[-0.6, -0.8], 1e-6);
+
+    let y = Var::from(backend.tensor(&[1e19_f32, -1e19])?).rms_norm(None, 1e-6)?;
+    assert_close("rms_norm", &values(y.value()), &[1.0, -1.0], 1e-6);
+    let x = Var::parameter(backend.tensor(&[1e12_f32, -1e12])?)?;
+    x.rms_norm(None, 1e-6)?.select(0, 0)?.backward()?;
+    assert_close("its gradient", &values(&x.grad().unwrap().mul(1e12)?), &[0.5, 0.5], 1e-6);
+    Ok(())
+}
+
+#[test]
 fn clipping_spans_backends() -> Result<()> {
     let both = [parameter(&cpu(), &[0.0]), parameter(&reference(), &[0.0])];
     let loss = both[0].mul(3)?.add(both[1].mul(4)?.to_backend(both[0].backend())?)?;
