@@ -102,7 +102,7 @@ impl Run {
         }
         if file.metadata(DATA_KEY).is_some() {
             // The tensors have matched their checksums.
-            return Ok(());
+            return self.check_metadata(path, &file);
         }
         if self.has_gradients
             && self.position.steps.get() > 0
@@ -116,6 +116,18 @@ impl Run {
                  damaged: use another copy of the file.",
                 path.display()
             ));
+        }
+        Ok(())
+    }
+
+    /// No checksum covers the metadata, but the same model and data must give the same again.
+    fn check_metadata(&self, path: &Path, file: &Weights) -> Result {
+        for (key, wanted) in &self.metadata {
+            let found = file.metadata(key).unwrap_or("missing");
+            if found != wanted {
+                let why = format!("its {key} is {found}, but this run's is {wanted}");
+                return Err(format!("{} is damaged: {why}. {USE_ANOTHER}", path.display()).into());
+            }
         }
         Ok(())
     }

@@ -84,18 +84,16 @@ impl Args {
 
     /// The error for a number that training has spoilt, on the backend that `request` opens.
     fn not_finite(&self, what: &str, request: &str) -> crate::Error {
-        match &self.resume {
-            None => {
-                let check = self.settings.command(&["check", request]);
-                format!("{what}. Run `{check}` to test the kernels.")
-            }
-            Some(path) => format!(
-                "{what}. The numbers in {} may be at fault: use another copy, or train anew \
-                 without --resume.",
+        let check = self.settings.command(&["check", request]);
+        let other_cause = self.resume.as_ref().map(|path| {
+            format!(
+                " If they pass, the numbers in {} may be at fault: use another copy, or train \
+                 anew without --resume.",
                 path.display()
-            ),
-        }
-        .into()
+            )
+        });
+        format!("{what}. Run `{check}` to test the kernels.{}", other_cause.unwrap_or_default())
+            .into()
     }
 }
 

@@ -44,6 +44,12 @@ fn with_value(file: &[u8], name: &str, value: f32) -> Vec<u8> {
     file
 }
 
+/// Overwrites a piece of a file's header with one of the same length.
+fn with_text(file: &[u8], old: &str, new: &str) -> Vec<u8> {
+    let at = file.windows(old.len()).position(|piece| piece == old.as_bytes()).unwrap();
+    [&file[..at], new.as_bytes(), &file[at + old.len()..]].concat()
+}
+
 #[test]
 fn the_file_alone_is_enough_to_use_the_model() -> nn_host::Result<()> {
     let data = data();
@@ -120,7 +126,9 @@ fn damage_is_blamed_on_the_file_and_not_on_the_kernels() {
         (with_value(FIRST_RELEASE, moment, 0.0), &[moment, "damaged"]),
         (with_value(FIRST_RELEASE, bias, f32::NAN), &[bias, "holds NaN"]),
         (with_value(FIRST_RELEASE, moment, f32::INFINITY), &[moment, "holds inf"]),
-        (with_value(FIRST_RELEASE, "model.hidden.weight", f32::MAX), &["may be at fault"]),
+        (with_text(&new, "\"42.5\"", "\"92.5\""), &["damaged", "input_mean is 92.5", "42.5"]),
+        (with_text(&new, "\"mlp\"", "\"cnn\""), &["damaged", "model is cnn"]),
+        (with_text(&new, "classes", "clauses"), &["damaged", "classes is missing"]),
     ] {
         let path = data.write("spoilt", &bytes);
         let message = fail(train(&data, "--resume", &path).arg("--save").arg(&path), 1);
@@ -128,6 +136,16 @@ fn damage_is_blamed_on_the_file_and_not_on_the_kernels() {
         mentions(error, &[words, &["spoilt", "another copy"]].concat());
         assert!(!error.contains("nn check") && fs::read(path).unwrap() == bytes, "{error}");
     }
+}
+
+#[test]
+fn a_loss_that_overflows_after_a_sound_file_names_both_causes() {
+    let data = data();
+    let bytes = with_value(FIRST_RELEASE, "model.hidden.weight", f32::MAX);
+    let path = data.write("huge", &bytes);
+    let message = fail(train(&data, "--resume", &path).arg("--save").arg(&path), 1);
+    mentions(message.lines().last().unwrap(), &["nn check cpu", "huge may be at fault"]);
+    assert!(fs::read(path).unwrap() == bytes);
 }
 
 #[test]
