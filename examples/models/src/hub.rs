@@ -9,6 +9,8 @@ use std::{env, fs, thread};
 use ureq::config::RedirectAuthHeaders;
 use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 
+const DOWNLOADS: &str = "nn/models";
+
 /// The path of one file of a model, which is a folder or a name such as `timm/resnet18.a1_in1k`.
 pub fn file(model: &str, name: &str) -> Result<PathBuf> {
     if Path::new(model).is_dir() {
@@ -21,11 +23,13 @@ pub fn file(model: &str, name: &str) -> Result<PathBuf> {
 pub struct Hub {
     endpoint: String,
     token: Option<String>,
-    /// How long the server may stay silent.
-    patience: Duration,
+    /// For how many seconds the server may stay silent. Only a download parses it.
+    patience: String,
     /// What Hugging Face's own tools have downloaded.
     shared: hf_hub::Cache,
     downloads: PathBuf,
+    /// Where downloads go without `HF_HOME`.
+    usual_downloads: Option<PathBuf>,
 }
 
 impl Hub {
@@ -33,26 +37,22 @@ impl Hub {
     pub fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let variable = |name| lookup(name).filter(|value| !value.is_empty());
         let folder = |name| variable(name).map(PathBuf::from);
+        let usual = folder("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
         let (home, caches) = match folder("HF_HOME") {
             Some(home) => (home.clone(), home),
             None => {
-                let caches =
-                    folder("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-                let caches = caches.ok_or("there is no home folder. Set HF_HOME.")?;
+                let caches = usual.clone().ok_or("there is no home folder. Set HF_HOME.")?;
                 (caches.join("huggingface"), caches)
             }
         };
         let standard = hf_hub::Cache::new(home.join("hub"));
-        let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").unwrap_or("60".into());
-        let seconds = seconds.parse::<u32>().map_err(|_| {
-            format!("HF_HUB_DOWNLOAD_TIMEOUT must be a whole number of seconds, not {seconds:?}")
-        })?;
         Ok(Self {
             endpoint: variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into()),
             token: variable("HF_TOKEN").or_else(|| standard.token()),
-            patience: Duration::from_secs(seconds.into()),
+            patience: variable("HF_HUB_DOWNLOAD_TIMEOUT").unwrap_or("60".into()),
             shared: folder("HF_HUB_CACHE").map_or(standard, hf_hub::Cache::new),
-            downloads: caches.join("nn/models"),
+            downloads: caches.join(DOWNLOADS),
+            usual_downloads: usual.map(|caches| caches.join(DOWNLOADS)),
         })
     }
 
@@ -69,16 +69,18 @@ impl Hub {
         }
         let folder = self.downloads.join(model);
         let path = folder.join(name);
-        if path.is_file() {
-            return Ok(path);
+        let usual = self.usual_downloads.as_ref().map(|usual| usual.join(model).join(name));
+        if let Some(kept) = [path.clone()].into_iter().chain(usual).find(|path| path.is_file()) {
+            return Ok(kept);
         }
         if let Some(shared) = self.shared.model(model.into()).get(name) {
             return Ok(shared);
         }
+        let patience = self.patience()?;
         let url = format!("{}/{model}/resolve/main/{name}", self.endpoint.trim_end_matches('/'));
         eprintln!("downloading {url}");
         in_file(&folder, fs::create_dir_all(&folder))?;
-        self.download(&url, &folder, &path).map_err(|error| {
+        self.download(&url, &folder, &path, patience).map_err(|error| {
             let remedy = match error.downcast_ref() {
                 Some(ureq::Error::StatusCode(401 | 403)) => {
                     "Check the name, and for a gated or private model, HF_TOKEN."
@@ -90,8 +92,15 @@ impl Hub {
         Ok(path)
     }
 
+    fn patience(&self) -> Result<Duration> {
+        let text = &self.patience;
+        let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        Ok(time
+            .ok_or(format!("HF_HUB_DOWNLOAD_TIMEOUT must be a number of seconds, not {text:?}"))?)
+    }
+
     /// The file gets its name only once it is whole.
-    fn download(&self, url: &str, folder: &Path, path: &Path) -> Result {
+    fn download(&self, url: &str, folder: &Path, path: &Path, patience: Duration) -> Result {
         let tls = TlsConfig::builder()
             .provider(TlsProvider::NativeTls)
             .root_certs(RootCerts::PlatformVerifier);
@@ -118,9 +127,9 @@ impl Hub {
             };
             drop(sender.send(receive().map(|()| None)));
         });
-        let silence = |_| format!("nothing came for {:?} (HF_HUB_DOWNLOAD_TIMEOUT)", self.patience);
+        let silence = |_| format!("nothing came for {patience:?} (HF_HUB_DOWNLOAD_TIMEOUT)");
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        while let Some(piece) = pieces.recv_timeout(self.patience).map_err(silence)?? {
+        while let Some(piece) = pieces.recv_timeout(patience).map_err(silence)?? {
             file.write_all(&piece)?;
         }
         file.persist(path)?;

@@ -65,10 +65,24 @@ fn what_hugging_faces_tools_have_downloaded_is_used() {
 }
 
 #[test]
+fn a_download_from_before_hf_home_was_set_is_used_whatever_the_time_limit() {
+    let [home, caches] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let path = caches.path().join("nn/models/owner/name/file");
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(&path, "earlier").unwrap();
+    let variables =
+        [("XDG_CACHE_HOME", caches.path().to_str().unwrap()), ("HF_HUB_DOWNLOAD_TIMEOUT", "-1")];
+    let hub = hub(&serve(WHOLE, true).0, home.path(), &variables);
+    assert_eq!(hub.file("owner/name", "file").unwrap(), path);
+    let error = hub.file("owner/name", "other").unwrap_err().to_string();
+    assert!(error.contains("must be a number of seconds, not \"-1\""), "{error}");
+}
+
+#[test]
 fn a_failed_download_says_why_and_leaves_no_file() {
     for (answer, hangs_up, seconds, cause) in [
         ("", false, "1", "nothing came for 1s"),
-        (HALF, false, "1", "nothing came for 1s"),
+        (HALF, false, "0.5", "nothing came for 500ms"),
         (HALF, true, "60", "cannot download"),
         ("HTTP/1.1 401 Unauthorized\r\nContent-Length: 0\r\n\r\n", true, "60", "HF_TOKEN"),
     ] {
