@@ -79,6 +79,26 @@ fn perl_trains_through_the_interface_of_peta_nn() {
     assert_eq!(figure(&output, "accuracy"), 1.0);
 }
 
+/// Each language is told that it runs on macOS, and the loader can find only `libnn.dylib`.
+#[test]
+#[cfg(target_os = "linux")]
+fn python_and_perl_ask_for_the_dylib_on_macos() {
+    let Some(tree) = Tree::new(&[]) else { return };
+    let folder = nn_test_support::folder();
+    std::os::unix::fs::symlink(tree.libnn(), folder.path().join("libnn.dylib")).unwrap();
+    let load = |program: &mut Command| {
+        succeed(program.env_remove("LIBNN").env("LD_LIBRARY_PATH", folder.path()))
+    };
+    if have(Need::NUMPY) {
+        let code = "import ctypes, json, sys; sys.platform = 'darwin'; import nn";
+        load(command(python().unwrap()).args(["-Bc", code]).current_dir(example("python-host")));
+    }
+    if have(Need::PERL) {
+        let code = "use FFI::Platypus; $^O = 'darwin'; require NN::Backend";
+        load(command("perl").arg("-I").arg(example("perl-host/lib")).args(["-e", code]));
+    }
+}
+
 fn json(command: &mut Command) -> Json {
     serde_json::from_str(&succeed(command.arg("--json"))).unwrap()
 }
