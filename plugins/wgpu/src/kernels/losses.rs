@@ -165,9 +165,9 @@ pub fn mse(plan: &mut Plan, call: &Call) -> Result<()> {
     walk.read("weight", column(call.source_or(WEIGHTS, 1.0))?)?.float("columns", columns as f64);
     // A row's loss can overflow where their mean does not, so each row gives its share of that.
     let total = Total { divisor: Tensor::float(1.0), ..total };
-    let mut fold = Fold::mean("a = square_of(x - wanted);").finish(
+    let mut fold = Fold::mean("a = weighted_square(x - wanted, weight);").finish(
         "let count = p.columns * divisor;
-         loss = weight * sum_over(a, count); a.v0 = 2.0 * weight / count;",
+         loss = sum_over(a, count); a.v0 = 2.0 * weight / count;",
     );
     if let Some(dout) = call.maybe_target(out::DOUT) {
         walk.write("dx", dout)?;

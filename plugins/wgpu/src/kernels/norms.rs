@@ -47,7 +47,8 @@ fn backward_walk(call: &Call, axis: usize) -> Result<Walk> {
 
 /// Folds the gradients of beta and gamma into `a.v0` and `a.v1`, and stores them.
 fn parameter_gradients() -> Fold {
-    Fold::sums(2, "a = Acc(dy, dy * ((x - mean) * rstd));").finish("dbeta = a.v0; dgamma = a.v1;")
+    Fold::sums(2, "a = Acc(dy, dy * standardized(x, mean, rstd));")
+        .finish("dbeta = a.v0; dgamma = a.v1;")
 }
 
 pub fn layer_norm_backward(plan: &mut Plan, call: &Call) -> Result<()> {
@@ -56,9 +57,9 @@ pub fn layer_norm_backward(plan: &mut Plan, call: &Call) -> Result<()> {
     if call.maybe_target(out::DGAMMA).or(call.maybe_target(out::DBETA)).is_some() {
         parameter_gradients().plan(plan, walk.clone(), &[0])?;
     }
-    Fold::sums(2, "a = Acc(dy * gamma, dy * gamma * ((x - mean) * rstd));")
+    Fold::sums(2, "a = Acc(dy * gamma, dy * gamma * standardized(x, mean, rstd));")
         .finish("a = Acc(a.v0 / p.count, a.v1 / p.count);")
-        .spread("dx = (dy * gamma - a.v0 - (x - mean) * rstd * a.v1) * rstd;")
+        .spread("dx = (dy * gamma - a.v0 - standardized(x, mean, rstd) * a.v1) * rstd;")
         .plan(plan, walk, &[1])
 }
 
@@ -85,7 +86,7 @@ pub fn batch_norm(plan: &mut Plan, call: &Call) -> Result<()> {
         walk(&[1, channels, 1])?
             .map(plan, "mean = old_mean; rstd = quick_rsqrt(old_var + p.eps);")?;
         all.read("x", x)?;
-        let code = "let standard = (x - old_mean) * quick_rsqrt(old_var + p.eps);
+        let code = "let standard = standardized(x, old_mean, quick_rsqrt(old_var + p.eps));
             y = activate(p.activation, standard * gamma + beta);";
         return all.map(plan, code);
     }
@@ -108,7 +109,8 @@ pub fn batch_norm_backward(plan: &mut Plan, call: &Call) -> Result<()> {
     use operands::batch_norm_backward::out;
     let walk = backward_walk(call, 1)?;
     if call.params::<params::BatchNormBackward>()?.training {
-        let spread = "dx = (dy - (a.v0 + (x - mean) * rstd * a.v1) / p.count) * rstd * gamma;";
+        let spread = "let standard = standardized(x, mean, rstd);
+            dx = (dy - (a.v0 + standard * a.v1) / p.count) * rstd * gamma;";
         return parameter_gradients().spread(spread).plan(plan, walk, &[0, 2]);
     }
     if call.maybe_target(out::DGAMMA).or(call.maybe_target(out::DBETA)).is_some() {

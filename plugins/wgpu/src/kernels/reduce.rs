@@ -10,7 +10,11 @@ use nn_plugin_api::{DType, Op, operands, params};
 pub fn sum(plan: &mut Plan, x: Tensor, axes: &[usize], y: Tensor) -> Result<()> {
     let mut walk = Walk::new("sum", x.shape())?;
     walk.read("x", x)?.write("y", y)?;
-    Fold::sums(1, "a.v0 = x;").finish("y = a.v0;").plan(plan, walk, axes)
+    float_sum().plan(plan, walk, axes)
+}
+
+fn float_sum() -> Fold {
+    Fold::mean("a = term_of(x);").finish("y = sum_of(a);")
 }
 
 /// The dtype of an accumulator's field for elements of this one.
@@ -32,6 +36,9 @@ pub fn reduce(plan: &mut Plan, call: &Call) -> Result<()> {
     let dtype = if whole_mean { DType::I64 } else { field(y.dtype) };
     let mut walk = Walk::new(op.name(), x.shape())?;
     walk.read_as("x", x, dtype)?.write_from("y", y, dtype)?;
+    if op == Op::Sum && dtype == DType::F32 {
+        return float_sum().plan(plan, walk, &axes);
+    }
 
     let kind = suffix(dtype);
     let item = if op == Op::SumAbs { format!("a.v0 = abs_{kind}(x);") } else { "a.v0 = x;".into() };

@@ -74,8 +74,8 @@ impl Fold {
         Self::new(&[DType::F32; 2][..count], item, combine)
     }
 
-    /// A sum whose mean `sum_over` gives even where the sum overflows. `item` sets `a` by `term_of`
-    /// or `square_of`.
+    /// A sum that `sum_of` gives, or its mean that `sum_over` gives, even where a part of the sum
+    /// overflows. `item` sets `a` by `term_of` or `weighted_square`.
     pub fn mean(item: impl Into<Code>) -> Self {
         Self { kind: "mean", ..Self::sums(2, item) }
     }

@@ -19,13 +19,14 @@ fn merge_exponentials(a: Acc, b: Acc) -> Acc {
 // That sum, or NaN for a row with no finite maximum.
 fn sum_of_exponentials(a: Acc) -> f32 { return select(not_a_number(), a.v1, is_finite(a.v0)); }
 
-// A sum can overflow although its mean fits. So a second sum runs beside it, in units of 2^64,
-// where small terms may be lost. It is used only if the first is not finite.
+// A sum can overflow on the way to a total or mean that fits. So a second sum runs beside it, in
+// units of 2^64, where small terms may be lost. It is used only if the first is not finite.
 fn term_of(x: f32) -> Acc { return Acc(x, settled(x * 0x1p-64f)); }
 
-fn square_of(x: f32) -> Acc {
+// The weight comes first, since it may bring a square that overflows back into range.
+fn weighted_square(x: f32, weight: f32) -> Acc {
   let small = settled(x * 0x1p-32f);
-  return Acc(x * x, small * small);
+  return Acc(settled(weight * x) * x, settled(weight * small) * small);
 }
 
 // A run that has not overflowed gives its second sum by scaling the first. Nothing then reads what
@@ -35,6 +36,8 @@ fn mean_run(run: Run) -> Acc {
   if is_finite(sum) { return term_of(sum); }
   return plain_run(run);
 }
+
+fn sum_of(a: Acc) -> f32 { return select(a.v1 * 0x1p64f, a.v0, is_finite(a.v0)); }
 
 fn sum_over(a: Acc, divisor: f32) -> f32 {
   if is_finite(a.v0) { return a.v0 / divisor; }
@@ -46,6 +49,11 @@ fn sum_over(a: Acc, divisor: f32) -> f32 {
 
 // A quarter of x - first. That never overflows, and a large mean costs it no accuracy.
 fn quarter_gap(x: f32, first: f32) -> f32 { return fma(0.25, x, -0.25 * first); }
+
+// (x - mean) * rstd, even where the difference overflows.
+fn standardized(x: f32, mean: f32, rstd: f32) -> f32 {
+  return settled(quarter_gap(x, mean)) * settled(4.0 * rstd);
+}
 
 // Moments are the count, the mean of the quarter gaps, and the sum of the squared distances from
 // the mean twice: as it is, and in units of 2^176 for when that overflows.

@@ -26,6 +26,19 @@ fn a_mean_that_fits_does_not_overflow() {
 }
 
 #[test]
+fn a_sum_overflows_only_if_its_total_does() -> Result<()> {
+    let Some(rig) = Rig::new(&[]) else { return Ok(()) };
+    let (gpu, huge) = (rig.open(), 2_f32.powi(127));
+    for half in [2, 512, 150_000] {
+        let x = gpu.tensor(&[vec![huge; half + 1], vec![-huge; half]].concat())?;
+        assert_eq!(values(&x.sum(0)?), [f64::from(huge)]);
+        assert_eq!(values(&x.slice(0, 1..)?.sum(0)?), [0.0]);
+        assert_eq!(values(&x.slice(0, ..2)?.sum(0)?), [f64::INFINITY]);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_mean_of_squares_that_fits_does_not_overflow() {
     let Some(rig) = Rig::new(&[]) else { return };
     let gpu = rig.open();
