@@ -1,6 +1,7 @@
 //! Untyped strided memory, for the code that serves every dtype and any aliasing.
 
 use crate::staging::Region;
+use bytemuck::Pod;
 use nn_plugin_api::sdk::Operand;
 use nn_plugin_api::{DType, Element, Layout};
 use std::marker::PhantomData;
@@ -32,23 +33,17 @@ impl<'a> From<Operand<'a>> for View<'a> {
 }
 
 impl<'a> View<'a> {
-    /// A view of memory that holds at least the layout's span. It is writable if the pointer is.
-    pub fn of<T: Element>(memory: *const [T], layout: Layout) -> Self {
-        Self::of_bytes(
-            std::ptr::slice_from_raw_parts(memory.cast(), memory.len() * size_of::<T>()),
-            T::DTYPE,
-            layout,
-        )
+    /// A view of memory that holds at least the layout's span.
+    pub fn of<T: Element + Pod>(memory: &'a mut [T], layout: Layout) -> Self {
+        // SAFETY: it is borrowed for `'a`.
+        unsafe { Self::of_bytes(bytemuck::cast_slice_mut::<T, u8>(memory), T::DTYPE, layout) }
     }
 
-    pub fn of_bytes(memory: *const [u8], dtype: DType, layout: Layout) -> Self {
+    /// # Safety
+    /// The memory stays valid for `'a`, and is aligned for the dtype.
+    pub unsafe fn of_bytes(memory: *mut [u8], dtype: DType, layout: Layout) -> Self {
         assert!(layout.span() * dtype.size() <= memory.len(), "{layout:?} does not fit its memory");
-        Self {
-            start: memory.cast::<u8>().cast_mut(),
-            dtype,
-            layout: layout.at_origin(),
-            memory: PhantomData,
-        }
+        Self { start: memory.cast(), dtype, layout: layout.at_origin(), memory: PhantomData }
     }
 
     /// The same elements, through another layout.
@@ -100,8 +95,8 @@ pub fn row_major(shape: &[usize]) -> Layout {
 #[derive(Clone, Copy)]
 pub struct Shared<T>(*mut T);
 
-// SAFETY: it is only an address.
-unsafe impl<T> Sync for Shared<T> {}
+// SAFETY: it is only an address, of elements that other threads may use.
+unsafe impl<T: Send + Sync> Sync for Shared<T> {}
 
 impl<T> From<*mut T> for Shared<T> {
     fn from(start: *mut T) -> Self {

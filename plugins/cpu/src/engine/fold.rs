@@ -158,7 +158,8 @@ impl Fold {
         let buffers = |len: usize| -> Result<Vec<View>> {
             let each = dtypes.iter().map(|&dtype| {
                 let memory = work.buffer::<u8>(len * dtype.size())?;
-                Ok(View::of_bytes(&raw mut *memory, dtype, row_major(&[len])))
+                // SAFETY: a buffer is aligned, and lasts as long as the call.
+                Ok(unsafe { View::of_bytes(memory, dtype, row_major(&[len])) })
             });
             each.collect()
         };

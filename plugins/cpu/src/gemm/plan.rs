@@ -10,7 +10,7 @@ use nn_plugin_api::sdk::Result;
 /// How many multiplications are worth a thread.
 const WORTH_A_THREAD: usize = 128 << 10;
 /// Parts are halved further, so that a slow thread can be helped, while they stay this large.
-const AMPLE: [usize; 3] = [768, 256, 4096];
+const LEAST_PART: [usize; 3] = [768, 256, 4096];
 /// A thin product takes as long to read B as this many rows take to multiply.
 const THIN_ROWS: usize = 8;
 /// The most elements of a C of which each thread may hold a copy.
@@ -74,9 +74,9 @@ impl<T: Real> Gemm<T> {
             }
         }
         while parts.iter().product::<usize>() * count < 4 * threads {
-            let ample = |&axis: &usize| size[axis] / parts[axis] >= 2 * AMPLE[axis];
+            let is_long = |&axis: &usize| size[axis] / parts[axis] >= 2 * LEAST_PART[axis];
             let Some(axis) =
-                (if parts[2] > 1 { &[2][..] } else { &[1, 0] }).iter().copied().find(ample)
+                (if parts[2] > 1 { &[2][..] } else { &[1, 0] }).iter().copied().find(is_long)
             else {
                 break;
             };

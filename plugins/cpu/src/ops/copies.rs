@@ -4,19 +4,22 @@ use crate::engine::{Recipe, Source, convert, map};
 use crate::view::View;
 use crate::work::Work;
 use nn_plugin_api::Op;
+use nn_plugin_api::operands;
 use nn_plugin_api::params::{Axis, SliceAssign};
 use nn_plugin_api::sdk::Result;
 
 /// The kernel of copy and cast.
 pub fn copy(work: &Work) -> Result<()> {
-    let (x, y) = (work.call.input(0)?, work.call.output(0)?);
+    use operands::copy::{X, out};
+    let (x, y) = (work.call.input(X)?, work.call.output(out::Y)?);
     // SAFETY: the host keeps them apart, or makes them the same view.
     unsafe { convert(work.pool, work.isa, x.into(), y.into(), y.factor()) };
     Ok(())
 }
 
 pub fn cat(work: &Work) -> Result<()> {
-    let (axis, y) = (work.call.params::<Axis>()?.axis as usize, work.call.output(0)?);
+    use operands::cat::out;
+    let (axis, y) = (work.call.params::<Axis>()?.axis as usize, work.call.output(out::Y)?);
     let mut start = 0;
     for index in 0..work.call.input_count() {
         let x = work.call.input(index)?;
@@ -29,8 +32,10 @@ pub fn cat(work: &Work) -> Result<()> {
 }
 
 pub fn slice_assign(work: &Work) -> Result<()> {
+    use operands::slice_assign::{SOURCE, out};
     let SliceAssign { axis, start, scale, .. } = work.call.params()?;
-    let (source, target, axis) = (work.call.input(1)?, work.call.output(0)?, axis as usize);
+    let (source, target, axis) =
+        (work.call.input(SOURCE)?, work.call.output(out::TARGET)?, axis as usize);
     let place = View::from(target).narrow(axis, start as usize, source.shape()[axis]);
     if target.dtype().is_float() || scale == 0.0 || place.layout.is_empty() {
         // SAFETY: the host keeps the target apart from the source.

@@ -7,19 +7,21 @@ use crate::view::row_major;
 use crate::work::Work;
 use nn_plugin_api::params::{Arange, Full, Random};
 use nn_plugin_api::sdk::Result;
-use nn_plugin_api::{DType, Distribution, Op, Scalar};
+use nn_plugin_api::{DType, Distribution, Op, Scalar, operands};
 use std::ops::Range;
 
 pub fn full(work: &Work) -> Result<()> {
-    let (y, mut recipe) = (work.call.output(0)?, Recipe::default());
+    use operands::full::out;
+    let (y, mut recipe) = (work.call.output(out::Y)?, Recipe::default());
     let value = recipe.constant(work.call.params::<Full>()?.value, y.dtype().widened());
     // SAFETY: `y` is the call's only operand.
     unsafe { map(work, recipe, &[], &[(value, y.into(), y.factor())]) }
 }
 
 pub fn arange(work: &Work) -> Result<()> {
+    use operands::arange::out;
     let Arange { start, step, .. } = work.call.params()?;
-    let (y, mut recipe) = (work.call.output(0)?, Recipe::default());
+    let (y, mut recipe) = (work.call.output(out::Y)?, Recipe::default());
     let dtype = if y.dtype().is_float() { DType::F64 } else { DType::I64 };
     let index = recipe.raw(0, DType::I64);
     let args = [recipe.cast(index, dtype), recipe.constant(step, dtype)];
@@ -65,8 +67,9 @@ fn philox(seed: u64, first: u64) -> [[u32; BATCH]; 4] {
 }
 
 pub fn random<T: Real>(work: &Work) -> Result<()> {
+    use operands::random::out;
     let Random { seed, offset, distribution, p1, p2, .. } = work.call.params()?;
-    let (y, isa) = (work.call.output(0)?, work.isa);
+    let (y, isa) = (work.call.output(out::Y)?, work.isa);
     let highest = T::of(if p1 == p2 { p2 } else { largest_below(p2, y.dtype()) });
     let fill = |batch: usize, y: &mut [T]| {
         let words = simd!(isa, T, |l| philox(seed, offset.wrapping_add((batch * BATCH) as u64)));
@@ -91,7 +94,7 @@ pub fn random<T: Real>(work: &Work) -> Result<()> {
         }
     };
     const LEN: usize = 4 * BATCH;
-    let rows = Rows::new(work, *y.shape(), 8, [], [Output::<T>::new(work, 0)?])?;
+    let rows = Rows::new(work, *y.shape(), 8, [], [Output::<T>::new(work, out::Y)?])?;
     rows.run(|Range { mut start, end }, [], [mut y]| {
         while let Some(part) = y.split_off_mut(..(LEN - start % LEN).min(end - start).max(1)) {
             if part.len() == LEN {

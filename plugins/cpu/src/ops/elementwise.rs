@@ -7,7 +7,7 @@ use crate::view::Shared;
 use crate::work::Work;
 use nn_plugin_api::params::{ActivationBackward, Clamp, MaskedFill};
 use nn_plugin_api::sdk::{Call, Error, Result};
-use nn_plugin_api::{DType, Op};
+use nn_plugin_api::{DType, Op, operands};
 use smallvec::SmallVec;
 use std::mem::MaybeUninit;
 use std::ptr::null;
@@ -25,8 +25,9 @@ pub fn function(cpu: &Cpu, call: &Call) -> Result<()> {
 /// and says whether it did.
 #[inline]
 fn run_flat(cpu: &Cpu, call: &Call, step: Step) -> Result<bool> {
-    let (a, y) = (call.input(0)?, call.output(0)?);
-    let b = call.optional_input(1).unwrap_or(a);
+    use operands::add::{A, B, out};
+    let (a, y) = (call.input(A)?, call.output(out::Y)?);
+    let b = call.optional_input(B).unwrap_or(a);
     let (mut len, is_number) = (1, b.scalar().is_some());
     for ((size, y), (&a, &b)) in
         y.layout().axes().zip(a.layout().strides().iter().zip(b.layout().strides())).rev()
@@ -90,6 +91,7 @@ unsafe fn with_number(
 
 /// The kernel of every named elementwise operation, for any strides, scalars and factor.
 pub fn general(work: &Work) -> Result<()> {
+    use operands::add::out;
     let (call, mut recipe) = (work.call, Recipe::default());
     let mut sources: SmallVec<[Source; 3]> = SmallVec::new();
     let mut args: SmallVec<[Value; 3]> = SmallVec::new();
@@ -133,7 +135,7 @@ pub fn general(work: &Work) -> Result<()> {
         }
         op => recipe.function(op, &args)?,
     };
-    let y = call.output(0)?;
+    let y = call.output(out::Y)?;
     // SAFETY: the host keeps the output apart from the inputs, or makes them the same view.
     unsafe { map(work, recipe, &sources, &[(value, y.into(), y.factor())]) }
 }

@@ -5,6 +5,7 @@ use crate::engine::copy_strided;
 use crate::view::View;
 use crate::work::Work;
 use nn_plugin_api::DType;
+use nn_plugin_api::operands;
 use nn_plugin_api::sdk::Result;
 
 /// How many sums of a row of y are kept at a time.
@@ -33,8 +34,9 @@ unsafe fn multiply<T: Copy + Default>(
     work: &Work,
     add_product: impl Fn(T, T, T) -> T + Sync,
 ) -> Result<()> {
+    use operands::matmul::{A, B, out};
     let call = work.call;
-    let views = [call.input(0)?, call.input(1)?, call.output(0)?].map(View::from);
+    let views = [call.input(A)?, call.input(B)?, call.output(out::Y)?].map(View::from);
     let layouts = views.each_ref().map(|view| &view.layout);
     let [([m, k], a_steps), ([_, n], b_steps), (_, y_steps)] = layouts.map(matrix);
     let batches = batches(layouts);

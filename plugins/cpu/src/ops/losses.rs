@@ -8,6 +8,7 @@ use crate::staging::{Input, Output, Rows};
 use crate::view::View;
 use crate::work::Work;
 use nn_plugin_api::Reduction;
+use nn_plugin_api::operands;
 use nn_plugin_api::params::{CrossEntropy, Mse, NllLoss, NllLossBackward};
 use nn_plugin_api::sdk::Result;
 
@@ -25,12 +26,13 @@ fn by_rows<T: Real, const I: usize>(
     inputs: [Input<T>; I],
     row: impl Fn(usize, [&[T]; I], &mut [T]) -> f64 + Sync,
 ) -> Result<()> {
-    let [rows, _] = work.call.input(0)?.dims()?;
+    use operands::cross_entropy::{LOGITS, out};
+    let [rows, _] = work.call.input(LOGITS)?.dims()?;
     let (losses, total) = match reduction {
-        Reduction::None => (Output::new(work, 0)?, &mut [][..]),
-        _ => (Output::absent(work), work.vector_output::<T>(0)?),
+        Reduction::None => (Output::new(work, out::LOSS)?, &mut [][..]),
+        _ => (Output::absent(work), work.vector_output::<T>(out::LOSS)?),
     };
-    let rows = Rows::new(work, [rows], cost, inputs, [losses, Output::new(work, 1)?])?;
+    let rows = Rows::new(work, [rows], cost, inputs, [losses, Output::new(work, out::DLOGITS)?])?;
     let sums = work.buffer::<f64>(rows.parts())?;
     sums.fill(0.0);
     rows.run_with_partials(sums, &|rows, inputs, [losses, gradient], sum| {
@@ -56,9 +58,10 @@ fn weight<T: Real>(weights: &[T]) -> f64 {
 }
 
 pub fn nll_loss<T: Real>(work: &Work) -> Result<()> {
+    use operands::nll_loss::{LABELS, LOGP};
     let NllLoss { reduction, scale, ignore_index, .. } = work.call.params()?;
-    let (logp, isa) = (&View::from(work.call.input(0)?), work.isa);
-    let labels = Indices::new(work, 1, logp.layout.shape()[1], ignore_index)?;
+    let (logp, isa) = (&View::from(work.call.input(LOGP)?), work.isa);
+    let labels = Indices::new(work, LABELS, logp.layout.shape()[1], ignore_index)?;
     let factor = -scale * row_share(reduction, labels.counted);
     by_rows::<T, 0>(work, reduction, 16, [], move |row, [], _| {
         let Some(label) = labels.get(row) else { return 0.0 };
@@ -73,11 +76,12 @@ pub fn nll_loss<T: Real>(work: &Work) -> Result<()> {
 }
 
 pub fn nll_loss_backward<T: Real>(work: &Work) -> Result<()> {
+    use operands::nll_loss_backward::{DY, LABELS, out};
     let NllLossBackward { classes, reduction, scale, ignore_index, .. } = work.call.params()?;
-    let labels = Indices::new(work, 0, classes, ignore_index)?;
+    let labels = Indices::new(work, LABELS, classes, ignore_index)?;
     let factor = -scale * row_share(reduction, labels.counted);
-    let dy = Input::<T>::new(work, 1).through(|dy| dy.broadcast(&[labels.len]).unwrap_or(*dy));
-    let rows = Rows::new(work, [labels.len], classes, [dy], [Output::new(work, 0)?])?;
+    let dy = Input::<T>::new(work, DY).through(|dy| dy.broadcast(&[labels.len]).unwrap_or(*dy));
+    let rows = Rows::new(work, [labels.len], classes, [dy], [Output::new(work, out::DX)?])?;
     rows.run(|rows, [dy], [dx]| {
         dx.fill(T::ZERO);
         for ((row, dy), dx) in rows.zip(dy).zip(dx.chunks_mut(classes)) {
@@ -90,11 +94,12 @@ pub fn nll_loss_backward<T: Real>(work: &Work) -> Result<()> {
 }
 
 pub fn cross_entropy<T: Real>(work: &Work) -> Result<()> {
+    use operands::cross_entropy::{LABELS, LOGITS, WEIGHTS};
     let CrossEntropy { reduction, ignore_index, .. } = work.call.params()?;
-    let ([_, classes], isa) = (work.call.input(0)?.dims()?, work.isa);
-    let labels = Indices::new(work, 1, classes, ignore_index)?;
+    let ([_, classes], isa) = (work.call.input(LOGITS)?.dims()?, work.isa);
+    let labels = Indices::new(work, LABELS, classes, ignore_index)?;
     let share = row_share(reduction, labels.counted);
-    let inputs = [0, 2].map(|index| Input::<T>::new(work, index));
+    let inputs = [LOGITS, WEIGHTS].map(|index| Input::<T>::new(work, index));
     by_rows(work, reduction, 4 * classes + 128, inputs, |row, [x, weights], gradient| {
         let Some(label) = labels.get(row) else {
             gradient.fill(T::ZERO);
@@ -124,9 +129,10 @@ pub fn cross_entropy<T: Real>(work: &Work) -> Result<()> {
 }
 
 pub fn mse<T: Real>(work: &Work) -> Result<()> {
-    let ([rows, columns], isa) = (work.call.input(0)?.dims()?, work.isa);
+    use operands::mse::{OUT, TARGET, WEIGHTS};
+    let ([rows, columns], isa) = (work.call.input(OUT)?.dims()?, work.isa);
     let reduction = work.call.params::<Mse>()?.reduction;
-    let inputs = [0, 1, 2].map(|index| Input::<T>::new(work, index));
+    let inputs = [OUT, TARGET, WEIGHTS].map(|index| Input::<T>::new(work, index));
     by_rows(work, reduction, 4 * columns + 128, inputs, |_, [out, target, weights], gradient| {
         let weight = row_share(reduction, rows) * weight(weights);
         let share = weight / columns as f64;

@@ -10,7 +10,7 @@ use crate::view::row_major;
 use crate::work::Work;
 use nn_plugin_api::params::{BatchNorm, BatchNormBackward, LayerNorm};
 use nn_plugin_api::sdk::Result;
-use nn_plugin_api::{Activation, Dims, Layout};
+use nn_plugin_api::{Activation, Dims, Layout, operands};
 
 /// An optional input, or `len` copies of the value that stands for it.
 fn or_filled<'a, T: Real>(work: &'a Work, index: usize, len: usize, value: T) -> Result<&'a [T]> {
@@ -29,12 +29,17 @@ fn half_distance<L: Lanes>(l: L, x: V<L>, minus_half_centre: V<L>) -> V<L> {
 }
 
 pub fn layer_norm<T: Real>(work: &Work) -> Result<()> {
-    let [rows, width] = work.call.input(0)?.dims()?;
+    use operands::layer_norm::{BETA, GAMMA, X, out};
+    let [rows, width] = work.call.input(X)?.dims()?;
     let (eps, isa) = (work.call.params::<LayerNorm>()?.eps, work.isa);
-    let gamma = or_filled(work, 1, width, T::ONE)?;
-    let beta = or_filled(work, 2, width, T::ZERO)?;
-    let outputs = [Output::<T>::new(work, 0)?, Output::new(work, 1)?, Output::new(work, 2)?];
-    let rows = Rows::new(work, [rows], 3 * width + 64, [Input::new(work, 0)], outputs)?;
+    let gamma = or_filled(work, GAMMA, width, T::ONE)?;
+    let beta = or_filled(work, BETA, width, T::ZERO)?;
+    let outputs = [
+        Output::<T>::new(work, out::Y)?,
+        Output::new(work, out::MEAN)?,
+        Output::new(work, out::RSTD)?,
+    ];
+    let rows = Rows::new(work, [rows], 3 * width + 64, [Input::new(work, X)], outputs)?;
     rows.run(|_, [x], [y, means, rstds]| {
         simd!(isa, T, |l| {
             for (i, (x, y)) in x.chunks(width).zip(y.chunks_mut(width)).enumerate() {
@@ -59,13 +64,16 @@ pub fn layer_norm<T: Real>(work: &Work) -> Result<()> {
 }
 
 pub fn layer_norm_backward<T: Real>(work: &Work) -> Result<()> {
+    use operands::layer_norm_backward::{DY, GAMMA, MEAN, RSTD, X, out};
     /// The most rows whose gradients of gamma and beta are summed in `T`.
     const STRETCH: usize = 128;
-    let [rows, width] = work.call.input(0)?.dims()?;
-    let (gamma, factor, isa) = (or_filled(work, 4, width, T::ONE)?, work.factor::<T>(0), work.isa);
-    let inputs = [0, 1, 2, 3].map(|index| Input::<T>::new(work, index));
-    let rows = Rows::new(work, [rows], 5 * width, inputs, [Output::new(work, 0)?])?;
-    let outputs = [work.vector_output::<T>(1)?, work.vector_output::<T>(2)?];
+    let [rows, width] = work.call.input(X)?.dims()?;
+    let (gamma, factor, isa) =
+        (or_filled(work, GAMMA, width, T::ONE)?, work.factor::<T>(out::DX), work.isa);
+    let inputs = [X, DY, MEAN, RSTD].map(|index| Input::<T>::new(work, index));
+    let rows = Rows::new(work, [rows], 5 * width, inputs, [Output::new(work, out::DX)?])?;
+    let outputs = [work.vector_output::<T>(out::DGAMMA)?, work.vector_output::<T>(out::DBETA)?];
+    let factors = [out::DGAMMA, out::DBETA].map(|index| work.factor(index));
     // Each part has its totals of dgamma and dbeta, and then room for their sums over a stretch.
     let each = 2 * width + (2 * width * size_of::<T>()).div_ceil(size_of::<f64>());
     let partials = work.buffer::<f64>(rows.parts() * each)?;
@@ -105,8 +113,7 @@ pub fn layer_norm_backward<T: Real>(work: &Work) -> Result<()> {
             totals.iter_mut().zip(&*sums).for_each(|(total, sum)| *total += sum.get());
         });
     });
-    for (index, output) in outputs.into_iter().enumerate() {
-        let factor = work.factor(1 + index);
+    for (index, (output, factor)) in outputs.into_iter().zip(factors).enumerate() {
         for (column, old) in (index * width..).zip(output) {
             old.accumulate(factor, T::of(partials.iter().skip(column).step_by(each).sum()));
         }
@@ -124,7 +131,8 @@ struct Channels {
 
 impl Channels {
     fn of(work: &Work) -> Result<Self> {
-        let x = work.call.input(0)?;
+        use operands::batch_norm::X;
+        let x = work.call.input(X)?;
         let (shape @ [_, count, rest], strides) = (x.dims()?, x.layout().strides());
         let is_last = rest == 1 || (count > 1 && strides[1] < strides[2]);
         let order = if is_last { [0, 2, 1] } else { [0, 1, 2] };
@@ -145,6 +153,7 @@ impl Channels {
         activation: Activation,
         k: impl Fn(usize) -> [f64; 4],
     ) -> Result<()> {
+        use operands::batch_norm::out;
         let (count, planar, isa) = (self.count, self.order[1] == 1, work.isa);
         let table = work.buffer::<T>(4 * count)?;
         for channel in 0..count {
@@ -155,7 +164,7 @@ impl Channels {
         let k: [&[T]; 4] = std::array::from_fn(|i| &table[i * count..][..count]);
         let (width, rectify) = (self.shape[2], activation == Activation::Relu);
         let inputs = inputs.map(|input| input.ordered(&self.order));
-        let y = Output::new(work, 0)?.ordered(&self.order);
+        let y = Output::new(work, out::Y)?.ordered(&self.order);
         // A plane can be long, so each element counts as a row.
         Rows::new(work, self.shape, 3, inputs, [y])?.run(|elements, [x, dy], [y]| {
             let (mut line, mut column) = (elements.start / width, elements.start % width);
@@ -192,13 +201,15 @@ impl Channels {
 }
 
 pub fn batch_norm<T: Real>(work: &Work) -> Result<()> {
+    use operands::batch_norm::{BETA, GAMMA, X, out};
     let BatchNorm { training, momentum, eps, activation, .. } = work.call.params()?;
     let channels = Channels::of(work)?;
-    let inputs = [Input::<T>::new(work, 0), Input::absent(work)];
-    let gamma = or_filled(work, 1, channels.count, T::ONE)?;
-    let beta = or_filled(work, 2, channels.count, T::ZERO)?;
-    let (means, rstds) = (work.vector_output::<T>(1)?, work.vector_output::<T>(2)?);
-    let (running_means, running_vars) = (work.vector_output::<T>(3)?, work.vector_output::<T>(4)?);
+    let inputs = [Input::<T>::new(work, X), Input::absent(work)];
+    let gamma = or_filled(work, GAMMA, channels.count, T::ONE)?;
+    let beta = or_filled(work, BETA, channels.count, T::ZERO)?;
+    let (means, rstds) = (work.vector_output::<T>(out::MEAN)?, work.vector_output::<T>(out::RSTD)?);
+    let (running_means, running_vars) =
+        (work.vector_output::<T>(out::RUNNING_MEAN)?, work.vector_output::<T>(out::RUNNING_VAR)?);
     let statistics = work.buffer::<Moments>(channels.count)?;
     if training {
         Reduction::new(work, inputs, &channels.results())?.collect(&Variance, statistics);
@@ -227,12 +238,14 @@ pub fn batch_norm<T: Real>(work: &Work) -> Result<()> {
 }
 
 pub fn batch_norm_backward<T: Real>(work: &Work) -> Result<()> {
+    use operands::batch_norm_backward::{DY, GAMMA, MEAN, RSTD, X, out};
     let training = work.call.params::<BatchNormBackward>()?.training;
     let channels = Channels::of(work)?;
-    let [x, dy] = [0, 1].map(|index| Input::<T>::new(work, index));
-    let (means, rstds) = (work.vector::<T>(2)?, work.vector::<T>(3)?);
-    let gamma = or_filled(work, 4, channels.count, T::ONE)?;
-    let (dgamma, dbeta) = (work.vector_output::<T>(1)?, work.vector_output::<T>(2)?);
+    let [x, dy] = [X, DY].map(|index| Input::<T>::new(work, index));
+    let (means, rstds) = (work.vector::<T>(MEAN)?, work.vector::<T>(RSTD)?);
+    let gamma = or_filled(work, GAMMA, channels.count, T::ONE)?;
+    let (dgamma, dbeta) =
+        (work.vector_output::<T>(out::DGAMMA)?, work.vector_output::<T>(out::DBETA)?);
     let sums = work.buffer::<[f64; 2]>(channels.count)?;
     Reduction::new(work, [x, dy], &channels.results())?.collect(&Gradients { means, rstds }, sums);
     let each = (channels.shape.iter().product::<usize>() / channels.count) as f64;

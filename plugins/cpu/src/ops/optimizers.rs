@@ -3,19 +3,21 @@
 use crate::simd::{Real, Select, SimdBase, SimdFloat, simd};
 use crate::staging::{Input, Output, Rows};
 use crate::work::Work;
+use nn_plugin_api::operands;
 use nn_plugin_api::params::{Adam, Sgd};
 use nn_plugin_api::sdk::Result;
 
 /// The gradient and the `N` operands that are updated, where each element counts as a row.
 fn elements<'a, T: Real, const N: usize>(work: &'a Work, cost: usize) -> Result<Rows<'a, T, 1, N>> {
-    let layout = work.call.output(0)?.layout();
+    use operands::sgd_update::{G, out};
+    let layout = work.call.output(out::P)?.layout();
     let order = layout.stride_order();
     let mut state = std::array::from_fn(|_| Output::absent(work));
     for (index, output) in state.iter_mut().enumerate() {
         *output = Output::new(work, index)?.ordered(&order);
     }
     let shape = order.map(|axis| layout.shape()[axis]);
-    Rows::new(work, shape, cost, [Input::new(work, 1).ordered(&order)], state)
+    Rows::new(work, shape, cost, [Input::new(work, G).ordered(&order)], state)
 }
 
 pub fn sgd_update<T: Real>(work: &Work) -> Result<()> {

@@ -6,6 +6,7 @@ use crate::simd::{At, Lanes, Real, Select, SimdBase, SimdFloat, V, simd};
 use crate::staging::{BOX_LEN, Boxes, Image, ImageMut, Pieces, Region};
 use crate::work::Work;
 use nn_plugin_api::Dims;
+use nn_plugin_api::operands;
 use nn_plugin_api::sdk::Result;
 use std::ops::Range;
 
@@ -38,12 +39,13 @@ fn spatial(
 }
 
 pub fn max_pool2d<T: Real>(work: &Work) -> Result<()> {
+    use operands::max_pool2d::{X, out};
     let (call, isa) = (work.call, work.isa);
-    let (input, output) = (call.input(0)?, call.output(0)?);
+    let (input, output) = (call.input(X)?, call.output(out::Y)?);
     let windows = Window::of_pool(&call.params()?, input.dims()?, output.dims()?);
-    let (x, sources) = (Image::<T>::input(work, 0), spatial(windows, Window::sources));
+    let (x, sources) = (Image::<T>::input(work, X), spatial(windows, Window::sources));
     let cost = input.layout().len() + output.layout().len();
-    let boxes = Boxes::<T>::new(work, cost, [1, 1, usize::MAX], |step| {
+    let boxes = Boxes::<T>::new(work, out::Y, cost, [1, 1, usize::MAX], |step| {
         let sides =
             [0, 1].map(|axis| windows[axis].covered(step[1 + axis]).min(windows[axis].input));
         step[0] * step[3] * (sides[0] * sides[1]).max(step[1] * step[2]) <= BOX_LEN
@@ -77,16 +79,17 @@ pub fn max_pool2d<T: Real>(work: &Work) -> Result<()> {
 /// A box of dx goes through every window that touches it, so boxes share nothing. The least that is
 /// staged is one channel of the windows that touch a window's worth of pixels.
 pub fn max_pool2d_backward<T: Real>(work: &Work) -> Result<()> {
+    use operands::max_pool2d_backward::{DY, X, out};
     let (call, isa) = (work.call, work.isa);
-    let windows = Window::of_pool(&call.params()?, call.input(0)?.dims()?, call.input(1)?.dims()?);
-    let (x, dy) = (Image::<T>::input(work, 0), Image::<T>::input(work, 1));
+    let windows = Window::of_pool(&call.params()?, call.input(X)?.dims()?, call.input(DY)?.dims()?);
+    let (x, dy) = (Image::<T>::input(work, X), Image::<T>::input(work, DY));
     let touching = spatial(windows, Window::touching);
     let around = spatial(windows, |window, inputs| window.sources(window.touching(inputs)));
-    let dx = call.output(0)?;
+    let dx = call.output(out::DX)?;
     let is_ready =
         x.is_ready() && dy.is_ready() && dx.dtype() == T::DTYPE && dx.layout().strides()[1] == 1;
     let least = [windows[0].extent, windows[1].extent, 1];
-    let boxes = Boxes::<T>::new(work, 2 * dx.layout().len(), least, |step: &Dims| {
+    let boxes = Boxes::<T>::new(work, out::DX, 2 * dx.layout().len(), least, |step: &Dims| {
         let sides =
             [0, 1].map(|axis| (step[1 + axis] + windows[axis].extent).min(windows[axis].input));
         is_ready || step[0] * sides[0] * sides[1] * step[3] <= BOX_LEN

@@ -12,7 +12,7 @@ use crate::view::{ROW_MAJOR, View, in_order};
 use crate::work::Work;
 use nn_plugin_api::params::Linear;
 use nn_plugin_api::sdk::Result;
-use nn_plugin_api::{Activation, Dims, Layout};
+use nn_plugin_api::{Activation, Dims, Layout, operands};
 
 /// The lengths and the strides of a layout's last two axes.
 #[inline]
@@ -70,7 +70,7 @@ unsafe fn multiply<T: Real>(
 }
 
 /// `y = factor * y + a * b`, or a linear layer's `y = activation(a * b + bias + residual)`.
-struct Operands<'a, T> {
+struct Multiplication<'a, T> {
     a: Input<'a, T>,
     b: View<'a>,
     y: Output<'a, T>,
@@ -93,7 +93,7 @@ struct Slabs<'a, T> {
     pre: &'a mut [T],
 }
 
-impl<'a, T: Real> Operands<'a, T> {
+impl<'a, T: Real> Multiplication<'a, T> {
     #[inline]
     fn new(work: &Work<'a>, a: Input<'a, T>, b: View<'a>, y: Output<'a, T>, factor: T) -> Self {
         Self {
@@ -231,57 +231,61 @@ impl<'a, T: Real> Operands<'a, T> {
 }
 
 pub fn matmul<T: Real>(work: &Work) -> Result<()> {
-    let (call, factor) = (work.call, work.factor(0));
-    let (b, y) = (View::from(call.input(1)?), Output::<T>::new(work, 0)?);
-    let output = call.output(0)?;
+    use operands::matmul::{A, B, out};
+    let (call, factor) = (work.call, work.factor(out::Y));
+    let (b, y) = (View::from(call.input(B)?), Output::<T>::new(work, out::Y)?);
+    let output = call.output(out::Y)?;
     let ([m, n], strides) = matrix(output.layout());
     // The transposed product has contiguous rows where y has contiguous columns, and is thin
     // where y is a single column.
     let is_native = b.dtype == T::DTYPE && output.dtype() == T::DTYPE;
     if is_native && m > 1 && strides[0] == 1 && (n == 1 || strides[1] != 1) {
-        let (a, b) = (View::from(call.input(0)?), Input::new(work, 1).through(transposed));
+        let (a, b) = (View::from(call.input(A)?), Input::new(work, B).through(transposed));
         let a = a.with(transposed(&a.layout));
-        return Operands::new(work, b, a, y.through(transposed), factor).run(work);
+        return Multiplication::new(work, b, a, y.through(transposed), factor).run(work);
     }
-    Operands::new(work, Input::new(work, 0), b, y, factor).run(work)
+    Multiplication::new(work, Input::new(work, A), b, y, factor).run(work)
 }
 
 pub fn linear<T: Real>(work: &Work) -> Result<()> {
-    let w = View::from(work.call.input(1)?);
-    let (x, y) = (Input::new(work, 0), Output::new(work, 0)?);
-    let mut operands = Operands {
-        bias: work.vector(2)?,
-        residual: Input::new(work, 3),
+    use operands::linear::{B, RESIDUAL, W, X, out};
+    let w = View::from(work.call.input(W)?);
+    let (x, y) = (Input::new(work, X), Output::new(work, out::Y)?);
+    let mut product = Multiplication {
+        bias: work.vector(B)?,
+        residual: Input::new(work, RESIDUAL),
         activation: work.call.params::<Linear>()?.activation,
-        pre: Output::new(work, 1)?,
-        ..Operands::new(work, x, w.with(transposed(&w.layout)), y, T::ZERO)
+        pre: Output::new(work, out::PRE)?,
+        ..Multiplication::new(work, x, w.with(transposed(&w.layout)), y, T::ZERO)
     };
-    if operands.is_dense() {
-        operands.y = operands.y.needs(Needs::Dense);
+    if product.is_dense() {
+        product.y = product.y.needs(Needs::Dense);
     }
-    operands.run(work)
+    product.run(work)
 }
 
 pub fn linear_backward<T: Real>(work: &Work) -> Result<()> {
-    let (call, dy) = (work.call, Input::<T>::new(work, 2));
+    use operands::linear_backward::{DY, W, X, out};
+    let (call, dy) = (work.call, Input::<T>::new(work, DY));
     // dx is dy times w, and dw is transposed dy times x.
     let mut products = [None, None];
-    for (index, a) in [dy, dy.through(transposed)].into_iter().enumerate() {
-        if call.optional_output(index).is_some_and(|output| !output.layout().is_empty()) {
-            let (b, y) = (call.input(1 - index)?.into(), Output::new(work, index)?);
-            let operands = Operands::new(work, a, b, y, work.factor(index));
-            products[index] = Some((operands.slabs(work)?, operands));
+    let sides = [(out::DX, dy, W), (out::DW, dy.through(transposed), X)];
+    for (product, (gradient, a, b)) in products.iter_mut().zip(sides) {
+        if call.optional_output(gradient).is_some_and(|output| !output.layout().is_empty()) {
+            let (b, y) = (call.input(b)?.into(), Output::new(work, gradient)?);
+            let planned = Multiplication::new(work, a, b, y, work.factor(gradient));
+            *product = Some((planned.slabs(work)?, planned));
         }
     }
     let gemm = Gemm::<T>::new(work);
-    let sizes = products.iter().flatten().map(|(_, operands)| operands.size().1);
+    let sizes = products.iter().flatten().map(|(_, product)| product.size().1);
     let mut scratch = match sizes.map(|size| gemm.workers(work, 1, size)).max() {
         Some(workers) => work.scratch(workers, gemm.scratch_len())?,
         None => Scratch::new(&mut [], 0),
     };
     bias_gradient::<T>(work)?;
-    for (slabs, operands) in products.into_iter().flatten() {
-        operands.run_in(work, slabs, &mut scratch);
+    for (slabs, product) in products.into_iter().flatten() {
+        product.run_in(work, slabs, &mut scratch);
     }
     Ok(())
 }

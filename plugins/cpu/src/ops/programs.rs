@@ -7,7 +7,7 @@ use crate::work::Work;
 use nn_plugin_api::params::Reduce;
 use nn_plugin_api::program::{Block, Code, Instruction, Program};
 use nn_plugin_api::sdk::{Call, Error, Result};
-use nn_plugin_api::{DType, Dims, Layout, Op};
+use nn_plugin_api::{DType, Dims, Layout, Op, operands};
 
 /// The layout whose offsets count row-major along `axes` of a shape.
 fn counting(shape: &Dims, axes: &[usize]) -> Result<Source<'static>> {
@@ -57,8 +57,9 @@ fn body<'a>(
 }
 
 pub fn pointwise(work: &Work) -> Result<()> {
+    use operands::pointwise::out;
     let (recipe, results, sources) =
-        body(work.call, &work.call.program()?, work.call.output(0)?.shape(), &[])?;
+        body(work.call, &work.call.program()?, work.call.output(out::Y)?.shape(), &[])?;
     let outputs = results.into_iter().enumerate().map(|(index, value)| {
         let output = work.call.output(index)?;
         Ok((value, View::from(output), output.factor()))
@@ -68,9 +69,10 @@ pub fn pointwise(work: &Work) -> Result<()> {
 }
 
 pub fn pointwise_reduce(work: &Work) -> Result<()> {
+    use operands::pointwise_reduce::X;
     let (call, program) = (work.call, work.call.program()?);
     let (shape, axes) =
-        (call.input(0)?.shape(), call.params::<Reduce>()?.axes.map(|axis| axis as usize));
+        (call.input(X)?.shape(), call.params::<Reduce>()?.axes.map(|axis| axis as usize));
     let (mut body, results, sources) = body(call, &program, shape, &axes)?;
     results.into_iter().for_each(|value| body.result(value));
     let folding = |block: &Block| -> Result<Recipe> {

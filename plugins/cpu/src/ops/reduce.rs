@@ -7,7 +7,7 @@ use crate::work::Work;
 use bytemuck::Pod;
 use nn_plugin_api::params::Var;
 use nn_plugin_api::sdk::Result;
-use nn_plugin_api::{DType, Element, Layout, Op};
+use nn_plugin_api::{DType, Element, Layout, Op, operands};
 
 /// Folds the call's input into its output, whose layout has the input's rank in `results`.
 fn fold<T: Element + Pod, F: Fold<T>, Y: Element + Pod>(
@@ -16,15 +16,17 @@ fn fold<T: Element + Pod, F: Fold<T>, Y: Element + Pod>(
     fold: F,
     finish: impl Fn(F::Total) -> Y + Sync,
 ) -> Result<()> {
-    let reduction = Reduction::new(work, [Input::new(work, 0), Input::absent(work)], results)?;
-    reduction.store(&fold, Output::new(work, 0)?, |y, total| *y = finish(total));
+    use operands::sum::{X, out};
+    let reduction = Reduction::new(work, [Input::new(work, X), Input::absent(work)], results)?;
+    reduction.store(&fold, Output::new(work, out::Y)?, |y, total| *y = finish(total));
     Ok(())
 }
 
 /// The output's layout, and how many elements go into each result.
 fn results<'a>(work: &Work<'a>) -> Result<(&'a Layout, usize)> {
-    let results = work.call.output(0)?.layout();
-    Ok((results, work.call.input(0)?.layout().len() / results.len()))
+    use operands::sum::{X, out};
+    let results = work.call.output(out::Y)?.layout();
+    Ok((results, work.call.input(X)?.layout().len() / results.len()))
 }
 
 pub fn reduce<T: Real>(work: &Work) -> Result<()> {
@@ -53,7 +55,8 @@ pub fn reduce_integers(work: &Work) -> Result<()> {
 }
 
 pub fn arg_reduce(work: &Work) -> Result<()> {
-    let y = work.call.output(0)?;
+    use operands::argmax::out;
+    let y = work.call.output(out::Y)?;
     let [outer, inner] = y.dims()?;
     let results = y.layout().reshape(&[outer, 1, inner]).expect("an axis of 1 always fits");
     let place = Place { largest: work.call.op() == Op::Argmax };
@@ -68,14 +71,15 @@ pub fn arg_reduce(work: &Work) -> Result<()> {
 /// Gives the gradient of a layer's bias, which is its third output, if that is wanted: the sum of
 /// dy, its third input, over all but its second axis. It takes memory before it writes.
 pub fn bias_gradient<T: Real>(work: &Work) -> Result<()> {
-    let Some(db) = work.call.optional_output(2) else { return Ok(()) };
-    let mut shape = work.call.input(2)?.shape().map(|_| 1);
+    use operands::linear_backward::{DY, out};
+    let Some(db) = work.call.optional_output(out::DB) else { return Ok(()) };
+    let mut shape = work.call.input(DY)?.shape().map(|_| 1);
     shape[1] = db.layout().len();
     let results = db.layout().reshape(&shape).expect("axes of 1 always fit");
     let reduction =
-        Reduction::new(work, [Input::<T>::new(work, 2), Input::absent(work)], &results)?;
-    let factor = work.factor(2);
-    reduction.store(&Sums::PLAIN, Output::<T>::new(work, 2)?, |db, sum| {
+        Reduction::new(work, [Input::<T>::new(work, DY), Input::absent(work)], &results)?;
+    let factor = work.factor(out::DB);
+    reduction.store(&Sums::PLAIN, Output::<T>::new(work, out::DB)?, |db, sum| {
         db.accumulate(factor, T::of(Sums::quotient(sum, 1.0)));
     });
     Ok(())

@@ -8,7 +8,7 @@ use crate::work::Work;
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use nn_plugin_api::params::{Pool2d, Upsample2d};
 use nn_plugin_api::sdk::Result;
-use nn_plugin_api::{Dims, Interpolation, Op};
+use nn_plugin_api::{Dims, Interpolation, Op, operands};
 use std::ops::Range;
 
 /// The most terms along an axis that are summed in `T`. The sums of longer windows add up in f64.
@@ -231,10 +231,12 @@ fn axes(work: &Work, is_transposed: bool, shapes: [[usize; 4]; 2]) -> Result<[Ax
 }
 
 pub fn resample<T: Real>(work: &Work) -> Result<()> {
+    use operands::avg_pool2d_backward::{DY, X, out};
     let (call, isa) = (work.call, work.isa);
     let is_transposed = matches!(call.op(), Op::AvgPool2dBackward | Op::Upsample2dBackward);
-    let (input, output) = (call.input(usize::from(is_transposed))?, call.output(0)?);
-    let x = Image::<T>::input(work, usize::from(is_transposed));
+    let source = if is_transposed { DY } else { X };
+    let (input, output) = (call.input(source)?, call.output(out::DX)?);
+    let x = Image::<T>::input(work, source);
     let [batch, channels, rows, columns] = output.dims()?;
     let axes = axes(work, is_transposed, [input.dims()?, output.dims()?])?;
     let sources = |axis: usize, range| match axis {
@@ -246,7 +248,7 @@ pub fn resample<T: Real>(work: &Work) -> Result<()> {
     let fits =
         |shape: &Dims| shape.iter().product::<usize>() <= BOX_LEN && shape[1].max(shape[2]) <= SIDE;
     let cost = input.layout().len() + 4 * output.layout().len();
-    let boxes = Boxes::<T>::new(work, cost, [1, 1, usize::MAX], |step| {
+    let boxes = Boxes::<T>::new(work, out::DX, cost, [1, 1, usize::MAX], |step| {
         fits(step) && fits(&typical(step).shape)
     })?;
     let (step, pieces) = (boxes.grid.step, Pieces::new(boxes.grid.longest(sources), 2 * SIDE));

@@ -5,6 +5,7 @@ use crate::simd::{At, Lanes, Real, SimdBase, SimdFloat, V, prefetch, simd};
 use crate::staging::{Input, Output, Rows};
 use crate::work::Work;
 use nn_plugin_api::Op;
+use nn_plugin_api::operands;
 use nn_plugin_api::sdk::Result;
 
 /// The largest element. NaNs are passed over: they show in the sum of the exponentials.
@@ -51,11 +52,13 @@ pub fn scale<L: Lanes>(l: L, row: &mut [L::T], factor: L::T) {
 }
 
 pub fn softmax<T: Real>(work: &Work) -> Result<()> {
+    // The forward pass has x in y's place, and no dy.
+    use operands::softmax_backward::{DY, Y, out};
     const ROWS: [usize; 3] = [0, 2, 1];
-    let [outer, len, inner] = work.call.input(0)?.dims()?;
+    let [outer, len, inner] = work.call.input(Y)?.dims()?;
     let (op, isa) = (work.call.op(), work.isa);
-    let inputs = [0, 1].map(|index| Input::<T>::new(work, index).ordered(&ROWS));
-    let y = Output::new(work, 0)?.ordered(&ROWS);
+    let inputs = [Y, DY].map(|index| Input::<T>::new(work, index).ordered(&ROWS));
+    let y = Output::new(work, out::DX)?.ordered(&ROWS);
     Rows::new(work, [outer, inner], 4 * len + 64, inputs, [y])?.run(|_, [x, dy], [y]| {
         simd!(isa, T, |l| {
             for (row, (x, y)) in x.chunks(len).zip(y.chunks_mut(len)).enumerate() {

@@ -8,6 +8,7 @@ use crate::staging::BLOCK_LEN;
 use crate::threads::Pool;
 use crate::view::{View, row_major};
 use crate::work::Work;
+use nn_plugin_api::operands;
 use nn_plugin_api::sdk::Result;
 
 /// The address of an element of a matrix, and the stride along its row.
@@ -18,9 +19,10 @@ fn element(matrix: &View, row: usize, column: usize) -> (*mut u8, usize) {
 }
 
 pub fn gather_rows(work: &Work) -> Result<()> {
-    let [rows, width] = work.call.input(0)?.dims()?;
-    let indices = Indices::new(work, 1, rows, None)?;
-    let (table, y) = (View::from(work.call.input(0)?), View::from(work.call.output(0)?));
+    use operands::gather_rows::{INDICES, TABLE, out};
+    let [rows, width] = work.call.input(TABLE)?.dims()?;
+    let indices = Indices::new(work, INDICES, rows, None)?;
+    let (table, y) = (View::from(work.call.input(TABLE)?), View::from(work.call.output(out::Y)?));
     work.pool.split(indices.len, width).ranges(|positions| {
         by_size!(table.dtype, T => for position in positions {
             let (from, from_step) = element(&table, indices.get(position).unwrap_or(0), 0);
@@ -36,11 +38,13 @@ pub fn gather_rows(work: &Work) -> Result<()> {
 /// the indices for the rows that they name there. Those are summed in f64, in the indices' order,
 /// and rounded once however often they repeat.
 pub fn scatter_add_rows<T: Real>(work: &Work) -> Result<()> {
+    use operands::scatter_add_rows::{INDICES, ROWS, out};
     /// How many elements of a row are widened at a time.
     const PIECE: usize = 256;
-    let [count, width] = work.call.output(0)?.dims()?;
-    let indices = Indices::new(work, 1, count, None)?;
-    let (rows, table) = (View::from(work.call.input(2)?), View::from(work.call.output(0)?));
+    let [count, width] = work.call.output(out::TABLE)?.dims()?;
+    let indices = Indices::new(work, INDICES, count, None)?;
+    let (rows, table) =
+        (View::from(work.call.input(ROWS)?), View::from(work.call.output(out::TABLE)?));
     let split = work.pool.split_into(count, work.pool.split(indices.len, width).workers().max(1));
     // A band has `slots` rows of sums. With fewer indices than that, one band spans more rows.
     let slots = (work.allowance() / 8 / (width + 2)).clamp(1, count.div_ceil(split.parts));
@@ -89,7 +93,8 @@ pub fn scatter_add_rows<T: Real>(work: &Work) -> Result<()> {
                 }
                 add(&rows, position, &mut sums[(*slot as usize - 1) * width..][..width]);
             }
-            for (sums, row) in sums.chunks(width).zip(held[..used].iter().map(|&row| row as usize))
+            for (sums, row) in
+                sums.chunks_mut(width).zip(held[..used].iter().map(|&row| row as usize))
             {
                 slot_of[row - band.start] = 0;
                 let (to, stride) = element(&table, row, 0);

@@ -99,7 +99,7 @@ impl<T: Real> ImageMut<'_, T> {
     }
 }
 
-/// The call's output, cut into boxes for the threads.
+/// An output of the call, cut into boxes for the threads.
 pub struct Boxes<'a, T> {
     output: Output<'a, T>,
     pub grid: Grid,
@@ -111,11 +111,12 @@ impl<'a, T: Real> Boxes<'a, T> {
     /// channels. `cost` is about how many elements the whole call reads and writes.
     pub fn new(
         work: &'a Work,
+        output: usize,
         cost: usize,
         least: [usize; 3],
         fits: impl Fn(&Dims) -> bool,
     ) -> Result<Self> {
-        let output = Output::new(work, 0)?.ordered(&CHANNELS_LAST).needs(Needs::Rows);
+        let output = Output::new(work, output)?.ordered(&CHANNELS_LAST).needs(Needs::Rows);
         let layout = output.view().expect("the kernel has an output").layout;
         let parts = work.pool.split(layout.len(), cost.div_ceil(layout.len().max(1))).parts.max(1);
         let order = [(0, 1), (1, least[0]), (3, FEW_CHANNELS), (2, least[1]), (3, least[2])];

@@ -139,7 +139,7 @@ impl<'a, T: Element + Pod> Input<'a, T> {
         let buffer = &mut buffer[..layout.len()];
         if let Some(pool) = pool {
             // SAFETY: the buffer is borrowed mutably, and nothing writes an input.
-            unsafe { convert(pool, self.isa, part, View::of(&raw mut *buffer, layout), 0.0) };
+            unsafe { convert(pool, self.isa, part, View::of(buffer, layout), 0.0) };
         }
         (buffer, layout)
     }
@@ -251,10 +251,10 @@ impl<'a, T: Element + Pod> Output<'a, T> {
         let isa = self.own.isa;
         let part = self.view().map(|view| view.region(region));
         let Some(staged) = part.filter(|part| !self.own.suits(part)) else {
-            let view = part.unwrap_or_else(|| View::of(&raw mut buffer[..0], row_major(&[0])));
+            let view = part.unwrap_or_else(|| View::of::<T>(&mut [], row_major(&[0])));
             return Opened { view, staged: None, pool, isa, element: PhantomData };
         };
-        let view = View::of(&raw mut *buffer, self.own.staged_layout(&staged));
+        let view = View::of(buffer, self.own.staged_layout(&staged));
         if self.is_read {
             // SAFETY: the buffer is borrowed mutably, and the region is the caller's.
             unsafe { convert(pool, isa, staged, view, 0.0) };
@@ -273,9 +273,11 @@ impl<'a, T: Element + Pod> Output<'a, T> {
             return Ok(unsafe { &mut *view.elements() });
         }
         let buffer: *mut [T] = work.buffer(view.layout.len())?;
-        let copy = View::of(buffer, row_major(view.layout.shape()));
         // SAFETY: the buffer is new and lasts as long as the call, and the output is as above.
         unsafe {
+            let bytes =
+                std::ptr::slice_from_raw_parts_mut(buffer.cast(), buffer.len() * size_of::<T>());
+            let copy = View::of_bytes(bytes, T::DTYPE, row_major(view.layout.shape()));
             if self.is_read {
                 convert(work.pool, work.isa, view, copy, 0.0);
             }

@@ -13,6 +13,7 @@ use crate::staging::{Grid, Input, Needs, Output, Region, carve, carved_len};
 use crate::threads::Pool;
 use crate::work::Work;
 use bytemuck::{Pod, Zeroable};
+use nn_plugin_api::operands;
 use nn_plugin_api::sdk::Result;
 use std::ops::Range;
 
@@ -62,19 +63,20 @@ struct Chunk<T> {
 }
 
 pub fn attention_backward<T: Real>(work: &Work) -> Result<()> {
-    let problem = Problem::<T>::new(work, 4)?;
+    use operands::attention_backward::{DY, LSE, MASK, Y, out};
+    let problem = Problem::<T>::new(work, MASK)?;
     let input = |index| Input::new(work, index).needs(Needs::Rows);
     let output = |index| Output::new(work, index).map(|output| output.needs(Needs::Rows));
-    let (served, dq) = (problem.heads / problem.groups, output(0)?);
+    let (served, dq) = (problem.heads / problem.groups, output(out::DQ)?);
     let row = size_of::<T>() * problem.key_width.max(1);
     let kept = if dq.is_ready() { usize::MAX } else { work.allowance() / row };
     let backward = Backward {
-        dy: input(3),
-        y: input(5),
-        lse: Input::new(work, 6),
+        dy: input(DY),
+        y: input(Y),
+        lse: Input::new(work, LSE),
         dq,
-        dk: output(1)?,
-        dv: output(2)?,
+        dk: output(out::DK)?,
+        dv: output(out::DV)?,
         slabs: Grid::at_most([served, problem.queries].into(), kept),
         problem,
     };

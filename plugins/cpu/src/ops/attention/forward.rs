@@ -7,6 +7,7 @@ use crate::simd::{Real, simd};
 use crate::staging::{BLOCK_LEN, Needs, Output, carve, carved_len};
 use crate::threads::{Pool, share};
 use crate::work::Work;
+use nn_plugin_api::operands;
 use nn_plugin_api::sdk::Result;
 use std::ops::Range;
 
@@ -22,8 +23,9 @@ struct Forward<'a, T> {
 }
 
 pub fn attention<T: Real>(work: &Work) -> Result<()> {
-    let problem = Problem::<T>::new(work, 3)?;
-    let (y, lse) = (Output::new(work, 0)?.needs(Needs::Rows), Output::new(work, 1)?);
+    use operands::attention::{MASK, out};
+    let problem = Problem::<T>::new(work, MASK)?;
+    let (y, lse) = (Output::new(work, out::Y)?.needs(Needs::Rows), Output::new(work, out::LSE)?);
     let width = problem.key_width.max(problem.value_width).max(1);
     let span = (BLOCK_LEN / width).next_multiple_of(BLOCK).clamp(BLOCK, LONGEST_SPAN);
     let forward = Forward { problem, y, lse, span };

@@ -21,7 +21,7 @@ use crate::work::Work;
 use bytemuck::{Pod, Zeroable};
 use nn_plugin_api::params::Attention;
 use nn_plugin_api::sdk::Result;
-use nn_plugin_api::{DType, Dims, Layout};
+use nn_plugin_api::{DType, Dims, Layout, operands};
 use std::ops::Range;
 
 /// How many queries a block has.
@@ -150,18 +150,19 @@ struct Problem<'a, T> {
 
 impl<'a, T: Real> Problem<'a, T> {
     fn new(work: &Work<'a>, mask: usize) -> Result<Self> {
+        use operands::attention::{K, Q, V};
         let call = work.call;
-        let [batch, heads, queries, key_width] = call.input(0)?.dims()?;
-        let [_, groups, keys, value_width] = call.input(2)?.dims()?;
+        let [batch, heads, queries, key_width] = call.input(Q)?.dims()?;
+        let [_, groups, keys, value_width] = call.input(V)?.dims()?;
         let Attention { causal, scale, .. } = call.params()?;
         let longest = (BLOCK_LEN / key_width.max(value_width).max(1)).clamp(32, 1024);
         let chunk = keys.div_ceil(keys.div_ceil(longest).max(1)).next_multiple_of(32).min(keys);
         Ok(Self {
             gemm: Gemm::new(work),
             isa: work.isa,
-            q: Input::new(work, 0).needs(Needs::Rows),
-            k: call.input(1)?.into(),
-            v: call.input(2)?.into(),
+            q: Input::new(work, Q).needs(Needs::Rows),
+            k: call.input(K)?.into(),
+            v: call.input(V)?.into(),
             mask: call.optional_input(mask).map(View::from),
             batch,
             heads,

@@ -18,6 +18,7 @@ use crate::staging::{Input, Output, carve, carved_len};
 use crate::view::{CHANNELS_LAST, View, in_order, row_major};
 use crate::work::Work;
 use geometry::Geometry;
+use nn_plugin_api::operands;
 use nn_plugin_api::sdk::Result;
 use slabs::{Images, Part};
 
@@ -75,7 +76,7 @@ impl<T: Real> Filter<'_, T> {
             let from = w.narrow(2, tap / width, 1).narrow(3, tap % width, 1);
             let grouped = from.layout.reshape(&[groups, outputs / groups, inputs]);
             let from = from.with(in_order(&grouped.expect("an axis can be split"), &[1, 0, 2]));
-            let to = View::of(&raw mut *to, row_major(from.layout.shape()));
+            let to = View::of(to, row_major(from.layout.shape()));
             // SAFETY: the memory is borrowed mutably, and nothing writes an input.
             unsafe { convert(work.pool, work.isa, from, to, 0.0) };
         }
@@ -95,7 +96,8 @@ fn image<'a, T: Real>(work: &Work<'a>, index: usize) -> Input<'a, T> {
 }
 
 fn ordered_weights<'a, T: Real>(work: &'a Work) -> Result<&'a [T]> {
-    Input::new(work, 1).ordered(&WEIGHT_ORDER).whole(work)
+    use operands::conv2d::W;
+    Input::new(work, W).ordered(&WEIGHT_ORDER).whole(work)
 }
 
 fn correlate<'a, T: Real>(
@@ -104,19 +106,21 @@ fn correlate<'a, T: Real>(
     images: Images<'a, T>,
     filter: Filter<'a, T>,
 ) -> Result<Job<'a, T>> {
-    Ok(match winograd::suits(work, &geometry, [images.source, Input::new(work, 1)])? {
+    use operands::conv2d::W;
+    Ok(match winograd::suits(work, &geometry, [images.source, Input::new(work, W)])? {
         true => winograd::correlate(work, geometry, images, filter),
         false => direct::correlate(work, geometry, images, filter),
     })
 }
 
 pub fn conv2d<T: Real>(work: &Work) -> Result<()> {
+    use operands::conv2d::{B, RESIDUAL, W, X, out};
     let call = work.call;
-    let (x, w, y) = (call.input(0)?.dims()?, call.input(1)?.dims()?, call.output(0)?.dims()?);
+    let (x, w, y) = (call.input(X)?.dims()?, call.input(W)?.dims()?, call.output(out::Y)?.dims()?);
     let geometry = Geometry::new(x, w, y, call.params()?);
-    let result = Output::new(work, 0)?.ordered(&CHANNELS_LAST);
-    let images = Images::<T> { source: image(work, 0), beside: image(work, 3), result };
-    let (w, bias) = (ordered_weights(work)?, work.vector(2)?);
+    let result = Output::new(work, out::Y)?.ordered(&CHANNELS_LAST);
+    let images = Images::<T> { source: image(work, X), beside: image(work, RESIDUAL), result };
+    let (w, bias) = (ordered_weights(work)?, work.vector(B)?);
     let job = match depthwise::suits(&geometry) {
         true => depthwise::forward(work, geometry, images, w, bias),
         false => correlate(
@@ -131,11 +135,12 @@ pub fn conv2d<T: Real>(work: &Work) -> Result<()> {
 }
 
 fn image_gradient<'a, T: Real>(work: &'a Work, geometry: Geometry) -> Result<Job<'a, T>> {
+    use operands::conv2d_backward::{DY, W, out};
     /// With fewer channels than this, a mirrored convolution would leave lanes idle.
     const FEW: usize = 8;
-    let result = Output::new(work, 0)?.ordered(&CHANNELS_LAST);
-    let images = Images { source: image(work, 2), beside: Input::absent(work), result };
-    let factor = work.factor(0);
+    let result = Output::new(work, out::DX)?.ordered(&CHANNELS_LAST);
+    let images = Images { source: image(work, DY), beside: Input::absent(work), result };
+    let factor = work.factor(out::DX);
     if depthwise::suits(&geometry) {
         return Ok(depthwise::image_gradient(
             work,
@@ -147,7 +152,7 @@ fn image_gradient<'a, T: Real>(work: &'a Work, geometry: Geometry) -> Result<Job
     }
     match geometry.mirrored().filter(|_| geometry.per_group().0 >= FEW && geometry.outputs > 0) {
         Some(mirrored) => {
-            let w = Weights::ToMirror(work.call.input(1)?.into(), geometry.conv.groups);
+            let w = Weights::ToMirror(work.call.input(W)?.into(), geometry.conv.groups);
             correlate(work, mirrored, images, Filter { w, bias: &[], factor })
         }
         None => Ok(spread::image_gradient(work, geometry, images, ordered_weights(work)?, factor)),
@@ -155,9 +160,13 @@ fn image_gradient<'a, T: Real>(work: &'a Work, geometry: Geometry) -> Result<Job
 }
 
 fn weight_gradient<'a, T: Real>(work: &'a Work, geometry: Geometry) -> Result<Job<'a, T>> {
-    let (x, dy) = (image(work, 0), image(work, 2));
+    use operands::conv2d_backward::{DY, X, out};
+    let (x, dy) = (image(work, X), image(work, DY));
     let images = Images { source: x, beside: dy, result: Output::absent(work) };
-    let dw = (Output::<T>::new(work, 1)?.ordered(&WEIGHT_ORDER).whole(work)?, work.factor(1));
+    let dw = (
+        Output::<T>::new(work, out::DW)?.ordered(&WEIGHT_ORDER).whole(work)?,
+        work.factor(out::DW),
+    );
     Ok(if geometry.batch == 0 {
         Job::new([], move |[]| dw.0.iter_mut().for_each(|old| old.accumulate(dw.1, T::ZERO)))
     } else if depthwise::suits(&geometry) {
@@ -170,14 +179,15 @@ fn weight_gradient<'a, T: Real>(work: &'a Work, geometry: Geometry) -> Result<Jo
 }
 
 pub fn conv2d_backward<T: Real>(work: &Work) -> Result<()> {
+    use operands::conv2d_backward::{DY, W, X, out};
     let call = work.call;
     let either = |index| call.optional_input(index).or(call.optional_output(index));
     let mut jobs: [Option<Job<T>>; 2] = [None, None];
-    if let Some((x, w)) = either(0).zip(either(1)) {
-        let geometry = Geometry::new(x.dims()?, w.dims()?, call.input(2)?.dims()?, call.params()?);
+    if let Some((x, w)) = either(X).zip(either(W)) {
+        let geometry = Geometry::new(x.dims()?, w.dims()?, call.input(DY)?.dims()?, call.params()?);
         jobs = [
-            call.optional_output(0).map(|_| image_gradient(work, geometry)).transpose()?,
-            call.optional_output(1).map(|_| weight_gradient(work, geometry)).transpose()?,
+            call.optional_output(out::DX).map(|_| image_gradient(work, geometry)).transpose()?,
+            call.optional_output(out::DW).map(|_| weight_gradient(work, geometry)).transpose()?,
         ];
     }
     let memory = work.buffer(jobs.iter().flatten().map(|job| job.len).max().unwrap_or(0))?;
