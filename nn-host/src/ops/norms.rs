@@ -1,7 +1,7 @@
 //! Layer and batch normalization.
 
 use super::{around, as_rows, with_width};
-use crate::call::{Job, Lowering, Request, Rule, Support};
+use crate::call::{Batch, Job, Lowering, Request, Rule, Support};
 use crate::error::ensure;
 use crate::layouts::packed;
 use crate::params::{BatchNorm, BatchNormBackward, LayerNorm};
@@ -49,8 +49,11 @@ pub(super) fn layer_norm(rule: &mut Rule) -> Result<()> {
 }
 
 pub(super) fn layer_norm_backward(rule: &mut Rule) -> Result<()> {
+    use operands::layer_norm_backward::{DY, MEAN, RSTD, out};
+    let x = rule.tensor(X)?;
     let [rows, width] = as_rows(rule, X)?;
-    backward(rule, [rows, width].into(), &with_width(rule.tensor(X)?, 1), width)
+    rule.set_batch(Batch::leading(x.rank() - 1, &[X, DY, MEAN, RSTD], &[out::DX]));
+    backward(rule, [rows, width].into(), &with_width(x, 1), width)
 }
 
 /// x as `[batch, channels, rest]`.

@@ -1,6 +1,6 @@
 //! Rows of a table, picked by index.
 
-use crate::call::{Batch, Command, Job, Lowering, Rule, Support, takes};
+use crate::call::{Batch, Command, Job, Lowering, Request, Rule, Support, takes};
 use crate::layouts::packed;
 use crate::{Dims, Op, Result, Tensor};
 use nn_plugin_api::operands::gather_rows::{INDICES, TABLE, out};
@@ -8,6 +8,8 @@ use nn_plugin_api::operands::scatter_add_rows::ROWS;
 
 /// The bytes of a table from which a copy costs more than a detour.
 const LARGE_TABLE: usize = 1 << 20;
+/// The same for the rows that are added to one.
+const LARGE_ROWS: usize = 16 << 20;
 
 /// Checks the table and the indices, and gives the shape of the picked rows: the caller's and the
 /// kernel's.
@@ -51,9 +53,33 @@ pub(super) fn scatter_add_rows(rule: &mut Rule) -> Result<()> {
     let (shape, seen) = picked(rule)?;
     rule.expect(ROWS, &shape)?;
     rule.reshape([ROWS], seen);
-    rule.set_batch(Batch::leading(shape.len() - 1, &[INDICES, ROWS], &[]));
+    let (table, rows) = (rule.tensor(TABLE)?, rule.tensor(ROWS)?);
+    let is_copied = rows.bytes() > LARGE_ROWS && rows.layout().reshape(&seen).is_none();
+    if is_copied && !table.dtype().is_half() {
+        rule.set_batch(Batch::leading(shape.len() - 1, &[INDICES, ROWS], &[]));
+        rule.set_detour(scatter_in_pieces);
+    } else if is_copied && 2 * table.bytes() < rows.bytes() {
+        // Each piece would round the table.
+        rule.set_detour(|lowering, job| {
+            lowering.widen_with(job, |wide| Ok(lowering.call(wide)?.0))
+        });
+    }
     rule.output_updated(TABLE);
     Ok(())
+}
+
+/// Tries all the indices on a column of no use first, so that a bad one leaves the table as it was.
+fn scatter_in_pieces(lowering: &Lowering, job: Job) -> Result<Support> {
+    let (table, indices) = (job.input(TABLE)?, job.input(INDICES)?);
+    let column = lowering.temporary(table.dtype(), &packed(&[table.shape()[0], 1])?);
+    let any = lowering
+        .temporary(table.dtype(), &packed(&[1])?)
+        .expand([indices.shape(), &[1]].concat())?;
+    lowering.call(Request::new(
+        Op::ScatterAddRows,
+        &[(&column).into(), indices.into(), (&any).into()],
+    ))?;
+    lowering.route(job)
 }
 
 /// Tables. This tensor is `[rows, width]`, and indices are i32 or i64 of any shape.

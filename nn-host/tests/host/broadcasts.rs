@@ -53,6 +53,30 @@ fn a_view_without_its_kernels_flat_shape_is_taken_in_pieces() -> Result<()> {
     let indices = backend.tensor(&[0, 1, 1, 0])?.expand([96, 4])?;
     within(&backend, limit, || table.scatter_add_rows(&indices, &x));
     assert_eq!(values(&table.slice(1, ..4)?), [96.0, 0.0, 0.0, 384.0, 0.0, 192.0, 288.0, 0.0]);
+
+    let statistic = backend.ones([96, 4, 1], DType::F32)?;
+    let outputs = [Out::Skip, Out::Skip, Out::New];
+    // A piece of x, one of dy, and one of the dx that nobody wants.
+    let [.., dbeta] =
+        within(&backend, 64 * MIB, || x.layer_norm_backward(&x, [&statistic; 2], None, outputs));
+    assert_eq!(values(&dbeta.unwrap())[..5], [96.0, 192.0, 288.0, 384.0, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn rows_that_are_scattered_in_pieces_are_rounded_once_and_all_or_none_added() -> Result<()> {
+    let backend = open_with::<Cpu>(&options(true).set("threads", "2"));
+    let indices = backend.zeros([64, 128], DType::I32)?;
+    let rows = |dtype| backend.full([64, 1, 1], 2.0_f64.powi(-11), dtype)?.expand([64, 128, 4096]);
+    let halves = backend.full([1, 4096], 2048, DType::F16)?;
+    within(&backend, 24 * MIB, || halves.scatter_add_rows(&indices, &rows(DType::F16)?));
+    assert_eq!(values(&halves.cast(DType::F32)?), [2052.0; 4096]);
+
+    indices.select(0, 63)?.select(0, 127)?.fill_(5)?;
+    let table = backend.zeros([1, 4096], DType::F32)?;
+    let error = table.scatter_add_rows(&indices, &rows(DType::F32)?).unwrap_err().to_string();
+    assert!(error.contains("index 5, at position 8191"), "{error}");
+    assert_eq!(values(&table), [0.0; 4096]);
     Ok(())
 }
 
