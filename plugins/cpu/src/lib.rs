@@ -11,7 +11,7 @@
 //! - `ops` has a file for each family of operations.
 //!
 //! Scratch is a block for each thread that has work, plus what an algorithm itself needs, such as
-//! transformed weights. It never grows with the broadcast size of a view.
+//! transformed weights or the pixels that one window spans.
 //!
 //! Its options are `threads`, `winograd`, and `isa` (also the variable `NN_CPU_ISA`): `avx2`,
 //! `avx512`, `neon` or `portable`. On one machine, the same options and operands give the same bits.

@@ -8,8 +8,9 @@ use nn_plugin_api::DType;
 use nn_plugin_api::operands;
 use nn_plugin_api::sdk::Result;
 
-/// How many sums of a row of y are kept at a time.
-const PIECE: usize = 256;
+/// The rows and the columns of y whose sums are kept at a time. They share each line of b.
+const BAND: usize = 16;
+const PIECE: usize = 128;
 
 pub fn matmul_integers(work: &Work) -> Result<()> {
     macro_rules! wrapping {
@@ -40,28 +41,40 @@ unsafe fn multiply<T: Copy + Default>(
     let layouts = views.each_ref().map(|view| &view.layout);
     let [([m, k], a_steps), ([_, n], b_steps), (_, y_steps)] = layouts.map(matrix);
     let batches = batches(layouts);
-    work.pool.split(batches[0].len() * m, k.saturating_mul(n)).ranges(|rows| {
-        let (mut sums, mut gathered) = ([T::default(); PIECE], [T::default(); PIECE]);
-        for (row, left) in rows.flat_map(|row| (0..n).step_by(PIECE).map(move |left| (row, left))) {
-            let start =
-                |i: usize| views[i].start.cast::<T>().wrapping_add(batches[i].position(row / m));
-            let a = start(0).wrapping_add(row % m * a_steps[0]);
+    let bands = m.div_ceil(BAND);
+    work.pool.split(batches[0].len() * bands, k.saturating_mul(n * m.min(BAND))).ranges(|tasks| {
+        let (mut sums, mut gathered) = ([[T::default(); PIECE]; BAND], [T::default(); PIECE]);
+        for (task, left) in
+            tasks.flat_map(|task| (0..n).step_by(PIECE).map(move |left| (task, left)))
+        {
+            let start = |i: usize| {
+                views[i].start.cast::<T>().wrapping_add(batches[i].position(task / bands))
+            };
+            let (top, width) = (task % bands * BAND, PIECE.min(n - left));
+            let a = start(0).wrapping_add(top * a_steps[0]);
             let b = start(1).wrapping_add(left * b_steps[1]);
-            let y = start(2).wrapping_add(row % m * y_steps[0] + left * y_steps[1]);
-            let sums = &mut sums[..PIECE.min(n - left)];
-            sums.fill(T::default());
-            // SAFETY: these follow the operands' layouts, and this row of y is this part's alone.
+            let y = start(2).wrapping_add(top * y_steps[0] + left * y_steps[1]);
+            let sums = &mut sums[..BAND.min(m - top)];
+            sums.fill([T::default(); PIECE]);
+            // SAFETY: these follow the operands' layouts, and these rows of y are this part's alone.
             unsafe {
                 for p in 0..k {
-                    let (a, mut line) = (*a.add(p * a_steps[1]), b.add(p * b_steps[0]));
+                    let mut line = b.add(p * b_steps[0]);
                     if b_steps[1] != 1 {
-                        copy_strided((line, b_steps[1]), (gathered.as_mut_ptr(), 1), sums.len());
+                        copy_strided((line, b_steps[1]), (gathered.as_mut_ptr(), 1), width);
                         line = gathered.as_mut_ptr();
                     }
-                    let line = std::slice::from_raw_parts(line, sums.len());
-                    sums.iter_mut().zip(line).for_each(|(sum, &b)| *sum = add_product(*sum, a, b));
+                    let line = std::slice::from_raw_parts(line, width);
+                    for (row, sums) in sums.iter_mut().enumerate() {
+                        let a = *a.add(row * a_steps[0] + p * a_steps[1]);
+                        sums.iter_mut()
+                            .zip(line)
+                            .for_each(|(sum, &b)| *sum = add_product(*sum, a, b));
+                    }
                 }
-                copy_strided((sums.as_ptr(), 1), (y, y_steps[1]), sums.len());
+                for (row, sums) in sums.iter().enumerate() {
+                    copy_strided((sums.as_ptr(), 1), (y.add(row * y_steps[0]), y_steps[1]), width);
+                }
             }
         }
     });

@@ -2,7 +2,8 @@
 //! the same sums, transposed. They go a box at a time, with the channels in vectors.
 
 use super::window::Window;
-use crate::simd::{At, Lanes, Real, SimdBase, SimdFloat, V, simd};
+use crate::simd::math::{at_least, at_most};
+use crate::simd::{At, Lanes, Real, Select, SimdBase, SimdFloat, V, simd};
 use crate::staging::{BOX_LEN, Boxes, Image, Pieces, Region};
 use crate::work::Work;
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
@@ -90,6 +91,9 @@ fn partition_point(len: usize, is_before: impl Fn(usize) -> bool) -> usize {
 struct Axis {
     forward: Forward,
     is_transposed: bool,
+    /// What an average's weights are multiplied by. Across, that is a half, and the result is
+    /// [`doubled`]: rounded weights can add up to more than 1, and take the largest floats beyond.
+    share: f64,
 }
 
 /// The terms of one position's sum along an axis.
@@ -150,7 +154,8 @@ impl Axis {
             *run = Run { first, len: end - first, weights: listed, scale: 1.0 };
             if is_average {
                 run.weights = first - sources.start;
-                run.scale = if self.is_transposed { 1.0 } else { forward.weight(at, 0) };
+                run.scale =
+                    if self.is_transposed { 1.0 } else { forward.weight(at, 0) * self.share };
                 continue;
             }
             for source in first..end {
@@ -210,6 +215,20 @@ fn weighted_sum<L: Lanes>(
     sum
 }
 
+/// Twice `half`, or the largest float where only rounding takes it beyond that.
+#[inline(always)]
+fn doubled<L: Lanes>(l: L, half: V<L>) -> V<L> {
+    let (most, epsilon) = if L::T::SINGLE {
+        (f32::MAX.into(), f32::EPSILON.into())
+    } else {
+        (f64::MAX, f64::EPSILON)
+    };
+    let is_near = half.abs().simd_lt(l.constant(most / 2.0 * (1.0 + 2.0 * SHORT as f64 * epsilon)));
+    let bounded =
+        at_most::<L>(at_least::<L>(half, l.constant(-most / 2.0)), l.constant(most / 2.0));
+    is_near.select(bounded, half) * L::T::of(2.0)
+}
+
 /// The call's two axes, given the shapes of its input and of its output.
 fn axes(work: &Work, is_transposed: bool, shapes: [[usize; 4]; 2]) -> Result<[Axis; 2]> {
     let [input, output] = if is_transposed { [shapes[1], shapes[0]] } else { shapes };
@@ -227,13 +246,18 @@ fn axes(work: &Work, is_transposed: bool, shapes: [[usize; 4]; 2]) -> Result<[Ax
             align_corners,
         })
     };
-    Ok(forward.map(|forward| Axis { forward, is_transposed }))
+    Ok([(0, 1.0), (1, 0.5)].map(|(axis, share)| Axis {
+        forward: forward[axis],
+        is_transposed,
+        share,
+    }))
 }
 
 pub fn resample<T: Real>(work: &Work) -> Result<()> {
     use operands::avg_pool2d_backward::{DY, X, out};
     let (call, isa) = (work.call, work.isa);
     let is_transposed = matches!(call.op(), Op::AvgPool2dBackward | Op::Upsample2dBackward);
+    let is_average = call.op() == Op::AvgPool2d;
     let source = if is_transposed { DY } else { X };
     let (input, output) = (call.input(source)?, call.output(out::DX)?);
     let x = Image::<T>::input(work, source);
@@ -279,6 +303,13 @@ pub fn resample<T: Real>(work: &Work) -> Result<()> {
                             #[inline(always)]
                             |at| at.store(y, weighted_sum(l, at, (&x, image), terms)),
                         ),
+                    }
+                    if is_average {
+                        l.each(
+                            channels,
+                            #[inline(always)]
+                            |at| at.store(y, doubled(l, at.load(y))),
+                        );
                     }
                 }
             });

@@ -4,12 +4,12 @@ use super::indices::Indices;
 use crate::engine::steps::by_size;
 use crate::engine::{convert, copy_strided, read_line};
 use crate::simd::{Real, simd};
-use crate::staging::BLOCK_LEN;
 use crate::threads::Pool;
 use crate::view::{View, row_major};
 use crate::work::Work;
 use nn_plugin_api::operands;
 use nn_plugin_api::sdk::Result;
+use std::ops::Range;
 
 /// The address of an element of a matrix, and the stride along its row.
 #[inline(always)]
@@ -46,19 +46,23 @@ pub fn scatter_add_rows<T: Real>(work: &Work) -> Result<()> {
     let (rows, table) =
         (View::from(work.call.input(ROWS)?), View::from(work.call.output(out::TABLE)?));
     let split = work.pool.split_into(count, work.pool.split(indices.len, width).workers().max(1));
-    // A band has `slots` rows of sums. With fewer indices than that, one band spans more rows.
-    let slots = (work.allowance() / 8 / (width + 2)).clamp(1, count.div_ceil(split.parts));
+    // A band has `slots` rows of sums, and is long enough for even indices to use half of them.
+    let slots = (work.allowance() / 8 / (width + 5)).clamp(1, count.div_ceil(split.parts));
     let slots = slots.min(indices.len.max(1));
-    let band_len =
-        if slots >= indices.len { BLOCK_LEN.clamp(slots, count.max(slots)) } else { slots };
-    let mut scratch = work.scratch::<u64>(split.parts, slots * (width + 1) + band_len)?;
+    let longest = if slots >= indices.len {
+        count
+    } else {
+        (count / indices.len.div_ceil(slots) / 2).max(slots)
+    };
+    let places = (2 * slots).next_power_of_two();
+    let mut scratch = work.scratch::<u64>(split.parts, slots * (width + 1) + places)?;
+    let named = || (0..indices.len).filter_map(|position| Some((position, indices.get(position)?)));
     let isa = work.isa;
     split.ranges_with_scratch(&mut scratch, |own, memory| {
         let (sums, rest) = memory.split_at_mut(slots * width);
         let sums: &mut [f64] = bytemuck::cast_slice_mut(sums);
-        // The row of the table that each slot holds, and one more than each row's slot, or 0.
+        // The row of the table that each slot holds, and a hash table of one more than each slot.
         let (held, slot_of) = rest.split_at_mut(slots);
-        slot_of.fill(0);
         let mut piece = [T::ZERO; PIECE];
         let mut add =
             |matrix: &View, row: usize, sums: &mut [f64]| {
@@ -74,15 +78,27 @@ pub fn scatter_add_rows<T: Real>(work: &Work) -> Result<()> {
             };
         let mut next = own.start;
         while next < own.end {
-            let band = next..own.end.min(next + band_len);
+            let mut band = next..own.end.min(next + longest);
+            let is_crowded = |band: &Range<usize>| {
+                slots < band.len().min(indices.len)
+                    && named().filter(|(_, row)| band.contains(row)).count() > slots
+            };
+            while is_crowded(&band) {
+                band.end = band.start + slots.max(band.len() / 4);
+            }
+            slot_of.fill(0);
             let mut used = 0;
             next = own.end;
-            for (position, row) in (0..indices.len).filter_map(|i| Some((i, indices.get(i)?))) {
+            for (position, row) in named() {
                 if !band.contains(&row) {
                     next = if row >= band.end { next.min(row) } else { next };
                     continue;
                 }
-                let slot = &mut slot_of[row - band.start];
+                let mut place = row.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - places.ilog2());
+                while slot_of[place] != 0 && held[slot_of[place] as usize - 1] != row as u64 {
+                    place = (place + 1) % places;
+                }
+                let slot = &mut slot_of[place];
                 if *slot == 0 {
                     let sums = &mut sums[used * width..][..width];
                     sums.fill(-0.0);
@@ -96,7 +112,6 @@ pub fn scatter_add_rows<T: Real>(work: &Work) -> Result<()> {
             for (sums, row) in
                 sums.chunks_mut(width).zip(held[..used].iter().map(|&row| row as usize))
             {
-                slot_of[row - band.start] = 0;
                 let (to, stride) = element(&table, row, 0);
                 // SAFETY: this row of the table is this thread's alone.
                 unsafe {

@@ -13,7 +13,7 @@ fn each<T: Copy, A: Copy>(block: &Block<T>, totals: &mut [A], step: impl Fn(A, T
     let ([_, len, inner], [outer_step, row_step]) = (block.shape, block.strides);
     for (outer, totals) in totals.chunks_mut(inner).enumerate() {
         let x = &block.x[outer * outer_step..];
-        if let [total] = totals {
+        if let ([total], true) = (&mut *totals, block.has_rows()) {
             let items = x[..len].iter().zip(block.first_item..);
             *total = items.fold(*total, |total, (&x, at)| step(total, x, at));
             continue;
@@ -79,7 +79,7 @@ impl<T: Element + Pod> Fold<T> for Place {
 
     fn add(&self, isa: Isa, block: &Block<T>, totals: &mut [[u64; 2]]) {
         let merge = |best, x, at| Fold::<T>::merge(self, best, found::<T>(x, at));
-        if T::DTYPE != f32::DTYPE || block.shape[2] != 1 {
+        if T::DTYPE != f32::DTYPE || !block.has_rows() {
             return each(block, totals, merge);
         }
         // A row's extreme is found in vectors, and then where it first is.

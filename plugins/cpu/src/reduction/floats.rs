@@ -69,10 +69,10 @@ impl<T: Real> Columns<T> {
         centres: &[T],
         mut each: impl FnMut(usize, [f64; 2], f64),
     ) {
-        let ([_, len, inner], [outer_step, row_step]) = (block.shape, block.strides);
+        let ([_, len, _], [outer_step, row_step]) = (block.shape, block.strides);
         let (x, dy) = (&block.x[outer * outer_step..], &block.dy[outer * outer_step..]);
         let centre = |column: usize| if F::PAIRED { centres[column] } else { T::ZERO };
-        if inner == 1 {
+        if block.has_rows() {
             let quick = fold_row::<_, F>(l, &x[..len], &dy[..len], centre(0));
             let (totals, unit) = checked::<T, F>(quick, [x, dy], [len, 1], centre(0));
             return each(0, totals, unit);

@@ -27,7 +27,7 @@ const MOST_RESULTS: usize = 1024;
 /// A contiguous run of this many elements is a block of its own, so that it needs no staging.
 const LONG_RUN: usize = 2048;
 
-/// A part of the operands, which is not empty. Its last axis that is longer than 1 is contiguous.
+/// A part of the operands, which is not empty. Its inner axis is contiguous.
 pub struct Block<'a, T> {
     pub x: &'a [T],
     /// In x's layout, or x itself where there is no dy.
@@ -40,6 +40,14 @@ pub struct Block<'a, T> {
     pub first_item: usize,
     /// Where its first result is in the results' layout.
     pub first_result: usize,
+}
+
+impl<T> Block<'_, T> {
+    /// Whether each result has a contiguous row. A lone column at the edge of wider ones has not.
+    #[inline(always)]
+    pub fn has_rows(&self) -> bool {
+        self.shape[2] == 1 && (self.shape[1] == 1 || self.strides[1] == 1)
+    }
 }
 
 /// What is kept for each result, and how elements go into it.

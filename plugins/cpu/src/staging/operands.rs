@@ -81,11 +81,17 @@ impl<'a, T: Element + Pod> Input<'a, T> {
         self.view.as_ref().is_none_or(|view| self.suits(view))
     }
 
-    /// The elements of the buffer that a region of this shape is staged in: 0 if it needs none.
+    /// The elements of a buffer in which a region of this shape can be staged, or one that is
+    /// shorter at the edge of a grid: 0 if they need none.
     #[inline]
     pub fn buffer_len(&self, shape: &Dims) -> usize {
-        let part = self.view.as_ref().map(|view| view.region(&Region::first(*shape)));
-        part.filter(|part| !self.suits(part)).map_or(0, |part| part.layout.len())
+        let Some(view) = &self.view else { return 0 };
+        let part = view.region(&Region::first(*shape));
+        // Overlapping strides can leave the first of several short rows gapless, and not the last.
+        let axes = shape.iter().zip(view.layout.shape().iter());
+        let is_run = || axes.skip_while(|&(&len, _)| len == 1).skip(1).all(|(len, all)| len == all);
+        let is_ready = self.suits(&part) && (self.needs != Needs::Dense || is_run());
+        if is_ready { 0 } else { part.layout.len() }
     }
 
     /// The layout in which a part is staged. Where any will do, it is the quickest to copy into.

@@ -1,7 +1,7 @@
 //! Wrong numbers that are particular to this backend's methods. The kit has those of all backends.
 
 use crate::open;
-use nn_host::params::{Attention, Conv2d};
+use nn_host::params::{Attention, Conv2d, Pool2d};
 use nn_host::{DType, Options, Out, Result};
 
 #[test]
@@ -35,6 +35,25 @@ fn a_query_whose_keys_are_all_masked_weighs_them_equally_across_chunks() -> Resu
         let [_, _, dv] =
             q.attention_backward([&k, &k], &dy, Some(&mask), None, Attention::new(), outputs)?;
         assert_eq!(dv.unwrap().to_vec::<f32>()?, [1.0 / KEYS as f32; 2 * KEYS], "under {hidden}");
+    }
+    Ok(())
+}
+
+#[test]
+fn an_average_of_the_largest_floats_is_finite() -> Result<()> {
+    let backend = open(Options::new())?;
+    for (dtype, most) in [(DType::F32, f32::MAX.into()), (DType::F64, f64::MAX)] {
+        for (side, value) in
+            (1..70).flat_map(|side| [(side, most), (side, -most), (side, f64::INFINITY)])
+        {
+            let x = backend.full([1, 1, side, side], value, dtype)?;
+            let mean: f64 =
+                x.avg_pool2d(Pool2d::new([side; 2], [1, 1]))?.cast(DType::F64)?.item()?;
+            assert!(
+                mean == value || (mean / value - 1.0).abs() < 4e-6,
+                "{mean} of {side} by {side}"
+            );
+        }
     }
     Ok(())
 }

@@ -56,7 +56,7 @@ fn integer_products_wrap_in_any_layout() -> Result<()> {
             let integers =
                 |shape: &[usize], seed| whole(backend, shape, seed)?.abs()?.mul(60)?.cast(dtype);
             let b = integers(&[2, 300, 37], 2)?.permute([0, 2, 1])?;
-            integers(&[5, 37], 1)?.matmul(&b)?.cast(DType::F32)
+            integers(&[21, 37], 1)?.matmul(&b)?.cast(DType::F32)
         });
         each.collect()
     })
@@ -188,4 +188,43 @@ fn repeated_rows_of_halves_add_up_before_they_are_rounded() -> Result<()> {
     )?;
     assert_eq!(table.cast(DType::F32)?.max(1)?.to_vec::<f32>()?, [0.0, 5000.0, 0.0]);
     Ok(())
+}
+
+#[test]
+fn a_lone_column_at_the_edge_of_a_reduction_is_no_row() -> Result<()> {
+    const WIDTH: usize = (1 << 20) + 1;
+    let backend = open(Options::new())?;
+    for dtype in [DType::F32, DType::F64, DType::I64] {
+        let x = backend.ones([2, WIDTH], dtype)?;
+        x.select(0, 1)?.slice(0, WIDTH - 1..)?.fill_(30)?;
+        let last = |y: Tensor| y.slice(0, WIDTH - 1..)?.cast(DType::F32)?.item::<f32>();
+        assert_eq!([last(x.sum(0)?)?, last(x.max(0)?)?, last(x.argmax(0)?)?], [31.0, 30.0, 1.0]);
+        if dtype.is_float() {
+            assert_eq!(last(x.var(0, 0)?)?, 210.25);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_residual_that_is_gapless_only_in_the_first_slab_is_staged() {
+    assert_close(0.0, |backend| {
+        let (x, w) = (whole(backend, &[1, 2, 2, 21_852], 1)?, whole(backend, &[2, 1, 1, 3], 2)?);
+        let residual = whole(backend, &[90_000], 3)?;
+        let residual = residual.as_strided(&[1, 2, 2, 21_850], &[0, 1, 43_690, 2], 0)?;
+        Ok(vec![x.conv2d_residual(&w, None, &residual, Conv2d::new().groups(2))?])
+    });
+}
+
+#[test]
+fn scattered_rows_add_up_across_bands_however_they_crowd() {
+    assert_close(0.0, |backend| {
+        let table = whole(backend, &[9000, 250], 1)?;
+        // Half of the indices are spread evenly, and half lie in the first ninth.
+        let indices = backend
+            .uniform([2, 2500], 0.0, 1.0, 2)?
+            .mul(&backend.tensor(&[[8999.0_f32], [999.0]])?)?;
+        table.scatter_add_rows(&indices.cast(DType::I32)?, &whole(backend, &[2, 2500, 250], 3)?)?;
+        Ok(vec![table])
+    });
 }
