@@ -336,7 +336,9 @@ impl Split<'_> {
         if self.workers() > scratch.workers {
             self.parts = scratch.workers;
         }
-        self.with_partials_and_scratch(&mut [(); 0], scratch, |items, _, piece| body(items, piece));
+        self.with_partials_and_scratch(&mut [(); 0], scratch, move |items, _, piece| {
+            body(items, piece)
+        });
     }
 
     /// Calls `body` for each part, with its items, its piece of `partials`, and a piece of
@@ -352,7 +354,8 @@ impl Split<'_> {
         let is_by_part = parts <= scratch.workers;
         let partials = Pieces::new(partials, parts);
         let scratch = Pieces::new(scratch.memory, scratch.workers);
-        pool.run(parts, &|part, thread| {
+        // It owns what it uses, so that another core fetches few cache lines to start.
+        pool.run(parts, &move |part, thread| {
             let piece = if is_by_part { part } else { thread };
             // SAFETY: the scratch has a piece for each part or else for each thread. Each part runs
             // once, and a thread runs one at a time. The slices stay borrowed until `run` returns.

@@ -105,13 +105,15 @@ impl<T: Real> Gemm<T> {
         let bytes = memory.as_mut().and_then(|memory| memory.bytes().ok());
         let partials: &mut [T] = bytes.map_or(&mut [], bytemuck::cast_slice_mut);
         let layers = if partials.is_empty() { 1 } else { layers };
-        let partial = Product { c: Target::new(partials.as_mut_ptr(), n, T::ZERO), ..first };
+        let partial = Target::new(partials.as_mut_ptr(), n, T::ZERO);
+        let (gemm, only) =
+            (*self, if layers > 1 { Product { c: partial, ..first } } else { first });
         let each = row_parts * column_parts * layers;
         let split = match each {
             1 => work.pool.split(count, m.saturating_mul(n).saturating_mul(k.max(8)) / 8),
             _ => work.pool.split_into(count * each, count * each),
         };
-        split.ranges_with_scratch(scratch, |tasks, scratch| {
+        split.ranges_with_scratch(scratch, move |tasks, scratch| {
             for task in tasks {
                 let (index, layer, part) = (task / each, task % layers, task % each / layers);
                 let units = |len: usize, unit: usize, parts, part| {
@@ -119,15 +121,14 @@ impl<T: Real> Gemm<T> {
                     len.min(range.start * unit)..len.min(range.end * unit)
                 };
                 let rows = units(m, ROWS, row_parts, part / column_parts);
-                let columns = units(n, self.width, column_parts, part % column_parts);
-                let partial = &partial;
-                let product = if layers > 1 {
-                    Product { c: partial.c.at(layer * m, 0), ..*partial }
-                } else {
-                    products(index)
+                let columns = units(n, gemm.width, column_parts, part % column_parts);
+                let only = &only;
+                let product = match count {
+                    1 => Product { c: only.c.at(layer * m, 0), ..*only },
+                    _ => products(index),
                 };
                 // SAFETY: the caller's promise. No two tasks have the same part of the same C.
-                unsafe { self.part(&product, [rows, columns, share(k, layers, layer)], scratch) };
+                unsafe { gemm.part(&product, [rows, columns, share(k, layers, layer)], scratch) };
             }
         });
         if layers > 1 {

@@ -155,14 +155,21 @@ impl Channels {
     ) -> Result<()> {
         use operands::batch_norm::out;
         let (count, planar, isa) = (self.count, self.order[1] == 1, work.isa);
-        let table = work.buffer::<T>(4 * count)?;
+        // Channels-last, the table repeats, so that a line is long however few the channels are.
+        let len = if planar {
+            count
+        } else {
+            count * (512 / count).min(self.shape[0] * self.shape[1]).max(1)
+        };
+        let table = work.buffer::<T>(4 * len)?;
         for channel in 0..count {
-            for (i, value) in k(channel).into_iter().enumerate() {
-                table[i * count + channel] = T::of(value);
+            for (row, value) in table.chunks_mut(len).zip(k(channel)) {
+                row[channel..].iter_mut().step_by(count).for_each(|to| *to = T::of(value));
             }
         }
-        let k: [&[T]; 4] = std::array::from_fn(|i| &table[i * count..][..count]);
-        let (width, rectify) = (self.shape[2], activation == Activation::Relu);
+        let k: [&[T]; 4] = std::array::from_fn(|i| &table[i * len..][..len]);
+        let width = if planar { self.shape[2] } else { len };
+        let rectify = activation == Activation::Relu;
         let inputs = inputs.map(|input| input.ordered(&self.order));
         let y = Output::new(work, out::Y)?.ordered(&self.order);
         // A plane can be long, so each element counts as a row.

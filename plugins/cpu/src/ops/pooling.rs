@@ -3,25 +3,30 @@
 use super::window::Window;
 use crate::simd::math::maximum;
 use crate::simd::{At, Lanes, Real, Select, SimdBase, SimdFloat, V, simd};
-use crate::staging::{BOX_LEN, Boxes, Image, ImageMut, Pieces, Region};
+use crate::staging::{BOX_LEN, Boxes, Image, ImageMut, Patch, PatchMut, Pieces, Region};
 use crate::work::Work;
 use nn_plugin_api::Dims;
 use nn_plugin_api::operands;
 use nn_plugin_api::sdk::Result;
 use std::ops::Range;
 
-/// The largest of `best` and of some rows and columns of an image.
+/// Calls `body` with a window's rows and columns, as constants where they are the usual ones, so
+/// that its loops are unrolled.
 #[inline(always)]
-fn largest<L: Lanes>(
-    l: L,
-    at: At<L>,
-    x: &Image<L::T>,
-    (image, rows, columns): (usize, &Range<usize>, &Range<usize>),
-    mut best: V<L>,
-) -> V<L> {
-    for row in rows.clone() {
-        for column in columns.clone() {
-            best = maximum(l, best, at.load(x.pixel([image, row, column])));
+fn unrolled(size: [usize; 2], mut body: impl FnMut([usize; 2])) {
+    match size {
+        [2, 2] => body([2, 2]),
+        [3, 3] => body([3, 3]),
+        _ => body(size),
+    }
+}
+
+/// The largest of `best` and of a window of this size.
+#[inline(always)]
+fn largest<L: Lanes>(l: L, at: At<L>, x: &Patch<L::T>, size: [usize; 2], mut best: V<L>) -> V<L> {
+    for row in 0..size[0] {
+        for column in 0..size[1] {
+            best = maximum(l, best, at.load(x.pixel(row, column)));
         }
     }
     best
@@ -61,13 +66,21 @@ pub fn max_pool2d<T: Real>(work: &Work) -> Result<()> {
             simd!(isa, T, |l| for (image, row) in region.lines() {
                 let rows = within(0, row);
                 for column in region.range(2) {
-                    let (columns, y) = (within(1, column), y.pixel([image, row, column]));
-                    l.each(
-                        y.len(),
+                    let x = x.patch(image, &rows, &within(1, column));
+                    let y = y.pixel([image, row, column]);
+                    unrolled(
+                        x.size(),
                         #[inline(always)]
-                        |at| {
-                            let best = if index == 0 { l.splat(-T::INFINITY) } else { at.load(y) };
-                            at.store(y, largest(l, at, &x, (image, &rows, &columns), best));
+                        |size| {
+                            l.each(
+                                y.len(),
+                                #[inline(always)]
+                                |at| {
+                                    let best =
+                                        if index == 0 { l.splat(-T::INFINITY) } else { at.load(y) };
+                                    at.store(y, largest(l, at, &x, size, best));
+                                },
+                            )
                         },
                     );
                 }
@@ -113,7 +126,6 @@ fn route<L: Lanes>(
     [x, dy]: [Image<L::T>; 2],
     dx: &mut ImageMut<L::T>,
 ) {
-    let (zero, lowest) = (l.constant(0.0), l.splat(-L::T::INFINITY));
     for image in region.range(0) {
         // Rows are cleared just before their first use, so that they are written once.
         let mut uncleared = region.range(1);
@@ -122,30 +134,47 @@ fn route<L: Lanes>(
             let needed = rows.end.saturating_sub(uncleared.start);
             uncleared.by_ref().take(needed).for_each(|row| dx.clear(image, row));
             for column in outputs.range(2) {
-                let (columns, dy) =
-                    (across.sources(column..column + 1), dy.pixel([image, row, column]));
-                l.each(
-                    region.shape[3],
+                let columns = across.sources(column..column + 1);
+                let x = x.patch(image, &rows, &columns);
+                let dy = dy.patch(image, &(row..row + 1), &(column..column + 1)).pixel(0, 0);
+                let mut dx = dx.patch(image, rows.start, columns.start);
+                unrolled(
+                    x.size(),
                     #[inline(always)]
-                    |at| {
-                        let best = largest(l, at, &x, (image, &rows, &columns), lowest);
-                        // The first pixel that is the best, or is NaN, takes what is left of dy.
-                        let mut left = at.load(dy);
-                        for row in rows.clone() {
-                            for pixel in columns.clone().map(|column| [image, row, column]) {
-                                let value = at.load(x.pixel(pixel));
-                                let takes = value.simd_eq(best) | value.is_nan();
-                                if dx.has(pixel) {
-                                    let dx = dx.pixel(pixel);
-                                    at.store(dx, at.load(dx) + takes.select(left, zero));
-                                }
-                                left = takes.select(zero, left);
-                            }
-                        }
-                    },
+                    |size| route_window(l, size, &x, dy, &mut dx),
                 );
             }
         }
         uncleared.for_each(|row| dx.clear(image, row));
     }
+}
+
+/// Adds a pixel of dy to the first pixel of its window that is the largest, or is NaN.
+#[inline(always)]
+fn route_window<L: Lanes>(
+    l: L,
+    size: [usize; 2],
+    x: &Patch<L::T>,
+    dy: &[L::T],
+    dx: &mut PatchMut<L::T>,
+) {
+    let (zero, lowest) = (l.constant(0.0), l.splat(-L::T::INFINITY));
+    l.each(
+        dy.len(),
+        #[inline(always)]
+        |at| {
+            let best = largest(l, at, x, size, lowest);
+            let mut left = at.load(dy);
+            for row in 0..size[0] {
+                for column in 0..size[1] {
+                    let value = at.load(x.pixel(row, column));
+                    let takes = value.simd_eq(best) | value.is_nan();
+                    if let Some(dx) = dx.pixel(row, column) {
+                        at.store(dx, at.load(dx) + takes.select(left, zero));
+                    }
+                    left = takes.select(zero, left);
+                }
+            }
+        },
+    );
 }

@@ -46,27 +46,35 @@ unsafe fn multiply<T: Real>(
     b: &View,
     (c, y): (Target<T>, &Layout),
 ) {
-    let batches = batches([a, &b.layout, y]);
-    let ([mut m, k], a_strides) = matrix(a);
+    let ([m, k], a_strides) = matrix(a);
     let ([_, columns], strides) = matrix(&b.layout);
-    let mut count = batches[0].len();
+    let with_rows = |rows| Product {
+        a: Left::matrix(a_start, [rows, k], a_strides),
+        b: Right::Matrix { start: b.start, dtype: b.dtype, strides },
+        c,
+        columns,
+    };
+    let mut run = |count, product: &(dyn Fn(usize) -> Product<T> + Sync)| {
+        // SAFETY: the caller's promise, and the products follow the operands' layouts.
+        unsafe { Gemm::new(work).run(work, scratch, count, product) }
+    };
+    let first = with_rows(m);
+    if y.rank() == 2 {
+        return run(1, &|_| first);
+    }
+    let batches = batches([a, &b.layout, y]);
     // Batches that share b are more rows of one product.
     let follows = |batch: &Layout, step: usize| batch.strides() == [m * step];
     if batches[1].strides() == [0]
         && follows(&batches[0], a_strides[0])
         && follows(&batches[2], c.step)
     {
-        (m, count) = (m * count, 1);
+        let all = with_rows(m * batches[0].len());
+        return run(1, &|_| all);
     }
-    let first = Product {
-        a: Left::matrix(a_start, [m, k], a_strides),
-        b: Right::Matrix { start: b.start, dtype: b.dtype, strides },
-        c,
-        columns,
-    };
-    let product = |index| first.offset_by(batches.each_ref().map(|batch| batch.position(index)));
-    // SAFETY: the caller's promise, and the products follow the operands' layouts.
-    unsafe { Gemm::new(work).run(work, scratch, count, &product) };
+    run(batches[0].len(), &|index| {
+        first.offset_by(batches.each_ref().map(|batch| batch.position(index)))
+    });
 }
 
 /// `y = factor * y + a * b`, or a linear layer's `y = activation(a * b + bias + residual)`.
@@ -94,7 +102,7 @@ struct Slabs<'a, T> {
 }
 
 impl<'a, T: Real> Multiplication<'a, T> {
-    #[inline]
+    #[inline(always)]
     fn new(work: &Work<'a>, a: Input<'a, T>, b: View<'a>, y: Output<'a, T>, factor: T) -> Self {
         Self {
             a: a.needs(Needs::AnyStrides),
@@ -121,15 +129,24 @@ impl<'a, T: Real> Multiplication<'a, T> {
         (y.shape()[..y.rank() - 2].iter().product(), [m, n, k])
     }
 
+    /// Whether a is staged, and whether anything of y's shape is.
+    #[inline]
+    fn stages(&self) -> [bool; 2] {
+        let is_ready = self.y.is_ready() && self.pre.is_ready() && self.residual.is_ready();
+        [!self.a.is_ready(), !is_ready]
+    }
+
     /// The slabs, unless every operand is used where it lies.
     #[inline]
-    fn slabs(&self, work: &'a Work) -> Result<Option<Slabs<'a, T>>> {
-        let stages_a = !self.a.is_ready();
-        let stages_y = !(self.y.is_ready() && self.pre.is_ready() && self.residual.is_ready());
-        (stages_a || stages_y).then(|| self.cut(work, stages_a, stages_y)).transpose()
+    fn slabs(&self, work: &'a Work) -> Result<Option<Box<Slabs<'a, T>>>> {
+        match self.stages() {
+            [false, false] => Ok(None),
+            [a, y] => self.cut(work, a, y).map(|slabs| Some(Box::new(slabs))),
+        }
     }
 
     /// Halves the longest side of whatever is too large, since square slabs repeat the least work.
+    #[inline(never)]
     fn cut(&self, work: &'a Work, stages_a: bool, stages_y: bool) -> Result<Slabs<'a, T>> {
         let most = slab_len(work.pool.threads());
         let staged = |[m, n, k]: [usize; 3]| {
@@ -176,9 +193,9 @@ impl<'a, T: Real> Multiplication<'a, T> {
         Ok(())
     }
 
-    fn run_in(&self, work: &Work, slabs: Option<Slabs<T>>, scratch: &mut Scratch<T>) {
+    fn run_in(&self, work: &Work, slabs: Option<Box<Slabs<T>>>, scratch: &mut Scratch<T>) {
         if let Some(slabs) = slabs {
-            return self.run_slabs(work, slabs, scratch);
+            return self.run_slabs(work, *slabs, scratch);
         }
         let start =
             |view: Option<&View>| view.map_or(std::ptr::null_mut(), |view| view.start.cast());
@@ -195,6 +212,7 @@ impl<'a, T: Real> Multiplication<'a, T> {
         self.residual.view().is_some() || self.pre.view().is_some()
     }
 
+    #[inline(never)]
     fn run_slabs(&self, work: &Work, mut slabs: Slabs<T>, scratch: &mut Scratch<T>) {
         let Grid { shape, step } = slabs.tiles;
         let results = Grid { shape: [shape[0], shape[1]].into(), step: [step[0], step[1]].into() };

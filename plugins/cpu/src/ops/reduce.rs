@@ -1,6 +1,6 @@
 //! Reductions along axes.
 
-use crate::reduction::{Extremes, Fold, Integers, Place, Reduction, Sums, Variance};
+use crate::reduction::{Extremes, Fold, Integers, Place, Sums, Variance, reduce_into};
 use crate::simd::Real;
 use crate::staging::{Input, Output};
 use crate::work::Work;
@@ -17,9 +17,8 @@ fn fold<T: Element + Pod, F: Fold<T>, Y: Element + Pod>(
     finish: impl Fn(F::Total) -> Y + Sync,
 ) -> Result<()> {
     use operands::sum::{X, out};
-    let reduction = Reduction::new(work, [Input::new(work, X), Input::absent(work)], results)?;
-    reduction.store(&fold, Output::new(work, out::Y)?, |y, total| *y = finish(total));
-    Ok(())
+    let (x, y) = (Input::new(work, X), Output::new(work, out::Y)?);
+    reduce_into(work, (x, &fold), (y, results), |y, total| *y = finish(total))
 }
 
 /// The output's layout, and how many elements go into each result.
@@ -76,11 +75,9 @@ pub fn bias_gradient<T: Real>(work: &Work) -> Result<()> {
     let mut shape = work.call.input(DY)?.shape().map(|_| 1);
     shape[1] = db.layout().len();
     let results = db.layout().reshape(&shape).expect("axes of 1 always fit");
-    let reduction =
-        Reduction::new(work, [Input::<T>::new(work, DY), Input::absent(work)], &results)?;
+    let (dy, db) = (Input::<T>::new(work, DY), Output::<T>::new(work, out::DB)?);
     let factor = work.factor(out::DB);
-    reduction.store(&Sums::PLAIN, Output::<T>::new(work, out::DB)?, |db, sum| {
+    reduce_into(work, (dy, &Sums::PLAIN), (db, &results), |db, sum| {
         db.accumulate(factor, T::of(Sums::quotient(sum, 1.0)));
-    });
-    Ok(())
+    })
 }

@@ -186,8 +186,8 @@ impl<'a, T: Real> Taps<'a, T> {
 
 impl<T: Real> Terms<'_, T> {
     #[inline(always)]
-    fn iter(&self) -> impl Iterator<Item = (usize, T)> {
-        (self.first..).zip(self.weights.iter().map(|&weight| weight * self.scale))
+    fn sources(&self) -> Range<usize> {
+        self.first..self.first + self.weights.len()
     }
 
     #[inline(always)]
@@ -197,22 +197,31 @@ impl<T: Real> Terms<'_, T> {
     }
 }
 
+/// Calls `each` with every vector of one pixel's weighted sum.
 #[inline(always)]
 fn weighted_sum<L: Lanes>(
     l: L,
-    at: At<L>,
     (x, image): (&Image<L::T>, usize),
     [down, across]: [Terms<L::T>; 2],
-) -> V<L> {
-    let mut sum = l.constant(0.0);
-    for (row, row_weight) in down.iter() {
-        let mut part = l.constant(0.0);
-        for (column, weight) in across.iter() {
-            part = at.load(x.pixel([image, row, column])).mul_add(weight, part);
-        }
-        sum = part.mul_add(row_weight, sum);
-    }
-    sum
+    channels: usize,
+    mut each: impl FnMut(At<L>, V<L>),
+) {
+    let x = x.patch(image, &down.sources(), &across.sources());
+    l.each(
+        channels,
+        #[inline(always)]
+        |at| {
+            let mut sum = l.constant(0.0);
+            for (row, &row_weight) in down.weights.iter().enumerate() {
+                let mut part = l.constant(0.0);
+                for (column, &weight) in across.weights.iter().enumerate() {
+                    part = at.load(x.pixel(row, column)).mul_add(weight * across.scale, part);
+                }
+                sum = part.mul_add(row_weight * down.scale, sum);
+            }
+            each(at, sum);
+        },
+    );
 }
 
 /// Twice `half`, or the largest float where only rounding takes it beyond that.
@@ -296,20 +305,13 @@ pub fn resample<T: Real>(work: &Work) -> Result<()> {
                 let down = down.of(row - region.start[1]);
                 for (index, column) in region.range(2).enumerate() {
                     let (terms, y) = ([down, across.of(index)], y.pixel([image, row, column]));
+                    let store = {
+                        #[inline(always)]
+                        |at: At<_>, sum| at.store(y, if is_average { doubled(l, sum) } else { sum })
+                    };
                     match totals.next() {
-                        Some(totals) => add_long_sum(l, (&x, image), terms, totals, y),
-                        None => l.each(
-                            channels,
-                            #[inline(always)]
-                            |at| at.store(y, weighted_sum(l, at, (&x, image), terms)),
-                        ),
-                    }
-                    if is_average {
-                        l.each(
-                            channels,
-                            #[inline(always)]
-                            |at| at.store(y, doubled(l, at.load(y))),
-                        );
+                        Some(totals) => add_long_sum(l, (&x, image), terms, totals, store),
+                        None => weighted_sum(l, (&x, image), terms, channels, store),
                     }
                 }
             });
@@ -317,27 +319,32 @@ pub fn resample<T: Real>(work: &Work) -> Result<()> {
     })
 }
 
-/// Adds some terms to a pixel's totals, and sets it to them.
+/// Adds some terms to a pixel's totals, and calls `each` with every vector of those.
 #[inline(always)]
 fn add_long_sum<L: Lanes>(
     l: L,
     x: (&Image<L::T>, usize),
     [down, across]: [Terms<L::T>; 2],
     totals: &mut [f64],
-    y: &mut [L::T],
+    mut each: impl FnMut(At<L>, V<L>),
 ) {
     for down in down.short_runs() {
         for across in across.short_runs() {
-            l.each(
+            weighted_sum(
+                l,
+                x,
+                [down, across],
                 totals.len(),
                 #[inline(always)]
-                |at| {
-                    let sum = weighted_sum(l, at, x, [down, across]);
+                |at, sum| {
                     let totals = totals[at.start..][..at.count].iter_mut();
                     totals.zip(sum.as_slice()).for_each(|(total, sum)| *total += sum.get());
                 },
             );
         }
     }
-    y.iter_mut().zip(totals).for_each(|(y, total)| *y = L::T::of(*total));
+    for (start, totals) in (0..).step_by(L::LANES).zip(totals.chunks(L::LANES)) {
+        let total = |lane| L::T::of(totals.get(lane).copied().unwrap_or(0.0));
+        each(l.part(start, totals.len()), V::<L>::from_fn(l.token(), total));
+    }
 }

@@ -4,12 +4,13 @@ use super::indices::Indices;
 use crate::engine::steps::by_size;
 use crate::engine::{convert, copy_strided, read_line};
 use crate::simd::{Real, simd};
-use crate::threads::Pool;
+use crate::threads::{Pool, Split};
 use crate::view::{View, row_major};
 use crate::work::Work;
 use nn_plugin_api::operands;
 use nn_plugin_api::sdk::Result;
 use std::ops::Range;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 /// The address of an element of a matrix, and the stride along its row.
 #[inline(always)]
@@ -34,9 +35,40 @@ pub fn gather_rows(work: &Work) -> Result<()> {
     Ok(())
 }
 
-/// Each thread owns a range of the table. It takes a band of that at a time, and looks through all
-/// the indices for the rows that they name there. Those are summed in f64, in the indices' order,
-/// and rounded once however often they repeat.
+/// Whether no row is named so often that a sum in the table's own dtype would drift. Rows share
+/// counters, so this can be false where none is.
+fn repeats_little(indices: &Indices) -> bool {
+    let mut counts = [0_u8; 4096];
+    (0..indices.len).filter_map(|position| indices.get(position)).all(|row| {
+        let count = &mut counts[row % 4096];
+        *count = count.wrapping_add(1);
+        *count != 0
+    })
+}
+
+/// Adds contiguous rows of `T` straight to the table. Each part has a range of it.
+fn add_in_place<T: Real>(work: &Work, split: Split, indices: &Indices, [table, rows]: [&View; 2]) {
+    let (width, isa) = (table.layout.shape()[1], work.isa);
+    split.ranges(|own| {
+        simd!(isa, T, |l| for position in 0..indices.len {
+            let Some(row) = indices.get(position).filter(|row| own.contains(row)) else { continue };
+            let (to, from) = (element(table, row, 0).0, element(rows, position, 0).0);
+            // SAFETY: both rows exist and are apart, and that of the table is this part's alone.
+            let (to, from) = unsafe {
+                (from_raw_parts_mut(to.cast(), width), from_raw_parts(from.cast(), width))
+            };
+            l.each(
+                width,
+                #[inline(always)]
+                |at| at.store(to, at.load(to) + at.load(from)),
+            );
+        });
+    });
+}
+
+/// Each thread owns a range of the table. Unless it can add in place, it takes a band of that at a
+/// time, and looks through all the indices for the rows that they name there. Those are summed in
+/// f64, in the indices' order, and rounded once however often they repeat.
 pub fn scatter_add_rows<T: Real>(work: &Work) -> Result<()> {
     use operands::scatter_add_rows::{INDICES, ROWS, out};
     /// How many elements of a row are widened at a time.
@@ -46,6 +78,11 @@ pub fn scatter_add_rows<T: Real>(work: &Work) -> Result<()> {
     let (rows, table) =
         (View::from(work.call.input(ROWS)?), View::from(work.call.output(out::TABLE)?));
     let split = work.pool.split_into(count, work.pool.split(indices.len, width).workers().max(1));
+    let is_plain = |matrix: &View| matrix.dtype == T::DTYPE && matrix.layout.strides()[1] == 1;
+    if is_plain(&table) && is_plain(&rows) && repeats_little(&indices) {
+        add_in_place::<T>(work, split, &indices, [&table, &rows]);
+        return Ok(());
+    }
     // A band has `slots` rows of sums, and is long enough for even indices to use half of them.
     let slots = (work.allowance() / 8 / (width + 5)).clamp(1, count.div_ceil(split.parts));
     let slots = slots.min(indices.len.max(1));

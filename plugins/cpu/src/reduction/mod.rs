@@ -20,12 +20,15 @@ use crate::work::Work;
 use bytemuck::Pod;
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{Dims, Element, Layout};
+use smallvec::{SmallVec, smallvec};
 use std::ops::Range;
 
 /// The most results that a block adds to.
 const MOST_RESULTS: usize = 1024;
 /// A contiguous run of this many elements is a block of its own, so that it needs no staging.
 const LONG_RUN: usize = 2048;
+/// The most elements that are not worth a second thread.
+const SMALL: usize = 32 << 10;
 
 /// A part of the operands, which is not empty. Its inner axis is contiguous.
 pub struct Block<'a, T> {
@@ -58,6 +61,50 @@ pub trait Fold<T>: Sync {
     /// Takes a block into its totals, which are `[outer, inner]`.
     fn add(&self, isa: Isa, block: &Block<T>, totals: &mut [Self::Total]);
     fn merge(&self, earlier: Self::Total, later: Self::Total) -> Self::Total;
+
+    fn merge_all(&self, totals: &mut [Self::Total], later: &[Self::Total]) {
+        totals.iter_mut().zip(later).for_each(|(total, &later)| *total = self.merge(*total, later));
+    }
+}
+
+/// Folds x, and calls `set` with each element of y and its total. `results` is y's layout in x's
+/// rank, with length 1 on the axes that are reduced. It takes its memory before it writes.
+#[inline]
+pub fn reduce_into<'a, T: Element + Pod, F: Fold<T>, Y: Element + Pod>(
+    work: &Work<'a>,
+    (x, fold): (Input<T>, &F),
+    (y, results): (Output<'a, Y>, &Layout),
+    set: impl Fn(&mut Y, F::Total) + Sync,
+) -> Result<()> {
+    let Some(block) = single_block(&x, results).filter(|_| y.is_ready()) else {
+        Reduction::new(work, [x, Input::absent(work)], results)?.store(fold, y, set);
+        return Ok(());
+    };
+    let mut totals: SmallVec<[F::Total; 16]> = smallvec![fold.empty(); results.len()];
+    fold.add(work.isa, &block, &mut totals);
+    y.whole(work)?.iter_mut().zip(totals).for_each(|(y, total)| set(y, total));
+    Ok(())
+}
+
+/// All of x as one block, if it is small and row-major, and its reduced axes are neighbours. Such a
+/// call would otherwise spend most of its time on its plan.
+#[inline]
+fn single_block<'a, T: Element + Pod>(x: &Input<'a, T>, results: &Layout) -> Option<Block<'a, T>> {
+    let layout = &x.view()?.layout;
+    if !((1..=SMALL).contains(&layout.len()) && results.len() <= MOST_RESULTS && x.is_ready()) {
+        return None;
+    }
+    let mut shape = [1; 3];
+    for (&len, &kept) in layout.shape().iter().zip(results.shape().iter()) {
+        match (len == kept, shape) {
+            (true, [_, 1, _]) => shape[0] *= len,
+            (true, _) => shape[2] *= len,
+            (false, [_, _, 1]) => shape[1] *= len,
+            (false, _) => return None,
+        }
+    }
+    let (x, strides) = (x.in_place(), [shape[1] * shape[2], shape[2]]);
+    Some(Block { x, dy: x, shape, strides, first_item: 0, first_result: 0 })
 }
 
 /// A reduction with totals of `A`, and all the memory that it needs.
@@ -88,7 +135,8 @@ struct Blocks<'a, T> {
 }
 
 impl<'a, T: Element + Pod> Blocks<'a, T> {
-    fn new(work: &Work, x: Input<'a, T>, dy: Input<'a, T>, results: &Layout, tasks: usize) -> Self {
+    /// Blocks of at most `most` elements.
+    fn new(work: &Work, x: Input<'a, T>, dy: Input<'a, T>, results: &Layout, most: usize) -> Self {
         let view = *x.view().expect("a reduction has an input");
         let shape = view.layout.shape();
         let is_reduced = |axis: &usize| results.shape()[*axis] != shape[*axis];
@@ -107,7 +155,6 @@ impl<'a, T: Element + Pod> Blocks<'a, T> {
         let end = repeated.strides().iter().rposition(|&stride| stride == 0).map_or(0, |a| a + 1);
 
         let has_runs = view.dtype == T::DTYPE && layout.strides().last() == Some(&1);
-        let most = (layout.len() / tasks).min(if has_runs { 4 * BLOCK_LEN } else { BLOCK_LEN });
         let mut step = shape;
         let mut cut = |axes: Range<usize>, most: usize| {
             let group = Grid::at_most(Dims::new(&shape[axes.clone()]).unwrap_or_default(), most);
@@ -186,8 +233,14 @@ impl<'a, T: Element + Pod, A: Pod + Send + Sync> Reduction<'a, T, A> {
     /// absent.
     pub fn new(work: &'a Work, [x, dy]: [Input<'a, T>; 2], results: &Layout) -> Result<Self> {
         let len = x.view().map_or(0, |view| view.layout.len()).max(results.len());
-        let tasks = work.pool.split(len, 1 + usize::from(dy.view().is_some())).parts.max(1);
-        let blocks = Blocks::new(work, x, dy, results, tasks);
+        let split = work.pool.split(len, 1 + usize::from(dy.view().is_some()));
+        // One thread merges the parts of a single wide block of results, so there are few of them.
+        let is_wide = (MOST_RESULTS / 4..=MOST_RESULTS).contains(&results.len());
+        let tasks = if is_wide { split.workers() } else { split.parts }.max(1);
+        let mut blocks = Blocks::new(work, x, dy, results, len / tasks);
+        if blocks.buffer_lens.iter().any(|&len| len > BLOCK_LEN) {
+            blocks = Blocks::new(work, x, dy, results, BLOCK_LEN);
+        }
         let parts = tasks.div_ceil(blocks.kept.len()).min(blocks.items.len());
         let each: usize = blocks.kept.step.iter().product();
         let partials = work.buffer(if parts > 1 { blocks.kept.len() * parts * each } else { 0 })?;
@@ -224,11 +277,10 @@ impl<'a, T: Element + Pod, A: Pod + Send + Sync> Reduction<'a, T, A> {
                     let buffers = bytemuck::cast_slice_mut(buffers);
                     blocks.fold(fold, &region, 0..items.len(), totals, buffers);
                 } else {
-                    totals.fill(fold.empty());
-                    for partial in partials[index * parts * each..].chunks(each).take(parts) {
-                        for (total, &later) in totals.iter_mut().zip(partial) {
-                            *total = fold.merge(*total, later);
-                        }
+                    let first = &partials[index * parts * each..];
+                    totals.copy_from_slice(&first[..totals.len()]);
+                    for later in first.chunks(each).take(parts).skip(1) {
+                        fold.merge_all(totals, later);
                     }
                 }
                 finish(&region, totals);
@@ -237,7 +289,7 @@ impl<'a, T: Element + Pod, A: Pod + Send + Sync> Reduction<'a, T, A> {
     }
 
     /// Runs it, and calls `set` with each element of y and its total. y has the results' layout.
-    pub fn store<Y: Element + Pod>(
+    fn store<Y: Element + Pod>(
         mut self,
         fold: &dyn Fold<T, Total = A>,
         y: Output<Y>,

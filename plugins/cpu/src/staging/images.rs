@@ -9,6 +9,7 @@ use crate::work::Work;
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{Dims, Layout};
 use std::marker::PhantomData;
+use std::ops::Range;
 
 /// The most elements of a box, and of the pixels that it is computed from at one time.
 pub const BOX_LEN: usize = 2 * BLOCK_LEN;
@@ -41,6 +42,7 @@ impl Places {
 pub struct Image<'a, T> {
     elements: &'a [T],
     places: Places,
+    channels: usize,
 }
 
 impl<'a, T: Real> Image<'a, T> {
@@ -51,13 +53,46 @@ impl<'a, T: Real> Image<'a, T> {
 
     pub fn read(input: &'a Input<T>, region: &Region, buffer: &'a mut [T]) -> Self {
         let (elements, layout) = input.read(region, buffer);
-        Self { elements, places: Places::new(region, &layout) }
+        Self { elements, places: Places::new(region, &layout), channels: region.shape[3] }
     }
 
-    /// The elements from a pixel's first channel on.
+    /// Some rows and columns of one image. They may be empty, and otherwise lie in the region.
     #[inline(always)]
-    pub fn pixel(&self, at: [usize; 3]) -> &'a [T] {
-        &self.elements[self.places.of(at)..]
+    pub fn patch(&self, image: usize, rows: &Range<usize>, columns: &Range<usize>) -> Patch<'a, T> {
+        let Self { elements, places, channels } = *self;
+        let (size, steps) = ([rows.len(), columns.len()], [places.strides[1], places.strides[2]]);
+        let mut patch = Patch { elements: &[], size, steps, channels };
+        if size[0] > 0 && size[1] > 0 {
+            let span = (size[0] - 1) * steps[0] + (size[1] - 1) * steps[1] + channels;
+            patch.elements = &elements[places.of([image, rows.start, columns.start])..][..span];
+        }
+        patch
+    }
+}
+
+/// A rectangle of pixels, whose bounds have been checked once for all.
+#[derive(Clone, Copy)]
+pub struct Patch<'a, T> {
+    elements: &'a [T],
+    size: [usize; 2],
+    steps: [usize; 2],
+    channels: usize,
+}
+
+impl<'a, T> Patch<'a, T> {
+    /// Its rows and columns.
+    #[inline(always)]
+    pub fn size(&self) -> [usize; 2] {
+        self.size
+    }
+
+    /// The channels of a pixel, counted from the corner.
+    #[inline(always)]
+    pub fn pixel(&self, row: usize, column: usize) -> &'a [T] {
+        assert!(row < self.size[0] && column < self.size[1]);
+        let start = row * self.steps[0] + column * self.steps[1];
+        // SAFETY: the elements reach to the last channel of the last pixel.
+        unsafe { self.elements.get_unchecked(start..start + self.channels) }
     }
 }
 
@@ -72,7 +107,7 @@ pub struct ImageMut<'a, T> {
 impl<T: Real> ImageMut<'_, T> {
     /// Whether the box has this pixel.
     #[inline(always)]
-    pub fn has(&self, at: [usize; 3]) -> bool {
+    fn has(&self, at: [usize; 3]) -> bool {
         (0..3).all(|axis| at[axis].wrapping_sub(self.places.corner[axis]) < self.shape[axis])
     }
 
@@ -82,6 +117,21 @@ impl<T: Real> ImageMut<'_, T> {
         assert!(self.has(at), "the pixel is in another box");
         // SAFETY: the box is open for as long as `self` lasts, and its channels are contiguous.
         unsafe { std::slice::from_raw_parts_mut(self.start.add(self.places.of(at)), self.shape[3]) }
+    }
+
+    /// The pixels of one image from a corner on, which may lie outside the box.
+    #[inline(always)]
+    pub fn patch(&mut self, image: usize, top: usize, left: usize) -> PatchMut<'_, T> {
+        let Places { corner, strides } = self.places;
+        assert!(image.wrapping_sub(corner[0]) < self.shape[0], "the image is in another box");
+        PatchMut {
+            start: self.start.wrapping_add((image - corner[0]) * strides[0]),
+            corner: [top.wrapping_sub(corner[1]), left.wrapping_sub(corner[2])],
+            size: [self.shape[1], self.shape[2]],
+            steps: [strides[1], strides[2]],
+            channels: self.shape[3],
+            memory: PhantomData,
+        }
     }
 
     /// Sets one of the box's rows to zero.
@@ -96,6 +146,31 @@ impl<T: Real> ImageMut<'_, T> {
         let start = self.start.wrapping_add(self.places.of([image, row, left]));
         // SAFETY: as in `pixel`, and the row has no gaps.
         unsafe { std::slice::from_raw_parts_mut(start, columns * channels).fill(T::ZERO) };
+    }
+}
+
+/// One image of a box, counted from any corner.
+pub struct PatchMut<'a, T> {
+    start: *mut T,
+    /// Where the corner is in the box. It wraps below 0.
+    corner: [usize; 2],
+    size: [usize; 2],
+    steps: [usize; 2],
+    channels: usize,
+    memory: PhantomData<&'a mut T>,
+}
+
+impl<T> PatchMut<'_, T> {
+    /// The box's channels of a pixel, if the box has it.
+    #[inline(always)]
+    pub fn pixel(&mut self, row: usize, column: usize) -> Option<&mut [T]> {
+        let (row, column) = (row.wrapping_add(self.corner[0]), column.wrapping_add(self.corner[1]));
+        if row >= self.size[0] || column >= self.size[1] {
+            return None;
+        }
+        let start = self.start.wrapping_add(row * self.steps[0] + column * self.steps[1]);
+        // SAFETY: this is a pixel of the box, which is borrowed for as long as `self` lasts.
+        Some(unsafe { std::slice::from_raw_parts_mut(start, self.channels) })
     }
 }
 

@@ -16,7 +16,7 @@ mod operands;
 mod rows;
 
 pub use grid::{Grid, Region};
-pub use images::{BOX_LEN, Boxes, Image, ImageMut, Pieces};
+pub use images::{BOX_LEN, Boxes, Image, ImageMut, Patch, PatchMut, Pieces};
 pub use operands::{Input, Needs, Output, Slab};
 pub use rows::Rows;
 

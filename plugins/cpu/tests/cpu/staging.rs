@@ -179,7 +179,7 @@ fn reductions_and_rows_are_right_across_blocks() {
 }
 
 #[test]
-fn repeated_rows_of_halves_add_up_before_they_are_rounded() -> Result<()> {
+fn rows_that_repeat_often_add_up_before_they_are_rounded() -> Result<()> {
     let backend = open(Options::new())?;
     let table = backend.zeros([3, 70], DType::F16)?.slice(1, 1..)?;
     table.scatter_add_rows(
@@ -187,6 +187,12 @@ fn repeated_rows_of_halves_add_up_before_they_are_rounded() -> Result<()> {
         &backend.ones([5000, 69], DType::F16)?,
     )?;
     assert_eq!(table.cast(DType::F32)?.max(1)?.to_vec::<f32>()?, [0.0, 5000.0, 0.0]);
+    let table = backend.full([1, 1], 1 << 24, DType::F32)?;
+    table.scatter_add_rows(
+        &backend.zeros([300], DType::I32)?,
+        &backend.ones([300, 1], DType::F32)?,
+    )?;
+    assert_eq!(table.item::<f32>()?, 16_777_516.0);
     Ok(())
 }
 
@@ -219,7 +225,7 @@ fn a_residual_that_is_gapless_only_in_the_first_slab_is_staged() {
 #[test]
 fn scattered_rows_add_up_across_bands_however_they_crowd() {
     assert_close(0.0, |backend| {
-        let table = whole(backend, &[9000, 250], 1)?;
+        let table = whole(backend, &[9000, 250], 1)?.copy_in_order([1, 0])?;
         // Half of the indices are spread evenly, and half lie in the first ninth.
         let indices = backend
             .uniform([2, 2500], 0.0, 1.0, 2)?
