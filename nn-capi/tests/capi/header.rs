@@ -4,7 +4,6 @@ use crate::signatures::options;
 use crate::{STRICT, Tree, here};
 use nn_plugin_api::Op;
 use nn_test_support::{Need, command, have, root, succeed};
-use std::collections::BTreeSet;
 use std::fs;
 
 pub fn header(name: &str) -> String {
@@ -68,6 +67,7 @@ fn the_headers_compile_alone_and_together_as_c99_and_cpp17() {
 #[test]
 #[cfg(target_os = "linux")]
 fn the_library_has_its_soname_and_exports_exactly_the_header() {
+    use std::collections::BTreeSet;
     let Some(tree) = Tree::new(&[]) else { return };
     let symbols = succeed(command("nm").args(["--dynamic", "--defined-only"]).arg(tree.libnn()));
     let exported: BTreeSet<_> =

@@ -2,7 +2,7 @@
 
 use crate::folder::{Folder, mentions};
 use crate::idx;
-use nn_test_support::{self as support, fail, succeed};
+use nn_test_support::{fail, succeed};
 use nn_train::models::Mlp;
 use nn_train::{Checkpoint, Init, Weights};
 use serde_json::Value;
@@ -164,7 +164,7 @@ fn zeros_in_the_weights_of_a_first_release_file_are_warned_of() {
 #[cfg(target_os = "linux")]
 fn a_folder_that_cannot_be_written_is_found_before_training() {
     // Unlike permissions, this folder stops root too.
-    let message = fail(support::nn().args(["train", "--save", "/proc/run"]), 1);
+    let message = fail(nn_test_support::nn().args(["train", "--save", "/proc/run"]), 1);
     assert!(message.contains("/proc/run") && !message.contains("training on"), "{message}");
 }
 
