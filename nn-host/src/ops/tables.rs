@@ -1,7 +1,8 @@
 //! Rows of a table, picked by index.
 
-use crate::call::{Batch, Command, Job, Lowering, Request, Rule, Support, takes};
+use crate::call::{Batch, Command, Job, Lowering, Request, Rule, Support, can_widen, takes};
 use crate::layouts::packed;
+use crate::tensor::unbroadcast;
 use crate::{Dims, Op, Result, Tensor};
 use nn_plugin_api::operands::gather_rows::{INDICES, TABLE, out};
 use nn_plugin_api::operands::scatter_add_rows::ROWS;
@@ -54,18 +55,29 @@ pub(super) fn scatter_add_rows(rule: &mut Rule) -> Result<()> {
     rule.expect(ROWS, &shape)?;
     rule.reshape([ROWS], seen);
     let (table, rows) = (rule.tensor(TABLE)?, rule.tensor(ROWS)?);
-    let is_copied = rows.bytes() > LARGE_ROWS && rows.layout().reshape(&seen).is_none();
-    if is_copied && !table.dtype().is_half() {
-        rule.set_batch(Batch::leading(shape.len() - 1, &[INDICES, ROWS], &[]));
-        rule.set_detour(scatter_in_pieces);
-    } else if is_copied && 2 * table.bytes() < rows.bytes() {
-        // Each piece would round the table.
-        rule.set_detour(|lowering, job| {
-            lowering.widen_with(job, |wide| Ok(lowering.call(wide)?.0))
-        });
+    // Rows of one element are no larger than their indices, and are what a detour tries those with.
+    if rows.bytes() > LARGE_ROWS && seen[1] > 1 && !rows.is_contiguous() {
+        if table.dtype().is_half() {
+            rule.set_detour(scatter_halves);
+        } else {
+            rule.set_batch(Batch::leading(shape.len() - 1, &[INDICES, ROWS], &[]));
+            rule.set_detour(scatter_in_pieces);
+        }
     }
     rule.output_updated(TABLE);
     Ok(())
+}
+
+/// Each piece would round a 16-bit table. So rows that would be copied go in pieces only through
+/// f32, where that takes less memory than the copy.
+fn scatter_halves(lowering: &Lowering, job: Job) -> Result<Support> {
+    let (table, rows) = (job.input(TABLE)?, job.input(ROWS)?);
+    let fits = rows.layout().reshape(&[job.input(INDICES)?.len(), table.shape()[1]]).is_some();
+    let is_smaller = 2 * (table.len() + unbroadcast(rows.layout()).len()) < rows.len();
+    if fits || !is_smaller || !can_widen(lowering.table, Op::ScatterAddRows, table.dtype()) {
+        return lowering.route(job);
+    }
+    lowering.widen_with(job, |wide| Ok(lowering.call(wide)?.0))
 }
 
 /// Tries all the indices on a column of no use first, so that a bad one leaves the table as it was.

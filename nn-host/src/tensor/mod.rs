@@ -221,7 +221,7 @@ impl Tensor {
 }
 
 /// A layout with length 1 on each axis along which it only repeats.
-fn unbroadcast(layout: &Layout) -> Layout {
+pub(crate) fn unbroadcast(layout: &Layout) -> Layout {
     let repeats = layout.axes().enumerate().filter(|&(_, (len, stride))| len > 1 && stride == 0);
     repeats.fold(*layout, |rest, (axis, _)| rest.slice(axis, 0, 1, 1).unwrap_or(rest))
 }

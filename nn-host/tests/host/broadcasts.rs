@@ -71,12 +71,20 @@ fn rows_that_are_scattered_in_pieces_are_rounded_once_and_all_or_none_added() ->
     let halves = backend.full([1, 4096], 2048, DType::F16)?;
     within(&backend, 24 * MIB, || halves.scatter_add_rows(&indices, &rows(DType::F16)?));
     assert_eq!(values(&halves.cast(DType::F32)?), [2052.0; 4096]);
+    // Rows with no repeats are copied, which takes half as much as to widen them.
+    let turned = backend.zeros([128, 64, 4096], DType::F16)?.permute([1, 0, 2])?;
+    within(&backend, 80 * MIB, || halves.scatter_add_rows(&indices, &turned));
 
     indices.select(0, 63)?.select(0, 127)?.fill_(5)?;
     let table = backend.zeros([1, 4096], DType::F32)?;
     let error = table.scatter_add_rows(&indices, &rows(DType::F32)?).unwrap_err().to_string();
     assert!(error.contains("index 5, at position 8191"), "{error}");
     assert_eq!(values(&table), [0.0; 4096]);
+
+    let (table, many) = (backend.zeros([1, 2], DType::F32)?, 5_000_000);
+    let indices = backend.zeros([1], DType::I32)?.expand([many])?;
+    table.scatter_add_rows(&indices, &backend.ones([2], DType::F32)?.expand([many, 2])?)?;
+    assert_eq!(values(&table), [5e6; 2]);
     Ok(())
 }
 

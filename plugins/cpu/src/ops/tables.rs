@@ -41,8 +41,8 @@ fn repeats_little(indices: &Indices) -> bool {
     let mut counts = [0_u8; 4096];
     (0..indices.len).filter_map(|position| indices.get(position)).all(|row| {
         let count = &mut counts[row % 4096];
-        *count = count.wrapping_add(1);
-        *count != 0
+        *count += 1;
+        *count <= 64
     })
 }
 
