@@ -7,11 +7,13 @@
 
 use super::command::{Access, Binding, Header};
 use super::{Arg, Input, Out, Request};
+use crate::context::Queue;
 use crate::memory::Storage;
 use crate::table::Row;
 use crate::{Backend, DType, ErrorKind, Op, Result, Tensor};
 use nn_plugin_api::{Layout, abi};
 use std::borrow::Cow;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 /// A request's first input and its second, if it is a function of a tensor.
@@ -83,12 +85,11 @@ impl<'a> Shortcut<'a> {
     /// Runs the kernel, and says whether it took the call.
     ///
     /// # Safety
-    /// `output` is a storage of the inputs' backend with room for the result in `dtype`. It is apart
+    /// `output` is a storage of the queue, as the inputs are, with room for the result in `dtype`. It is apart
     /// from the inputs, or else the row allows that and each is apart or the same view.
     #[inline(always)]
-    unsafe fn run(&self, output: &Arc<Storage>, dtype: DType) -> Result<bool> {
+    unsafe fn run(&self, queue: &Queue, output: &Arc<Storage>, dtype: DType) -> Result<bool> {
         let Self { op, row, a, b, number, input_count, .. } = *self;
-        let queue = a.backend().queue()?;
         let mut operands = queue.state.cached_operands.borrow_mut();
         operands.set_view(0, dtype, a.layout());
         operands.set_view(1, a.dtype(), a.layout());
@@ -100,16 +101,17 @@ impl<'a> Shortcut<'a> {
             |operand, storage, access| Binding { operand, storage: Cow::Borrowed(storage), access };
         // Without a second tensor, b is a again.
         let second = if number.is_none() { input_count } else { 1 };
-        let bindings = [
+        // They own nothing, and with no call to drop them they stay in registers.
+        let bindings = ManuallyDrop::new([
             bind(0, output, Access::Update),
             bind(1, a.storage(), Access::Read),
             bind(second, b.storage(), Access::Read),
-        ];
+        ]);
         let header = Header::plain(op, a.dtype(), row);
         // SAFETY: the inputs are tensors of this context, or a number that the row takes. All have
         // the shape and dtypes that the operation asks for, and are row-major, which suits any
         // flags. The rest is the caller's promise.
-        match queue.launch(unsafe { operands.kernel(header, input_count, &bindings) }) {
+        match queue.launch(unsafe { operands.kernel(header, input_count, &*bindings) }) {
             Err(error) if error.kind() == ErrorKind::Unsupported => Ok(false),
             outcome => outcome.map(|()| true),
         }
@@ -144,9 +146,10 @@ impl Backend {
         dtype: DType,
     ) -> Result<Option<Arc<Storage>>> {
         let Some(shortcut) = Shortcut::of(self, op, a, second) else { return Ok(None) };
-        let storage = Storage::unbound(self, shortcut.len * dtype.size());
+        let queue = self.queue()?;
+        let storage = queue.storage(shortcut.len * dtype.size())?;
         // SAFETY: the storage is new, and of that size.
-        Ok(unsafe { shortcut.run(&storage, dtype) }?.then_some(storage))
+        Ok(unsafe { shortcut.run(&queue, &storage, dtype) }?.then_some(storage))
     }
 
     /// Computes a request if the shortcut serves it and it overwrites its first input, and gives
@@ -171,7 +174,7 @@ impl Backend {
         };
         match Shortcut::of(self, op, a, second).filter(allowed) {
             // SAFETY: the output is the first input, and the second is the same view or apart.
-            Some(shortcut) => unsafe { shortcut.run(a.storage(), a.dtype()) },
+            Some(shortcut) => unsafe { shortcut.run(&self.queue()?, a.storage(), a.dtype()) },
             None => Ok(false),
         }
     }

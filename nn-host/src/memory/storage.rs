@@ -53,7 +53,9 @@ impl Storage {
         owner: Option<Box<dyn Send + Sync>>,
         has_gaps: bool,
     ) -> Arc<Self> {
-        Arc::new(Self {
+        // Allocating first lets the fields be written in place, where a copy of them would stall.
+        let shared = Arc::<Self>::new_uninit();
+        let storage = Self {
             handle: AtomicPtr::new(handle),
             size: AtomicUsize::new(0),
             bytes,
@@ -62,7 +64,12 @@ impl Storage {
             owner,
             has_gaps,
             backend: backend.clone(),
-        })
+        };
+        // SAFETY: nothing else has the new `Arc`, and this initializes it.
+        unsafe {
+            Arc::as_ptr(&shared).cast::<Self>().cast_mut().write(storage);
+            shared.assume_init()
+        }
     }
 
     #[inline]

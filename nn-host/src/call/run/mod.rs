@@ -11,6 +11,7 @@ use crate::context::Queue;
 use crate::memory::Storage;
 use crate::{DType, Error, ErrorKind, Result, Tensor};
 use nn_plugin_api::Layout;
+use std::sync::Arc;
 
 impl Queue<'_> {
     /// Checks a request, lowers it, and runs each command as it comes.
@@ -45,8 +46,21 @@ impl Queue<'_> {
         if storage.is_bound() { Ok(()) } else { self.bind_new(storage) }
     }
 
-    #[inline]
+    /// A storage that has its memory.
+    #[inline(always)]
+    pub(super) fn storage(&self, bytes: usize) -> Result<Arc<Storage>> {
+        let storage = Storage::unbound(self.backend, bytes);
+        self.take_memory(&storage).map(|()| storage)
+    }
+
+    /// Out of line, so that the loops over a kernel's bindings stay short.
+    #[inline(never)]
     fn bind_new(&self, storage: &Storage) -> Result<()> {
+        self.take_memory(storage)
+    }
+
+    #[inline(always)]
+    fn take_memory(&self, storage: &Storage) -> Result<()> {
         let attempt = || storage.bind().map_err(|error| self.noted(error));
         attempt().or_else(|error| self.retry(error, &attempt))
     }
