@@ -94,36 +94,23 @@ impl Grid {
         self
     }
 
-    /// The largest regions whose shape `fits`, or else single elements. An axis is cut only when
-    /// all those before it are down to 1, so each region is one run in row-major order.
-    #[inline]
-    pub fn fitting(shape: Dims, fits: impl Fn(&Dims) -> bool) -> Self {
-        let mut step = shape;
-        if fits(&step) || shape.contains(&0) {
-            return Self { shape, step };
-        }
-        for axis in 0..shape.len() {
-            let (mut longest, mut too_long) = (0, shape[axis]);
-            while longest + 1 < too_long {
-                step[axis] = if longest == 0 { 1 } else { longest.midpoint(too_long) };
-                match fits(&step) {
-                    true => longest = step[axis],
-                    false => too_long = step[axis],
-                }
-            }
-            if longest > 0 {
-                step[axis] = shape[axis].div_ceil(shape[axis].div_ceil(longest));
-                break;
-            }
-            step[axis] = 1;
-        }
-        Self { shape, step }
-    }
-
-    /// The same for regions of at most this many elements.
+    /// Nearly equal regions of at most this many elements, or else single ones. An axis is cut only
+    /// when all those before it are down to 1, so each region is one run in row-major order.
     #[inline]
     pub fn at_most(shape: Dims, elements: usize) -> Self {
-        Self::fitting(shape, |step| step.iter().product::<usize>() <= elements)
+        let mut grid = Self::whole(shape);
+        if shape.iter().product::<usize>() <= elements {
+            return grid;
+        }
+        for (axis, &len) in shape.iter().enumerate() {
+            let longest = elements / shape[axis + 1..].iter().product::<usize>();
+            if longest > 0 {
+                grid.step[axis] = len.div_ceil(len.div_ceil(longest));
+                break;
+            }
+            grid.step[axis] = 1;
+        }
+        grid
     }
 
     #[inline]
