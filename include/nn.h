@@ -59,7 +59,7 @@ typedef struct NnTensor NnTensor;
 
 // The version of this interface. A later minor only adds to it.
 #define NN_API_MAJOR 1
-#define NN_API_MINOR 0
+#define NN_API_MINOR 1
 
 // The NN_API_MAJOR and NN_API_MINOR of the library. Either pointer may be NULL. It gives the
 // release, such as "0.1.0", as static text.
@@ -577,7 +577,7 @@ NN_API NnResult nn_clamp_into(const NnTensor *x, double min, double max, NnTenso
                               double factor);
 
 // dy times the slope of the NN_ACTIVATION_ kind. saved is the activation's output for relu, relu6,
-// tanh and sigmoid, and its input for silu, gelu and gelu_tanh.
+// tanh and sigmoid, and its input for the others.
 NN_API NnResult nn_activation_backward(const NnTensor *saved, const NnTensor *dy, int32_t kind,
                                        NnTensor **dx);
 NN_API NnResult nn_activation_backward_into(const NnTensor *saved, const NnTensor *dy, int32_t kind,

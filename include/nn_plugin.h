@@ -1280,7 +1280,7 @@ typedef struct NnAttentionParams {
 #define NN_CODE_REDUCE_ITEM 6
 // The argument in the instruction's dtype, as the operation cast gives it.
 #define NN_CODE_CAST 7
-// The operation from neg to gelu_tanh whose number is the immediate.
+// The function of one element, such as neg, whose operation number is the immediate.
 #define NN_CODE_UNARY 8
 // The operation from add to ge whose number is the immediate, on arguments of one dtype.
 #define NN_CODE_BINARY 9

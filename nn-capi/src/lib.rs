@@ -20,7 +20,7 @@ use pointers::Out;
 use std::ffi::c_char;
 
 const API_MAJOR: u32 = 1;
-const API_MINOR: u32 = 0;
+const API_MINOR: u32 = 1;
 
 #[unsafe(no_mangle)]
 extern "C" fn nn_version(major: Out<u32>, minor: Out<u32>) -> *const c_char {

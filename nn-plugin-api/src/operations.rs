@@ -387,7 +387,7 @@ impl Op {
         Self::ALL.iter().copied().filter(|op| op.def().key != Key::View)
     }
 
-    /// The functions of one element, from `neg` to `gelu_tanh`.
+    /// The functions of one element that take no parameters, such as `neg`.
     pub const UNARY: &'static [Self] = &[
         Self::Neg,
         Self::Abs,

@@ -25,7 +25,7 @@ choices! {
         ReduceItem = 6 "reduce_item",
         /// The argument in the instruction's dtype, as the operation cast gives it.
         Cast = 7 "cast",
-        /// The operation from neg to gelu_tanh whose number is the immediate.
+        /// The function of one element, such as neg, whose operation number is the immediate.
         Unary = 8 "unary",
         /// The operation from add to ge whose number is the immediate, on arguments of one dtype.
         Binary = 9 "binary",
