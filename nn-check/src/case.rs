@@ -1,6 +1,7 @@
 //! One line of a case file, and how its results are judged.
 
 use crate::data::Data;
+use nn_host::params::Kind;
 use nn_host::{Op, Result, Scalar};
 use serde_json::{Map, Value as Json};
 
@@ -13,6 +14,19 @@ pub(crate) struct Case {
     pub inputs: Vec<Input>,
     /// Outputs past the end are new tensors.
     pub into: Vec<Target>,
+}
+
+impl Case {
+    /// The oldest ABI minor that has its operation and the values that it chooses by name.
+    pub fn since(&self) -> u32 {
+        let fields = self.op.def().params.iter().flat_map(|params| params.fields);
+        let chosen = fields.filter_map(|field| {
+            let Kind::Choice(_, choices) = field.kind else { return None };
+            let name = self.args.get(field.name)?;
+            choices.iter().find(|choice| name == choice.name)
+        });
+        chosen.map(|choice| choice.since).fold(self.op.since(), u32::max)
+    }
 }
 
 #[derive(Clone, Debug)]

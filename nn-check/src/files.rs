@@ -50,20 +50,22 @@ pub fn check_line(backend: &Backend, line: &str) -> Result<()> {
     parse::expected(&json)?.judge(&result).map_err(invalid)
 }
 
-/// Whether a case's floats are all f32 and its other tensors only indices and masks. No backend
-/// that is complete needs a fallback for it.
-fn is_f32(json: &Json) -> bool {
+/// Whether a complete backend of this ABI minor needs no fallback for a case: its floats are all
+/// f32, its other tensors are only indices and masks, and nothing in it is newer.
+fn needs_no_fallback(json: &Json, minor: u32) -> bool {
     let Ok(case) = parse::case(json) else { return false };
     let dtypes: Vec<_> = case.inputs.iter().filter_map(Input::data).map(|x| x.dtype).collect();
     let is_plain = |dtype| matches!(dtype, &DType::F32 | &DType::I32 | &DType::I64 | &DType::Bool);
-    case.args.get("dtype").is_none_or(|dtype| dtype == "f32")
+    case.since() <= minor
+        && case.args.get("dtype").is_none_or(|dtype| dtype == "f32")
         && dtypes.iter().all(is_plain)
         && (dtypes.is_empty() || dtypes.contains(&DType::F32))
 }
 
 /// Runs the [bundled case files](CASE_FILES) on the backend that `request` names. The f32 cases
-/// run in strict mode; the others may fall back on the registry's other backends, or on
-/// `reference`. A plugin that states ABI 1.2 or later also gets `faults.jsonl`.
+/// run in strict mode, unless they are newer than the plugin's ABI minor. The others may fall back
+/// on the registry's other backends, or on `reference`. A plugin that states ABI 1.2 or later also
+/// gets `faults.jsonl`.
 ///
 /// # Errors
 /// The backend does not open.
@@ -77,7 +79,8 @@ pub fn run_cases(registry: &Registry, request: &str, options: &Options) -> Resul
         let mut row = Row::new(file, None);
         for line in text.lines() {
             let json = parse::object(line)?;
-            match check_line(if is_f32(&json) { &strict } else { &lenient }, line) {
+            let is_strict = needs_no_fallback(&json, strict.abi_minor());
+            match check_line(if is_strict { &strict } else { &lenient }, line) {
                 Ok(()) => row.passed += 1,
                 Err(error) => {
                     row.fail(json["name"].as_str().unwrap_or(file), error, Some(line.into()));
