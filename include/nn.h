@@ -415,6 +415,9 @@ NN_API NnResult nn_to_dlpack(const NnTensor *tensor, struct DLManagedTensorVersi
 #define NN_ACTIVATION_GELU 6
 // The tanh approximation of GELU.
 #define NN_ACTIVATION_GELU_TANH 7
+// x * relu6(x + 3) / 6. Its gradient is computed from the input: the slope is 0 up to -3, and 1
+// from 3 on.
+#define NN_ACTIVATION_HARDSWISH 8
 
 // ---- Creation -----------------------------------------------------------------------------------
 //
@@ -1054,6 +1057,10 @@ NN_API NnResult nn_attention_backward_into(const NnTensor *q, const NnTensor *k,
                                            const NnAttentionOptions *options, NnTensor *dq,
                                            double dq_factor, NnTensor *dk, double dk_factor,
                                            NnTensor *dv, double dv_factor);
+
+// x * relu6(x + 3) / 6.
+NN_API NnResult nn_hardswish(const NnTensor *x, NnTensor **y);
+NN_API NnResult nn_hardswish_into(const NnTensor *x, NnTensor *y, double factor);
 
 // ---- Programs -----------------------------------------------------------------------------------
 //

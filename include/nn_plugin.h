@@ -560,6 +560,9 @@ static inline NnStatus nn_fail(const NnError *error, NnStatus status, const char
 #define NN_ACTIVATION_GELU 6
 // The tanh approximation of GELU. Its gradient is computed from the input.
 #define NN_ACTIVATION_GELU_TANH 7
+// x * relu6(x + 3) / 6. Its gradient is computed from the input: the slope is 0 up to -3, and 1
+// from 3 on. Since ABI 1.2.
+#define NN_ACTIVATION_HARDSWISH 8
 
 // Divides their sum by the number of rows that count. The mean of no rows is 0.
 #define NN_REDUCTION_MEAN 0
@@ -977,6 +980,10 @@ static inline int64_t nn_index(const NnOperand *indices, int64_t i) {
 // are as for pointwise, with at least one tensor, and then one f64 scalar for each output, alpha,
 // by which a float result is multiplied. The outputs keep the axes as 1.
 #define NN_OP_POINTWISE_REDUCE 90
+
+// (x) -> y, by x.
+// x * relu6(x + 3) / 6. Since ABI 1.2.
+#define NN_OP_HARDSWISH 91
 
 // ---- Parameters ---------------------------------------------------------------------------------
 //

@@ -99,6 +99,9 @@ choices! {
         Gelu = 6 "gelu",
         /// The tanh approximation of GELU. Its gradient is computed from the input.
         GeluTanh = 7 "gelu_tanh",
+        /// x * relu6(x + 3) / 6. Its gradient is computed from the input: the slope is 0 up to -3,
+        /// and 1 from 3 on.
+        Hardswish = 8 "hardswish" since 2,
     }
 }
 
@@ -115,12 +118,13 @@ impl Activation {
             Self::Silu => Op::Silu,
             Self::Gelu => Op::Gelu,
             Self::GeluTanh => Op::GeluTanh,
+            Self::Hardswish => Op::Hardswish,
         }
     }
 
     /// Whether `activation_backward` takes this activation's input, and not its output.
     pub const fn saves_input(self) -> bool {
-        matches!(self, Self::Silu | Self::Gelu | Self::GeluTanh)
+        !matches!(self, Self::Identity | Self::Relu | Self::Relu6 | Self::Tanh | Self::Sigmoid)
     }
 }
 

@@ -379,6 +379,9 @@ operations! {
     PointwiseReduce = 90 "pointwise_reduce" =>
         pointwise_reduce(X.variadic()) -> (Y.variadic()),
         def(ORDERED).with::<p::Reduce>().key(Key::Output);
+
+    /// `x * relu6(x + 3) / 6`.
+    Hardswish = 91 "hardswish" since 2 => hardswish(X) -> (Y), def(FLOATS);
 }
 
 impl Op {
@@ -412,6 +415,7 @@ impl Op {
         Self::Silu,
         Self::Gelu,
         Self::GeluTanh,
+        Self::Hardswish,
     ];
 
     /// The functions of two elements, from `add` to `ge`.

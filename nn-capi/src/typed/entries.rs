@@ -246,4 +246,6 @@ functions! {
     nn_attention_backward_into = AttentionBackward(q: In, k: In, v: In, dy: In, mask: In, y: In,
         lse: In, options: Options, dq: Given, dq_factor: Factor, dk: Given, dk_factor: Factor,
         dv: Given, dv_factor: Factor);
+    nn_hardswish = Hardswish(x: In, y: Made);
+    nn_hardswish_into = Hardswish(x: In, y: Given, factor: Factor);
 }

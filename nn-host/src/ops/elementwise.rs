@@ -164,6 +164,8 @@ unary! {
     Gelu gelu gelu_;
     /// The tanh approximation of GELU.
     GeluTanh gelu_tanh gelu_tanh_;
+    /// `x * relu6(x + 3) / 6`.
+    Hardswish hardswish hardswish_;
 }
 
 macro_rules! binary {

@@ -107,6 +107,8 @@ activations! {
     gelu Gelu;
     /// The tanh approximation of GELU.
     gelu_tanh GeluTanh;
+    /// `x * relu6(x + 3) / 6`.
+    hardswish Hardswish;
 }
 
 /// Whether an activation's gradient needs the value before it. A 16-bit tanh or sigmoid reaches its

@@ -124,6 +124,7 @@ fn unary() {
         x[0].silu(),
         x[0].gelu(),
         x[0].gelu_tanh(),
+        x[0].mul(5)?.hardswish(),
         x[0].activate(Activation::Identity),
     );
 }

@@ -48,6 +48,7 @@ fn float_unary(op: Op, x: f64) -> Result<f64> {
         Op::Silu => x * sigmoid(x),
         Op::Gelu => x * normal_cdf(x),
         Op::GeluTanh => x * tanh_cdf(x),
+        Op::Hardswish => x * ((x + 3.0).clamp(0.0, 6.0) / 6.0),
         other => return Err(unknown(other)),
     })
 }
@@ -166,6 +167,9 @@ pub fn activation_backward(call: &Call) -> Result<()> {
                 let inner_slope = 2.0 * (2.0 / PI).sqrt() * (1.0 + 3.0 * GELU_CUBIC * s * s);
                 dy * tanh_cdf(s) * (1.0 + s * tanh_cdf(-s) * inner_slope)
             }
+            Activation::Hardswish if s <= -3.0 => 0.0,
+            Activation::Hardswish if s >= 3.0 => dy,
+            Activation::Hardswish => dy * (s / 3.0 + 0.5),
             other => return Err(unknown(other)),
         }))
     })

@@ -85,6 +85,7 @@ pub fn real<T: Real>(op: Op) -> Option<Step> {
         Op::Silu => vectors!(T, |l, x| math::silu(l, x)),
         Op::Gelu => vectors!(T, |l, x| math::gelu(l, x)),
         Op::GeluTanh => vectors!(T, |l, x| math::gelu_tanh(l, x)),
+        Op::Hardswish => vectors!(T, |l, x| math::hardswish(l, x)),
         Op::Add => vectors!(T, |l, a, b| a + b),
         Op::Sub => vectors!(T, |l, a, b| a - b),
         Op::Mul => vectors!(T, |l, a, b| a * b),
@@ -149,6 +150,7 @@ pub fn slope<T: Real>(kind: Activation) -> Option<Step> {
         Activation::Silu => vectors!(T, |l, x, dy| slope::silu(l, x, dy)),
         Activation::Gelu => vectors!(T, |l, x, dy| slope::gelu(l, x, dy)),
         Activation::GeluTanh => vectors!(T, |l, x, dy| slope::gelu_tanh(l, x, dy)),
+        Activation::Hardswish => vectors!(T, |l, x, dy| slope::hardswish(l, x, dy)),
         _ => return None,
     })
 }

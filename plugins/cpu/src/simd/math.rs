@@ -216,6 +216,16 @@ pub fn relu6<L: Lanes>(l: L, x: V<L>) -> V<L> {
 }
 
 #[inline(always)]
+fn hardsigmoid<L: Lanes>(l: L, x: V<L>) -> V<L> {
+    relu6(l, x + l.constant(3.0)) * l.constant(1.0 / 6.0)
+}
+
+#[inline(always)]
+pub fn hardswish<L: Lanes>(l: L, x: V<L>) -> V<L> {
+    x * hardsigmoid(l, x)
+}
+
+#[inline(always)]
 pub fn sign<L: Lanes>(l: L, x: V<L>) -> V<L> {
     x.abs().simd_gt(L::T::ZERO).select(l.constant(1.0).copysign(x), l.constant(0.0))
 }
@@ -375,5 +385,12 @@ pub mod slope {
         let s = l.constant(1.0) / gelu_divisor(l, x);
         let inner = (x * x).mul_add(l.constant(3.0 * GELU_CUBIC), l.constant(GELU_LINEAR));
         dy * (s * (l.constant(1.0) - s) * x).mul_add(inner, s)
+    }
+
+    #[inline(always)]
+    pub fn hardswish<L: Lanes>(l: L, x: V<L>, dy: V<L>) -> V<L> {
+        let between = dy * x.mul_add(l.constant(1.0 / 3.0), l.constant(0.5));
+        let above = x.simd_ge(l.constant(3.0)).select(dy, between);
+        x.simd_le(l.constant(-3.0)).select(l.constant(0.0), above)
     }
 }

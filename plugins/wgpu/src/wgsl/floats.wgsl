@@ -196,6 +196,8 @@ fn tanh_gate(x: f32) -> f32 {
 fn silu_f(x: f32) -> f32 { return x * sigmoid_f(x); }
 fn gelu_f(x: f32) -> f32 { return x * normal_below(x); }
 fn gelu_tanh_f(x: f32) -> f32 { return x * tanh_gate(x); }
+fn hardsigmoid_f(x: f32) -> f32 { return relu6_f(x + 3.0) * (1.0 / 6.0); }
+fn hardswish_f(x: f32) -> f32 { return x * hardsigmoid_f(x); }
 
 // `kind` is an activation's number in the ABI.
 fn activate(kind: u32, x: f32) -> f32 {
@@ -207,6 +209,7 @@ fn activate(kind: u32, x: f32) -> f32 {
     case 5u: { return silu_f(x); }
     case 6u: { return gelu_f(x); }
     case 7u: { return gelu_tanh_f(x); }
+    case 8u: { return hardswish_f(x); }
     default: { return x; }
   }
 }
@@ -230,6 +233,10 @@ fn gelu_tanh_backward(x: f32, dy: f32) -> f32 {
   let gate = tanh_gate(x);
   let t = clamp(x, -20.0, 20.0);
   return dy * (gate + x * (gate * (1.0 - gate) * 1.59576912 * (1.0 + 0.134145 * t * t)));
+}
+
+fn hardswish_backward(x: f32, dy: f32) -> f32 {
+  return select(select(dy * (x * (1.0 / 3.0) + 0.5), dy, ge_f(x, 3.0)), 0.0, le_f(x, -3.0));
 }
 
 // x itself, by a way that fast math cannot see through, so that it cannot regroup a sum around it.
