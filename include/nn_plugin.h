@@ -563,6 +563,9 @@ static inline NnStatus nn_fail(const NnError *error, NnStatus status, const char
 // x * relu6(x + 3) / 6. Its gradient is computed from the input: the slope is 0 up to -3, and 1
 // from 3 on. Since ABI 1.2.
 #define NN_ACTIVATION_HARDSWISH 8
+// relu6(x + 3) / 6. Its gradient is computed from the input: the slope is 1 / 6 strictly between
+// -3 and 3. Since ABI 1.2.
+#define NN_ACTIVATION_HARDSIGMOID 9
 
 // Divides their sum by the number of rows that count. The mean of no rows is 0.
 #define NN_REDUCTION_MEAN 0
@@ -577,6 +580,22 @@ static inline NnStatus nn_fail(const NnError *error, NnStatus status, const char
 #define NN_INTERPOLATION_NEAREST_EXACT 1
 // Linear along each axis.
 #define NN_INTERPOLATION_BILINEAR 2
+
+// It replaces it, so the last one wins.
+#define NN_SCATTER_NONE 0
+// They are added. For bools, or.
+#define NN_SCATTER_ADD 1
+// The larger one stays, or NaN if either is.
+#define NN_SCATTER_MAX 2
+// The smaller one stays, or NaN if either is.
+#define NN_SCATTER_MIN 3
+
+// One value.
+#define NN_PAD_CONSTANT 0
+// The mirror image, without the end itself. It is shorter than the axis.
+#define NN_PAD_REFLECT 1
+// The element at that end.
+#define NN_PAD_REPLICATE 2
 
 // The host's processor.
 #define NN_DEVICE_CPU 1
@@ -985,6 +1004,95 @@ static inline int64_t nn_index(const NnOperand *indices, int64_t i) {
 // x * relu6(x + 3) / 6. Since ABI 1.2.
 #define NN_OP_HARDSWISH 91
 
+// (x) -> y, by x.
+// relu6(x + 3) / 6. Since ABI 1.2.
+#define NN_OP_HARDSIGMOID 92
+
+// (x, indices) -> y with NnAxisParams, by x.
+// y[.., i, ..] = x[.., indices[.., i, ..], ..] along axis. indices is i32 or i64 and has y's
+// shape, and x has that shape on every other axis. The rank is at least 1, here and in the next
+// three. Since ABI 1.2.
+#define NN_OP_GATHER 93
+
+// (target, indices, source) -> target with NnScatterParams, by target.
+// Each element of source goes to target[.., indices[.., i, ..], ..] along axis, in row-major
+// order, and reduce says how it meets what is there. indices and source have one shape, which is
+// not empty and is target's on every other axis. Only ordered dtypes come with a reduction. Since
+// ABI 1.2.
+#define NN_OP_SCATTER 94
+
+// (x, indices) -> y with NnAxisParams, by x.
+// y[.., i, ..] = x[.., indices[i], ..] along axis. indices is [count] of i32 or i64. Since ABI
+// 1.2.
+#define NN_OP_INDEX_SELECT 95
+
+// (target, indices, source) -> target with NnAxisParams, by target.
+// target[.., indices[i], ..] += source[.., i, ..] along axis, in the shapes of index_select.
+// Repeated indices add up, and there is at least one. Since ABI 1.2.
+#define NN_OP_INDEX_ADD 96
+
+// (x) -> values, indices with NnSortParams, by x.
+// The elements in order along the middle axis of [outer, length, inner], bit for bit, and where
+// each was, as i64. NaN is the largest, -0 equals 0, and equal elements keep their order in either
+// direction. Since ABI 1.2.
+#define NN_OP_SORT 97
+
+// (x) -> values, indices with NnTopkParams, by x.
+// The first k of that sort, as [outer, k, inner]. Since ABI 1.2.
+#define NN_OP_TOPK 98
+
+// (x) -> y with NnAxisParams, by x.
+// The sum of each element and those before it along the middle axis of [outer, length, inner], the
+// shape of both operands. Since ABI 1.2.
+#define NN_OP_CUMSUM 99
+
+// (x) -> y with NnAxisParams, by x.
+// Their product, in the same way. Since ABI 1.2.
+#define NN_OP_CUMPROD 100
+
+// (x) -> y with NnFlipParams, by x.
+// x in reverse along each of axes, which are sorted and may be none. Since ABI 1.2.
+#define NN_OP_FLIP 101
+
+// (x) -> y with NnPadParams, by x.
+// y[.., i, ..] = x[.., i - before, ..] along axis, where mode says what lies outside x. Since ABI
+// 1.2.
+#define NN_OP_PAD 102
+
+// (x, gamma?) -> y, rstd with NnRmsNormParams, by x.
+// y = x * rstd * gamma for each row, with rstd = 1 / sqrt(mean(x^2) + eps). The shapes are those
+// of layer_norm. Since ABI 1.2.
+#define NN_OP_RMS_NORM 103
+
+// (x, dy, rstd, gamma?) -> dx, dgamma?, by x.
+// The gradients of rms_norm, in its shapes. Since ABI 1.2.
+#define NN_OP_RMS_NORM_BACKWARD 104
+
+// (x, gamma?, beta?) -> y, mean, rstd with NnGroupNormParams, by x.
+// Normalizes each of the groups runs of channels in each item of [batch, channels, rest], with the
+// biased variance. gamma and beta are [channels], and mean and rstd [batch, groups]. Since ABI
+// 1.2.
+#define NN_OP_GROUP_NORM 105
+
+// (x, dy, mean, rstd, gamma?) -> dx, dgamma?, dbeta? with NnGroupNormBackwardParams, by x.
+// The gradients of group_norm, in its shapes. Since ABI 1.2.
+#define NN_OP_GROUP_NORM_BACKWARD 106
+
+// (x, cos, sin) -> y with NnRopeParams, by x.
+// Each pair (a, b) of x's last axis becomes (a * cos - b * sin, b * cos + a * sin). cos and sin
+// have x's shape, with half its last length. Since ABI 1.2.
+#define NN_OP_ROPE 107
+
+// (x) -> y with NnAdaptivePool2dParams, by x.
+// Along each of the last two axes of [batch, channels, height, width], output i is the mean of the
+// inputs from floor(i * in / out) up to ceil((i + 1) * in / out). Since ABI 1.2.
+#define NN_OP_ADAPTIVE_AVG_POOL2D 108
+
+// (x?, dy) -> dx with NnAdaptivePool2dParams, by dy.
+// The gradient of adaptive_avg_pool2d. x only lends dx its shape, and a kernel finds it absent.
+// Since ABI 1.2.
+#define NN_OP_ADAPTIVE_AVG_POOL2D_BACKWARD 109
+
 // ---- Parameters ---------------------------------------------------------------------------------
 //
 // The defaults are what callers get; a kernel finds every field filled in.
@@ -1064,7 +1172,7 @@ typedef struct NnCastParams {
 
 typedef struct NnAxisParams {
   size_t struct_size;
-  // The axis. A softmax kernel always gets 1.
+  // The axis. A kernel that sees [outer, length, inner] always gets 1.
   int64_t axis;
 } NnAxisParams;
 
@@ -1268,6 +1376,84 @@ typedef struct NnAttentionParams {
   NnNumber scale;
 } NnAttentionParams;
 
+typedef struct NnScatterParams {
+  size_t struct_size;
+  // The axis that the indices run along.
+  int64_t axis;
+  // How an element meets the one in its place. The default replaces that. An NN_SCATTER_ value.
+  int64_t reduce;
+} NnScatterParams;
+
+typedef struct NnSortParams {
+  size_t struct_size;
+  // The axis. A kernel always gets 1.
+  int64_t axis;
+  // Whether the largest comes first.
+  int64_t descending;
+} NnSortParams;
+
+typedef struct NnTopkParams {
+  size_t struct_size;
+  // How many elements to take, at most the axis's length.
+  int64_t k;
+  // The axis. A kernel always gets 1.
+  int64_t axis;
+  // Whether to take the largest, and not the smallest. The default is true.
+  int64_t largest;
+} NnTopkParams;
+
+typedef struct NnFlipParams {
+  size_t struct_size;
+  // The axes to reverse.
+  NnList axes;
+} NnFlipParams;
+
+typedef struct NnPadParams {
+  size_t struct_size;
+  // The axis.
+  int64_t axis;
+  // How many elements to add at its start.
+  int64_t before;
+  // How many elements to add at its end.
+  int64_t after;
+  // What they are. The default is a constant. An NN_PAD_ value.
+  int64_t mode;
+  // The constant. The default is 0.
+  NnNumber value;
+} NnPadParams;
+
+typedef struct NnRmsNormParams {
+  size_t struct_size;
+  // What is added to the mean of the squares.
+  double eps;
+} NnRmsNormParams;
+
+typedef struct NnGroupNormParams {
+  size_t struct_size;
+  // How many groups the channels form.
+  int64_t groups;
+  // What is added to the variance. The default is 1e-5.
+  double eps;
+} NnGroupNormParams;
+
+typedef struct NnGroupNormBackwardParams {
+  size_t struct_size;
+  // How many groups the channels form.
+  int64_t groups;
+} NnGroupNormBackwardParams;
+
+typedef struct NnRopeParams {
+  size_t struct_size;
+  // Whether pair i is the elements 2i and 2i + 1, and not i and i + width / 2.
+  int64_t interleaved;
+} NnRopeParams;
+
+typedef struct NnAdaptivePool2dParams {
+  size_t struct_size;
+  // The result's height and width.
+  int64_t size[2];
+} NnAdaptivePool2dParams;
+
 // ---- Programs -----------------------------------------------------------------------------------
 //
 // What an instruction does. Arithmetic happens only in i32, i64, f32 and f64; values of other
@@ -1307,6 +1493,9 @@ typedef struct NnAttentionParams {
 #define NN_CODE_SHL 16
 // a >> b in the same way, keeping the sign.
 #define NN_CODE_SHR 17
+// C's fmod of two floats: exactly what is left of a by whole multiples of b, with a's sign. Since
+// ABI 1.2.
+#define NN_CODE_FMOD 18
 
 #ifdef __cplusplus
 }

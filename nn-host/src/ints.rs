@@ -5,7 +5,10 @@ use crate::{Dims, MAX_RANK, Result};
 use std::ops::RangeFull;
 
 mod sealed {
-    pub trait Sealed {}
+    pub trait Sealed {
+        /// Whether this is `..`, for an operation to which an empty list means no axis.
+        const IS_ALL: bool = false;
+    }
 }
 
 /// An axis or a position: `i32`, `i64`, `isize` or `usize`. Negative ones count from the end.
@@ -69,8 +72,10 @@ lists!([const N: usize] [T; N], [const N: usize] &[T; N], [] &[T], [] Vec<T>, []
 lists!([] Dims<T>, [] &Dims<T>);
 
 macro_rules! empty_lists {
-    ($($rust:ty),*) => {$(
-        impl sealed::Sealed for $rust {}
+    ($($rust:ty: $is_all:literal),*) => {$(
+        impl sealed::Sealed for $rust {
+            const IS_ALL: bool = $is_all;
+        }
 
         impl Ints for $rust {
             fn into_dims(self) -> Result<Dims<i64>> {
@@ -79,7 +84,12 @@ macro_rules! empty_lists {
         }
     )*};
 }
-empty_lists!((), RangeFull);
+empty_lists!((): false, RangeFull: true);
+
+/// The axes that a list names in a tensor of this rank: all for `..`, and none for an empty list.
+pub(crate) fn named_axes<I: Ints>(axes: I, rank: usize) -> Result<Dims<i64>> {
+    if I::IS_ALL { Vec::from_iter(0..rank).into_dims() } else { axes.into_dims() }
+}
 
 /// An axis of a tensor of this rank, counted from the front. Rank 0 takes 0 and -1.
 pub(crate) fn axis(axis: i64, rank: usize) -> Result<usize> {

@@ -66,7 +66,7 @@ pub use ndarray;
 pub use nn_plugin_api::sdk::{Accelerates, Device, Timing};
 pub use nn_plugin_api::{
     Activation, DType, DeviceKind, Dims, Distribution, Element, Interpolation, MAX_RANK, Op,
-    Reduction, Scalar, bf16, f16, params,
+    PadMode, Reduction, Scalar, ScatterReduction, bf16, f16, params,
 };
 pub use ops::{conv_output_size, pool_output_size};
 pub use options::Options;

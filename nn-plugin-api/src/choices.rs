@@ -102,6 +102,9 @@ choices! {
         /// x * relu6(x + 3) / 6. Its gradient is computed from the input: the slope is 0 up to -3,
         /// and 1 from 3 on.
         Hardswish = 8 "hardswish" since 2,
+        /// relu6(x + 3) / 6. Its gradient is computed from the input: the slope is 1 / 6 strictly
+        /// between -3 and 3.
+        Hardsigmoid = 9 "hardsigmoid" since 2,
     }
 }
 
@@ -119,6 +122,7 @@ impl Activation {
             Self::Gelu => Op::Gelu,
             Self::GeluTanh => Op::GeluTanh,
             Self::Hardswish => Op::Hardswish,
+            Self::Hardsigmoid => Op::Hardsigmoid,
         }
     }
 
@@ -162,6 +166,32 @@ choices! {
         NearestExact = 1 "nearest_exact",
         /// Linear along each axis.
         Bilinear = 2 "bilinear",
+    }
+}
+
+choices! {
+    /// How an element that `scatter` brings meets the one in its place.
+    ScatterReduction {
+        /// It replaces it, so the last one wins.
+        None = 0 "none",
+        /// They are added. For bools, or.
+        Add = 1 "add",
+        /// The larger one stays, or NaN if either is.
+        Max = 2 "max",
+        /// The smaller one stays, or NaN if either is.
+        Min = 3 "min",
+    }
+}
+
+choices! {
+    /// What `pad` puts beyond the ends of an axis.
+    PadMode {
+        /// One value.
+        Constant = 0 "constant",
+        /// The mirror image, without the end itself. It is shorter than the axis.
+        Reflect = 1 "reflect",
+        /// The element at that end.
+        Replicate = 2 "replicate",
     }
 }
 

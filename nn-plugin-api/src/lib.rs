@@ -23,7 +23,10 @@ mod records;
 mod scalar;
 pub mod sdk;
 
-pub use choices::{Activation, Choice, DeviceKind, Distribution, Interpolation, Reduction};
+pub use choices::{
+    Activation, Choice, DeviceKind, Distribution, Interpolation, PadMode, Reduction,
+    ScatterReduction,
+};
 pub use definition::{Key, OpDef, Slot};
 pub use dtype::{DType, DTypes, Element};
 pub use half::{bf16, f16};

@@ -382,6 +382,78 @@ operations! {
 
     /// `x * relu6(x + 3) / 6`.
     Hardswish = 91 "hardswish" since 2 => hardswish(X) -> (Y), def(FLOATS);
+    /// `relu6(x + 3) / 6`.
+    Hardsigmoid = 92 "hardsigmoid" since 2 => hardsigmoid(X) -> (Y), def(FLOATS);
+
+    /// `y[.., i, ..] = x[.., indices[.., i, ..], ..]` along `axis`. indices is i32 or i64 and has
+    /// y's shape, and x has that shape on every other axis. The rank is at least 1, here and in the
+    /// next three.
+    Gather = 93 "gather" since 2 => gather(X, INDICES) -> (Y), def(ANY).with::<p::Axis>();
+    /// Each element of source goes to `target[.., indices[.., i, ..], ..]` along `axis`, in
+    /// row-major order, and `reduce` says how it meets what is there. indices and source have one
+    /// shape, which is not empty and is target's on every other axis. Only ordered dtypes come with
+    /// a reduction.
+    Scatter = 94 "scatter" since 2 =>
+        scatter(TARGET, INDICES, SOURCE) -> (TARGET.updating(TARGET)),
+        def(ANY).with::<p::Scatter>();
+    /// `y[.., i, ..] = x[.., indices[i], ..]` along `axis`. indices is `[count]` of i32 or i64.
+    IndexSelect = 95 "index_select" since 2 =>
+        index_select(X, INDICES) -> (Y), def(ANY).with::<p::Axis>();
+    /// `target[.., indices[i], ..] += source[.., i, ..]` along `axis`, in the shapes of
+    /// index_select. Repeated indices add up, and there is at least one.
+    IndexAdd = 96 "index_add" since 2 =>
+        index_add(TARGET, INDICES, SOURCE) -> (TARGET.updating(TARGET)),
+        def(ORDERED).with::<p::Axis>();
+
+    /// The elements in order along the middle axis of `[outer, length, inner]`, bit for bit, and
+    /// where each was, as i64. NaN is the largest, -0 equals 0, and equal elements keep their order
+    /// in either direction.
+    Sort = 97 "sort" since 2 => sort(X) -> (VALUES, INDICES), def(ORDERED).with::<p::Sort>();
+    /// The first k of that sort, as `[outer, k, inner]`.
+    Topk = 98 "topk" since 2 => topk(X) -> (VALUES, INDICES), def(ORDERED).with::<p::Topk>();
+
+    /// The sum of each element and those before it along the middle axis of
+    /// `[outer, length, inner]`, the shape of both operands.
+    Cumsum = 99 "cumsum" since 2 => cumsum(X) -> (Y), def(NUMBERS).with::<p::Axis>();
+    /// Their product, in the same way.
+    Cumprod = 100 "cumprod" since 2 => cumprod(X) -> (Y), def(NUMBERS).with::<p::Axis>();
+
+    /// x in reverse along each of `axes`, which are sorted and may be none.
+    Flip = 101 "flip" since 2 => flip(X) -> (Y), def(ANY).with::<p::Flip>();
+    /// `y[.., i, ..] = x[.., i - before, ..]` along `axis`, where `mode` says what lies outside x.
+    Pad = 102 "pad" since 2 => pad(X) -> (Y), def(ANY).with::<p::Pad>();
+
+    /// `y = x * rstd * gamma` for each row, with `rstd = 1 / sqrt(mean(x^2) + eps)`. The shapes are
+    /// those of layer_norm.
+    RmsNorm = 103 "rms_norm" since 2 =>
+        rms_norm(X, GAMMA.optional()) -> (Y, RSTD), def(FLOATS).with::<p::RmsNorm>();
+    /// The gradients of rms_norm, in its shapes.
+    RmsNormBackward = 104 "rms_norm_backward" since 2 =>
+        rms_norm_backward(X, DY, RSTD, GAMMA.optional()) -> (DX, DGAMMA.optional()), def(FLOATS);
+    /// Normalizes each of the `groups` runs of channels in each item of `[batch, channels, rest]`,
+    /// with the biased variance. gamma and beta are `[channels]`, and mean and rstd
+    /// `[batch, groups]`.
+    GroupNorm = 105 "group_norm" since 2 =>
+        group_norm(X, GAMMA.optional(), BETA.optional()) -> (Y, MEAN, RSTD),
+        def(FLOATS).with::<p::GroupNorm>();
+    /// The gradients of group_norm, in its shapes.
+    GroupNormBackward = 106 "group_norm_backward" since 2 =>
+        group_norm_backward(X, DY, MEAN, RSTD, GAMMA.optional())
+        -> (DX, DGAMMA.optional(), DBETA.optional()),
+        def(FLOATS).with::<p::GroupNormBackward>();
+
+    /// Each pair (a, b) of x's last axis becomes `(a * cos - b * sin, b * cos + a * sin)`. cos and
+    /// sin have x's shape, with half its last length.
+    Rope = 107 "rope" since 2 => rope(X, COS, SIN) -> (Y), def(FLOATS).with::<p::Rope>();
+
+    /// Along each of the last two axes of `[batch, channels, height, width]`, output i is the mean
+    /// of the inputs from `floor(i * in / out)` up to `ceil((i + 1) * in / out)`.
+    AdaptiveAvgPool2d = 108 "adaptive_avg_pool2d" since 2 =>
+        adaptive_avg_pool2d(X) -> (Y), def(FLOATS).with::<p::AdaptivePool2d>();
+    /// The gradient of adaptive_avg_pool2d. x only lends dx its shape, and a kernel finds it absent.
+    AdaptiveAvgPool2dBackward = 109 "adaptive_avg_pool2d_backward" since 2 =>
+        adaptive_avg_pool2d_backward(X.optional(), DY) -> (DX),
+        def(FLOATS).with::<p::AdaptivePool2d>().key(Key::Input(DY));
 }
 
 impl Op {
@@ -416,6 +488,7 @@ impl Op {
         Self::Gelu,
         Self::GeluTanh,
         Self::Hardswish,
+        Self::Hardsigmoid,
     ];
 
     /// The functions of two elements, from `add` to `ge`.

@@ -45,6 +45,8 @@ choices! {
         Shl = 16 "shl",
         /// `a >> b` in the same way, keeping the sign.
         Shr = 17 "shr",
+        /// C's `fmod` of two floats: exactly what is left of a by whole multiples of b, with a's sign.
+        Fmod = 18 "fmod" since 2,
     }
 }
 
@@ -56,7 +58,7 @@ impl Code {
             Self::Index | Self::Coordinate | Self::ReduceItem => 0,
             Self::Cast | Self::Unary => 1,
             Self::Binary | Self::Rem | Self::And | Self::Or | Self::Xor => 2,
-            Self::Shl | Self::Shr => 2,
+            Self::Shl | Self::Shr | Self::Fmod => 2,
             Self::Select | Self::Fma => 3,
         }
     }

@@ -236,9 +236,8 @@ impl<'a> Rule<'a> {
     }
 
     /// Adds the next output as an input that is updated in place, if that is there.
-    pub fn output_updated(&mut self, input: usize) {
-        let spec =
-            |t: &Tensor| OutputSpec { dtype: t.dtype(), layout: *t.layout(), kernel_shape: None };
+    pub fn output_updated(&mut self, input: usize, kernel_shape: Option<Dims>) {
+        let spec = |t: &Tensor| OutputSpec { dtype: t.dtype(), layout: *t.layout(), kernel_shape };
         self.checked.outputs.push(self.request.tensor(input).map(spec));
     }
 

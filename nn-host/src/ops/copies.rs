@@ -1,11 +1,13 @@
-//! Copies, casts, and joining and filling along an axis.
+//! Copies, casts, and joining, filling, reversing and padding along an axis.
 
+use super::reduce::reduced;
+use super::with_length;
 use crate::call::{Command, Job, Lowering, Request, Rule, Step, inconsistent};
 use crate::error::{ensure, error};
 use crate::layouts::{dense_like, packed};
-use crate::params::{Axis, Cast, SliceAssign};
+use crate::params::{Axis, Cast, Flip, Pad, SliceAssign};
 use crate::tensor::Seal;
-use crate::{DType, Input, Int, Ints, Op, Out, Result, Tensor, ints};
+use crate::{DType, Input, Int, Ints, Op, Out, PadMode, Result, Tensor, ints};
 use nn_plugin_api::operands;
 use nn_plugin_api::{DTypes, Layout};
 
@@ -79,7 +81,48 @@ pub(super) fn slice_assign(rule: &mut Rule) -> Result<()> {
     );
     rule.number(scale.into())?;
     rule.set_params(SliceAssign::new(axis as i64, first).scale(scale));
-    rule.output_updated(TARGET);
+    rule.output_updated(TARGET, None);
+    Ok(())
+}
+
+pub(super) fn flip(rule: &mut Rule) -> Result<()> {
+    let x = rule.tensor(operands::flip::X)?;
+    let axes = rule.params::<Flip>()?.axes;
+    if !axes.is_empty() {
+        rule.set_params(Flip::new(reduced(x.layout().shape(), &axes)?.axes));
+    }
+    rule.output_like(x, None)
+}
+
+pub(super) fn pad(rule: &mut Rule) -> Result<()> {
+    let Pad { axis, before, after, mode, value, .. } = rule.params()?;
+    let x = rule.tensor(operands::pad::X)?;
+    let axis = axis_of(x, axis)?;
+    let len = x.shape()[axis] as i64;
+    let total = len.saturating_add(before).saturating_add(after);
+    let problem = match mode {
+        _ if before.min(after) < -len || total < 0 => Some("that cuts off more than there is"),
+        PadMode::Reflect if before.max(after) >= len.max(1) => {
+            Some("a reflection must be shorter than its axis")
+        }
+        PadMode::Replicate if len == 0 && total > 0 => Some("there is no element to repeat"),
+        _ => None,
+    };
+    if let Some(problem) = problem {
+        let shape = x.shape();
+        return Err(error!(
+            Shape,
+            "axis {axis} of {shape:?} cannot take {before} before and {after} after: {problem}"
+        ));
+    }
+    ensure!(
+        mode == PadMode::Constant || value.to_f64() == 0.0,
+        Invalid,
+        "the value {value} is for the mode constant, not {mode}"
+    );
+    rule.set_params(Pad::new(axis as i64, before, after).mode(mode).value(rule.number(value)?));
+    let shape = with_length(x.layout().shape(), axis, total as usize);
+    rule.output(rule.dtype(), dense_like(&shape, x)?, None);
     Ok(())
 }
 
@@ -178,6 +221,25 @@ impl Tensor {
         let first =
             first.ok_or_else(|| error!(Invalid, "it needs at least one tensor").during(Op::Cat))?;
         first.apply_with(Op::Cat, &inputs, Axis::new(axis.as_i64()))
+    }
+
+    /// A copy in reverse along each of these axes: one, a list, or `..` for all.
+    pub fn flip(&self, axes: impl Ints) -> Result<Tensor> {
+        self.apply_with(Op::Flip, &[self.into()], Flip::new(ints::named_axes(axes, self.rank())?))
+    }
+
+    /// A copy with elements added at the ends of an axis.
+    ///
+    /// ```
+    /// use nn_host::{PadMode, params::Pad};
+    ///
+    /// let x = nn_host::open("cpu")?.tensor(&[1, 2, 3])?;
+    /// let y = x.pad(Pad::new(0, 2, 1).mode(PadMode::Reflect))?;
+    /// assert_eq!(y.to_vec::<i32>()?, [3, 2, 1, 2, 3, 2]);
+    /// # Ok::<(), nn_host::Error>(())
+    /// ```
+    pub fn pad(&self, params: Pad) -> Result<Tensor> {
+        self.apply_with(Op::Pad, &[self.into()], params)
     }
 
     /// In place, the part from `start` along an axis becomes `scale * part + source`.

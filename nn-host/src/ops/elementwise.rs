@@ -166,6 +166,8 @@ unary! {
     GeluTanh gelu_tanh gelu_tanh_;
     /// `x * relu6(x + 3) / 6`.
     Hardswish hardswish hardswish_;
+    /// `relu6(x + 3) / 6`.
+    Hardsigmoid hardsigmoid hardsigmoid_;
 }
 
 macro_rules! binary {

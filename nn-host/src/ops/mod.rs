@@ -10,13 +10,17 @@ mod convolution;
 mod copies;
 mod create;
 mod elementwise;
+mod indexing;
 mod losses;
 mod norms;
 mod optimizers;
+mod ordering;
 mod pooling;
+mod positions;
 mod products;
 mod programs;
 mod reduce;
+mod scans;
 mod softmax;
 mod tables;
 mod views;
@@ -27,9 +31,9 @@ pub(crate) use views::view_by_name;
 
 use crate::call::{Composition, Request, Rule, Support, can_widen, widen};
 use crate::error::error;
-use crate::params::Packed;
+use crate::params::{Axis, Packed};
 use crate::table::Table;
-use crate::{DType, Dims, Input, Op, Out, Result, Tensor};
+use crate::{DType, Dims, Input, Op, Out, Result, Tensor, ints};
 
 /// An operation's rule. A view has none.
 #[inline]
@@ -41,6 +45,8 @@ pub(crate) fn rule(op: Op) -> Option<fn(&mut Rule) -> Result<()>> {
         Op::Copy | Op::Cast => copies::copy,
         Op::Cat => copies::cat,
         Op::SliceAssign => copies::slice_assign,
+        Op::Flip => copies::flip,
+        Op::Pad => copies::pad,
         Op::Clamp => elementwise::clamp,
         Op::Where => elementwise::select,
         Op::MaskedFill => elementwise::masked_fill,
@@ -59,12 +65,26 @@ pub(crate) fn rule(op: Op) -> Option<fn(&mut Rule) -> Result<()>> {
         Op::LayerNormBackward => norms::layer_norm_backward,
         Op::BatchNorm => norms::batch_norm,
         Op::BatchNormBackward => norms::batch_norm_backward,
+        Op::RmsNorm => norms::rms_norm,
+        Op::RmsNormBackward => norms::rms_norm_backward,
+        Op::GroupNorm => norms::group_norm,
+        Op::GroupNormBackward => norms::group_norm_backward,
+        Op::Rope => positions::rope,
         Op::Conv2d => convolution::conv2d,
         Op::Conv2dBackward => convolution::conv2d_backward,
-        Op::MaxPool2d | Op::AvgPool2d | Op::Upsample2d => pooling::forward,
-        Op::MaxPool2dBackward | Op::AvgPool2dBackward | Op::Upsample2dBackward => pooling::backward,
+        Op::MaxPool2d | Op::AvgPool2d | Op::AdaptiveAvgPool2d | Op::Upsample2d => pooling::forward,
+        Op::MaxPool2dBackward
+        | Op::AvgPool2dBackward
+        | Op::AdaptiveAvgPool2dBackward
+        | Op::Upsample2dBackward => pooling::backward,
         Op::GatherRows => tables::gather_rows,
         Op::ScatterAddRows => tables::scatter_add_rows,
+        Op::Gather => indexing::gather,
+        Op::Scatter => indexing::scatter,
+        Op::IndexSelect => indexing::index_select,
+        Op::IndexAdd => indexing::index_add,
+        Op::Sort | Op::Topk => ordering::sort,
+        Op::Cumsum | Op::Cumprod => scans::scan,
         Op::SgdUpdate | Op::AdamUpdate => optimizers::update,
         Op::Attention => attention::attention,
         Op::AttentionBackward => attention::attention_backward,
@@ -122,6 +142,17 @@ fn around(shape: &[usize], axis: usize) -> Dims {
     [before.iter().product(), length, after.iter().product()].into()
 }
 
+/// The rule of an operation whose inputs and output have one shape, which the kernel sees as
+/// `[outer, length, inner]`.
+fn along_axis<const N: usize>(rule: &mut Rule, inputs: [usize; N]) -> Result<()> {
+    let x = rule.tensor(inputs[0])?;
+    let seen = around(x.shape(), ints::axis(rule.params::<Axis>()?.axis, x.rank())?);
+    inputs.iter().try_for_each(|&input| rule.expect(input, x.shape()))?;
+    rule.reshape(inputs, seen);
+    rule.set_params(Axis::new(1));
+    rule.output_like(x, Some(seen))
+}
+
 /// A shape as `[rows, width]`, where the width is its last axis.
 fn as_rows(rule: &Rule, input: usize) -> Result<[usize; 2]> {
     let missing =
@@ -132,9 +163,14 @@ fn as_rows(rule: &Rule, input: usize) -> Result<[usize; 2]> {
 
 /// A tensor's shape with another last length.
 fn with_width(tensor: &Tensor, width: usize) -> Dims {
-    let mut shape = *tensor.layout().shape();
-    if let Some(last) = shape.last_mut() {
-        *last = width;
+    with_length(tensor.layout().shape(), tensor.rank().saturating_sub(1), width)
+}
+
+/// A shape with another length on one axis. Rank 0 stays as it is.
+fn with_length(shape: &Dims, axis: usize, length: usize) -> Dims {
+    let mut shape = *shape;
+    if let Some(own) = shape.get_mut(axis) {
+        *own = length;
     }
     shape
 }

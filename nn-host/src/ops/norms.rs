@@ -1,10 +1,12 @@
-//! Layer and batch normalization.
+//! Layer, RMS, batch and group normalization.
 
 use super::{around, as_rows, with_width};
 use crate::call::{Batch, Job, Lowering, Request, Rule, Support};
 use crate::error::ensure;
 use crate::layouts::packed;
-use crate::params::{BatchNorm, BatchNormBackward, LayerNorm};
+use crate::params::{
+    BatchNorm, BatchNormBackward, GroupNorm, GroupNormBackward, LayerNorm, RmsNorm,
+};
 use crate::{Dims, Op, Out, Result, Tensor};
 use nn_plugin_api::operands;
 use nn_plugin_api::operands::layer_norm::X;
@@ -14,14 +16,19 @@ fn check_eps(eps: f64) -> Result<()> {
     Ok(())
 }
 
-fn add_statistics(rule: &mut Rule, shape: &[usize], count: usize) -> Result<()> {
-    for _ in ["mean", "rstd"] {
-        rule.output(rule.dtype().widened(), packed(shape)?, Some([count].into()));
-    }
+fn add_statistic(rule: &mut Rule, shape: &[usize], seen: Dims) -> Result<()> {
+    rule.output(rule.dtype().widened(), packed(shape)?, Some(seen));
     Ok(())
 }
 
-/// What both backward rules share. The statistics have the shape `statistics`, and gamma `[width]`.
+/// Adds mean and rstd.
+fn add_statistics(rule: &mut Rule, shape: &[usize], seen: Dims) -> Result<()> {
+    add_statistic(rule, shape, seen)?;
+    add_statistic(rule, shape, seen)
+}
+
+/// What the backward rules with a mean share. The statistics have the shape `statistics`, and
+/// gamma `[width]`.
 fn backward(rule: &mut Rule, seen: Dims, statistics: &[usize], width: usize) -> Result<()> {
     use operands::layer_norm_backward::{DY, GAMMA, MEAN, RSTD};
     let x = rule.tensor(X)?;
@@ -30,7 +37,6 @@ fn backward(rule: &mut Rule, seen: Dims, statistics: &[usize], width: usize) -> 
     rule.expect_statistic(RSTD, statistics)?;
     rule.expect(GAMMA, &[width])?;
     rule.reshape([X, DY], seen);
-    rule.reshape([MEAN, RSTD], [statistics.iter().product()].into());
     rule.output_like(x, Some(seen))?;
     rule.output_packed(&[width], None)?;
     rule.output_packed(&[width], None)
@@ -45,7 +51,7 @@ pub(super) fn layer_norm(rule: &mut Rule) -> Result<()> {
     rule.expect(BETA, &[width])?;
     rule.reshape([X], [rows, width].into());
     rule.output_like(x, Some([rows, width].into()))?;
-    add_statistics(rule, &with_width(x, 1), rows)
+    add_statistics(rule, &with_width(x, 1), [rows].into())
 }
 
 pub(super) fn layer_norm_backward(rule: &mut Rule) -> Result<()> {
@@ -53,7 +59,33 @@ pub(super) fn layer_norm_backward(rule: &mut Rule) -> Result<()> {
     let x = rule.tensor(X)?;
     let [rows, width] = as_rows(rule, X)?;
     rule.set_batch(Batch::leading(x.rank() - 1, &[X, DY, MEAN, RSTD], &[out::DX]));
+    rule.reshape([MEAN, RSTD], [rows].into());
     backward(rule, [rows, width].into(), &with_width(x, 1), width)
+}
+
+pub(super) fn rms_norm(rule: &mut Rule) -> Result<()> {
+    use operands::rms_norm::GAMMA;
+    check_eps(rule.params::<RmsNorm>()?.eps)?;
+    let x = rule.tensor(X)?;
+    let [rows, width] = as_rows(rule, X)?;
+    rule.expect(GAMMA, &[width])?;
+    rule.reshape([X], [rows, width].into());
+    rule.output_like(x, Some([rows, width].into()))?;
+    add_statistic(rule, &with_width(x, 1), [rows].into())
+}
+
+pub(super) fn rms_norm_backward(rule: &mut Rule) -> Result<()> {
+    use operands::rms_norm_backward::{DY, GAMMA, RSTD, out};
+    let x = rule.tensor(X)?;
+    let [rows, width] = as_rows(rule, X)?;
+    rule.expect(DY, x.shape())?;
+    rule.expect_statistic(RSTD, &with_width(x, 1))?;
+    rule.expect(GAMMA, &[width])?;
+    rule.reshape([X, DY], [rows, width].into());
+    rule.reshape([RSTD], [rows].into());
+    rule.set_batch(Batch::leading(x.rank() - 1, &[X, DY, RSTD], &[out::DX]));
+    rule.output_like(x, Some([rows, width].into()))?;
+    rule.output_packed(&[width], None)
 }
 
 /// x as `[batch, channels, rest]`.
@@ -90,7 +122,7 @@ pub(super) fn batch_norm(rule: &mut Rule) -> Result<()> {
     rule.expect_statistic(RUNNING_VAR, &channels)?;
     rule.reshape([X], seen);
     rule.output_like(x, Some(seen))?;
-    add_statistics(rule, &channels, channels[0])?;
+    add_statistics(rule, &channels, channels.into())?;
     if !training {
         rule.update_nothing();
         if x.is_empty() {
@@ -99,7 +131,7 @@ pub(super) fn batch_norm(rule: &mut Rule) -> Result<()> {
     }
     for input in [RUNNING_MEAN, RUNNING_VAR] {
         if running[0] {
-            rule.output_updated(input)
+            rule.output_updated(input, None)
         } else {
             rule.no_output("the running statistics")?
         }
@@ -123,6 +155,36 @@ pub(super) fn batch_norm_backward(rule: &mut Rule) -> Result<()> {
     rule.params::<BatchNormBackward>()?;
     let seen = by_channel(rule)?;
     backward(rule, seen, &[seen[1]], seen[1])
+}
+
+/// x as `[batch, channels, rest]`, and the shape of its groups' statistics.
+fn by_group(rule: &Rule, groups: usize) -> Result<(Dims, Dims)> {
+    let shape = rule.tensor(X)?.shape();
+    let seen = by_channel(rule)?;
+    ensure!(
+        groups > 0 && seen[1] % groups == 0,
+        Shape,
+        "{groups} groups do not divide the {} channels of {shape:?}",
+        seen[1]
+    );
+    Ok((seen, [seen[0], groups].into()))
+}
+
+pub(super) fn group_norm(rule: &mut Rule) -> Result<()> {
+    use operands::group_norm::{BETA, GAMMA};
+    let GroupNorm { groups, eps, .. } = rule.params()?;
+    check_eps(eps)?;
+    let (seen, statistics) = by_group(rule, groups)?;
+    rule.expect(GAMMA, &[seen[1]])?;
+    rule.expect(BETA, &[seen[1]])?;
+    rule.reshape([X], seen);
+    rule.output_like(rule.tensor(X)?, Some(seen))?;
+    add_statistics(rule, &statistics, statistics)
+}
+
+pub(super) fn group_norm_backward(rule: &mut Rule) -> Result<()> {
+    let (seen, statistics) = by_group(rule, rule.params::<GroupNormBackward>()?.groups)?;
+    backward(rule, seen, &statistics, seen[1])
 }
 
 /// Normalization. The statistics of f16 and bf16 are f32.
@@ -182,5 +244,57 @@ impl Tensor {
         let inputs = [self.into(), dy.into(), mean.into(), rstd.into(), gamma.into()];
         let params = BatchNormBackward::new(training).into();
         self.backend().run(Request::new(Op::BatchNormBackward, &inputs).with(&params).to(&outputs))
+    }
+
+    /// Divides by the root of the mean square over the last axis, and gives `(y, rstd)`. rstd keeps
+    /// that axis as 1.
+    pub fn rms_norm(&self, gamma: Option<&Tensor>, eps: f64) -> Result<(Tensor, Tensor)> {
+        let inputs = [self.into(), gamma.into()];
+        let params = RmsNorm::new(eps).into();
+        self.backend()
+            .run_all::<2>(Request::new(Op::RmsNorm, &inputs).with(&params))
+            .map(Into::into)
+    }
+
+    /// The gradients `[dx, dgamma]` of rms_norm, where this tensor is x.
+    pub fn rms_norm_backward(
+        &self,
+        dy: &Tensor,
+        rstd: &Tensor,
+        gamma: Option<&Tensor>,
+        outputs: [Out; 2],
+    ) -> Result<[Option<Tensor>; 2]> {
+        let inputs = [self.into(), dy.into(), rstd.into(), gamma.into()];
+        self.backend().run(Request::new(Op::RmsNormBackward, &inputs).to(&outputs))
+    }
+
+    /// Normalizes each group of the channels of axis 1 in each item of the batch, and gives
+    /// `(y, mean, rstd)`. The last two are `[batch, groups]`.
+    pub fn group_norm(
+        &self,
+        gamma: Option<&Tensor>,
+        beta: Option<&Tensor>,
+        groups: usize,
+        eps: f64,
+    ) -> Result<(Tensor, Tensor, Tensor)> {
+        let inputs = [self.into(), gamma.into(), beta.into()];
+        let params = GroupNorm::new(groups).eps(eps).into();
+        self.backend()
+            .run_all::<3>(Request::new(Op::GroupNorm, &inputs).with(&params))
+            .map(Into::into)
+    }
+
+    /// The gradients `[dx, dgamma, dbeta]` of group_norm, where this tensor is x.
+    pub fn group_norm_backward(
+        &self,
+        dy: &Tensor,
+        [mean, rstd]: [&Tensor; 2],
+        gamma: Option<&Tensor>,
+        groups: usize,
+        outputs: [Out; 3],
+    ) -> Result<[Option<Tensor>; 3]> {
+        let inputs = [self.into(), dy.into(), mean.into(), rstd.into(), gamma.into()];
+        let params = GroupNormBackward::new(groups).into();
+        self.backend().run(Request::new(Op::GroupNormBackward, &inputs).with(&params).to(&outputs))
     }
 }

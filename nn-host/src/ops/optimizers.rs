@@ -36,7 +36,10 @@ pub(super) fn update(rule: &mut Rule) -> Result<()> {
     let shape = rule.tensor(P)?.shape();
     let def = rule.request.op.def();
     (P + 1..def.inputs.len()).try_for_each(|input| rule.expect(input, shape))?;
-    def.outputs.iter().filter_map(|slot| slot.updates).for_each(|input| rule.output_updated(input));
+    def.outputs
+        .iter()
+        .filter_map(|slot| slot.updates)
+        .for_each(|input| rule.output_updated(input, None));
     Ok(())
 }
 

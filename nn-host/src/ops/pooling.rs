@@ -3,7 +3,7 @@
 use super::convolution::{IMAGE, check_steps, image_layout};
 use crate::call::{Rule, Step};
 use crate::error::{ensure, error};
-use crate::params::{Pool2d, Upsample2d};
+use crate::params::{AdaptivePool2d, Pool2d, Upsample2d};
 use crate::{Interpolation, Op, Result, Tensor};
 use nn_plugin_api::operands;
 
@@ -36,25 +36,30 @@ pub fn pool_output_size(
 }
 
 fn output_shape(rule: &Rule, [batch, channels, height, width]: [usize; 4]) -> Result<[usize; 4]> {
-    if matches!(rule.request.op, Op::Upsample2d | Op::Upsample2dBackward) {
-        let Upsample2d { size, mode, align_corners, .. } = rule.params()?;
-        check_steps("size", &size, 1)?;
-        ensure!(
-            height > 0 && width > 0,
-            Shape,
-            "an image of {height} by {width} has no pixel to take"
-        );
-        ensure!(
-            !align_corners || mode == Interpolation::Bilinear,
-            Invalid,
-            "align_corners is for bilinear, not {mode}"
-        );
-        return Ok([batch, channels, size[0], size[1]]);
-    }
-    let Pool2d { kernel, stride, padding, ceil_mode, .. } = rule.params()?;
-    let length =
-        |input, i: usize| pool_output_size(input, kernel[i], stride[i], padding[i], ceil_mode);
-    Ok([batch, channels, length(height, 0)?, length(width, 1)?])
+    let size = match rule.request.op {
+        Op::AdaptiveAvgPool2d | Op::AdaptiveAvgPool2dBackward => {
+            rule.params::<AdaptivePool2d>()?.size
+        }
+        Op::Upsample2d | Op::Upsample2dBackward => {
+            let Upsample2d { size, mode, align_corners, .. } = rule.params()?;
+            ensure!(
+                !align_corners || mode == Interpolation::Bilinear,
+                Invalid,
+                "align_corners is for bilinear, not {mode}"
+            );
+            size
+        }
+        _ => {
+            let Pool2d { kernel, stride, padding, ceil_mode, .. } = rule.params()?;
+            let length = |input, i: usize| {
+                pool_output_size(input, kernel[i], stride[i], padding[i], ceil_mode)
+            };
+            return Ok([batch, channels, length(height, 0)?, length(width, 1)?]);
+        }
+    };
+    check_steps("size", &size, 1)?;
+    ensure!(height > 0 && width > 0, Shape, "an image of {height} by {width} has no pixel to take");
+    Ok([batch, channels, size[0], size[1]])
 }
 
 pub(super) fn forward(rule: &mut Rule) -> Result<()> {
@@ -100,6 +105,17 @@ impl Tensor {
     /// The gradient of avg_pool2d. It uses only this tensor's shape.
     pub fn avg_pool2d_backward(&self, dy: &Tensor, params: Pool2d) -> Result<Tensor> {
         self.apply_with(Op::AvgPool2dBackward, &[self.into(), dy.into()], params)
+    }
+
+    /// The means of so many windows down and across, which together cover the image.
+    pub fn adaptive_avg_pool2d(&self, size: [usize; 2]) -> Result<Tensor> {
+        self.apply_with(Op::AdaptiveAvgPool2d, &[self.into()], AdaptivePool2d::new(size))
+    }
+
+    /// The gradient of adaptive_avg_pool2d. It uses only this tensor's shape.
+    pub fn adaptive_avg_pool2d_backward(&self, dy: &Tensor, size: [usize; 2]) -> Result<Tensor> {
+        let inputs = [self.into(), dy.into()];
+        self.apply_with(Op::AdaptiveAvgPool2dBackward, &inputs, AdaptivePool2d::new(size))
     }
 
     /// The image at another size, larger or smaller.

@@ -1,20 +1,15 @@
 //! Softmax, its logarithm, and their gradients.
 
-use super::around;
+use super::along_axis;
 use crate::call::Rule;
 use crate::params::Axis;
-use crate::{Int, Op, Result, Tensor, ints};
+use crate::{Int, Op, Result, Tensor};
 use nn_plugin_api::operands;
 
 /// The rule of all four. In a backward, y stands in the place of x.
 pub(super) fn softmax(rule: &mut Rule) -> Result<()> {
     use operands::{softmax::X, softmax_backward::DY};
-    let x = rule.tensor(X)?;
-    let seen = around(x.shape(), ints::axis(rule.params::<Axis>()?.axis, x.rank())?);
-    rule.expect(DY, x.shape())?;
-    rule.reshape([X, DY], seen);
-    rule.set_params(Axis::new(1));
-    rule.output_like(x, Some(seen))
+    along_axis(rule, [X, DY])
 }
 
 /// Softmax.

@@ -64,7 +64,7 @@ pub(super) fn scatter_add_rows(rule: &mut Rule) -> Result<()> {
             rule.set_detour(scatter_in_pieces);
         }
     }
-    rule.output_updated(TABLE);
+    rule.output_updated(TABLE, None);
     Ok(())
 }
 

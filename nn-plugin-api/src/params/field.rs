@@ -1,7 +1,10 @@
 //! How each type of parameter is laid out in 64-bit words.
 
 use super::Kind;
-use crate::{Activation, DType, Dims, Distribution, Interpolation, MAX_RANK, Reduction, Scalar};
+use crate::{
+    Activation, DType, Dims, Distribution, Interpolation, MAX_RANK, PadMode, Reduction, Scalar,
+    ScatterReduction,
+};
 
 /// The longest field, a list.
 pub(super) const MOST_WORDS: usize = 1 + MAX_RANK;
@@ -65,6 +68,7 @@ macro_rules! enums {
 }
 enums!(DType "DTYPE", Activation "ACTIVATION", Reduction "REDUCTION");
 enums!(Distribution "DISTRIBUTION", Interpolation "INTERPOLATION");
+enums!(ScatterReduction "SCATTER", PadMode "PAD");
 
 impl Field for [usize; 2] {
     const KIND: Kind = Kind::Pair;

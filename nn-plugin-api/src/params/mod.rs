@@ -16,7 +16,10 @@ mod packed;
 
 pub use packed::{FieldDef, Kind, Packed, Parameters, ParamsDef, Value};
 
-use crate::{Activation, DType, Dims, Distribution, Interpolation, Reduction, Scalar};
+use crate::{
+    Activation, DType, Dims, Distribution, Interpolation, PadMode, Reduction, Scalar,
+    ScatterReduction,
+};
 use field::Field;
 
 /// Defines parameter structs: required fields in parentheses, then the others with their defaults.
@@ -174,9 +177,9 @@ parameters! {
         dtype: DType,
     ) {}
 
-    /// The parameters of `cat` and of the softmax family.
+    /// The parameters of the operations that take only an axis.
     Axis(
-        /// The axis. A softmax kernel always gets 1.
+        /// The axis. A kernel that sees `[outer, length, inner]` always gets 1.
         axis: i64,
     ) {}
 
@@ -387,4 +390,87 @@ parameters! {
         /// gets a value.
         scale: Option<f64> = None,
     }
+
+    /// The parameters of `scatter`.
+    Scatter(
+        /// The axis that the indices run along.
+        axis: i64,
+    ) {
+        /// How an element meets the one in its place. The default replaces that.
+        reduce: ScatterReduction = ScatterReduction::None,
+    }
+
+    /// The parameters of `sort`.
+    Sort(
+        /// The axis. A kernel always gets 1.
+        axis: i64,
+    ) {
+        /// Whether the largest comes first.
+        descending: bool = false,
+    }
+
+    /// The parameters of `topk`.
+    Topk(
+        /// How many elements to take, at most the axis's length.
+        k: usize,
+        /// The axis. A kernel always gets 1.
+        axis: i64,
+    ) {
+        /// Whether to take the largest, and not the smallest. The default is true.
+        largest: bool = true,
+    }
+
+    /// The parameters of `flip`.
+    Flip(
+        /// The axes to reverse.
+        axes: Dims<i64>,
+    ) {}
+
+    /// The parameters of `pad`. A negative count cuts that many elements off, at most all.
+    Pad(
+        /// The axis.
+        axis: i64,
+        /// How many elements to add at its start.
+        before: i64,
+        /// How many elements to add at its end.
+        after: i64,
+    ) {
+        /// What they are. The default is a constant.
+        mode: PadMode = PadMode::Constant,
+        /// The constant. The default is 0.
+        value: Scalar = Scalar::Int(0),
+    }
+
+    /// The parameters of `rms_norm`.
+    RmsNorm(
+        /// What is added to the mean of the squares.
+        eps: f64,
+    ) {}
+
+    /// The parameters of `group_norm`.
+    GroupNorm(
+        /// How many groups the channels form.
+        groups: usize,
+    ) {
+        /// What is added to the variance. The default is 1e-5.
+        eps: f64 = 1e-5,
+    }
+
+    /// The parameters of `group_norm_backward`.
+    GroupNormBackward(
+        /// How many groups the channels form.
+        groups: usize,
+    ) {}
+
+    /// The parameters of `rope`.
+    Rope() {
+        /// Whether pair i is the elements 2i and 2i + 1, and not i and i + width / 2.
+        interleaved: bool = false,
+    }
+
+    /// The parameters of `adaptive_avg_pool2d` and its backward.
+    AdaptivePool2d(
+        /// The result's height and width.
+        size: [usize; 2],
+    ) {}
 }

@@ -2,13 +2,15 @@
 //! [`export_plugin!`](crate::export_plugin).
 //!
 //! ```
+//! use nn_plugin_api::operands::neg::{X, out};
 //! use nn_plugin_api::sdk::{Call, Definition, Flags, Open, Plugin, Result};
 //! use nn_plugin_api::{DType, Op};
 //!
 //! struct Tiny;
 //!
 //! fn neg(_: &Tiny, call: &Call) -> Result<()> {
-//!     let (x, y) = (call.read::<f32>(0)?, call.write::<f32>(0)?);
+//!     let x = call.read::<f32>(X)?;
+//!     let y = call.write::<f32>(out::Y)?;
 //!     y.iter_mut().zip(x).for_each(|(y, x)| *y = -x);
 //!     Ok(())
 //! }

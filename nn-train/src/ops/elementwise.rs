@@ -109,6 +109,8 @@ activations! {
     gelu_tanh GeluTanh;
     /// `x * relu6(x + 3) / 6`.
     hardswish Hardswish;
+    /// `relu6(x + 3) / 6`.
+    hardsigmoid Hardsigmoid;
 }
 
 /// Whether an activation's gradient needs the value before it. A 16-bit tanh or sigmoid reaches its

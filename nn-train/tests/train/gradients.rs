@@ -125,6 +125,7 @@ fn unary() {
         x[0].gelu(),
         x[0].gelu_tanh(),
         x[0].mul(5)?.hardswish(),
+        x[0].mul(5)?.hardsigmoid(),
         x[0].activate(Activation::Identity),
     );
 }

@@ -49,6 +49,7 @@ fn float_unary(op: Op, x: f64) -> Result<f64> {
         Op::Gelu => x * normal_cdf(x),
         Op::GeluTanh => x * tanh_cdf(x),
         Op::Hardswish => x * ((x + 3.0).clamp(0.0, 6.0) / 6.0),
+        Op::Hardsigmoid => (x + 3.0).clamp(0.0, 6.0) / 6.0,
         other => return Err(unknown(other)),
     })
 }
@@ -170,6 +171,8 @@ pub fn activation_backward(call: &Call) -> Result<()> {
             Activation::Hardswish if s <= -3.0 => 0.0,
             Activation::Hardswish if s >= 3.0 => dy,
             Activation::Hardswish => dy * (s / 3.0 + 0.5),
+            Activation::Hardsigmoid if s.abs() < 3.0 => dy / 6.0,
+            Activation::Hardsigmoid => 0.0,
             other => return Err(unknown(other)),
         }))
     })

@@ -87,7 +87,7 @@ pub fn unary(draw: &mut Draw) -> Result<Plan> {
         Op::Sigmoid | Op::Silu => (-8.0, 8.0, Some(0.05)),
         Op::Sin | Op::Cos => (-7.0, 7.0, Some(if draw.is_extreme() { 2.0 } else { 0.2 })),
         Op::Atan | Op::Tanh | Op::Erf => (-4.0, 4.0, Some(0.1)),
-        Op::Gelu | Op::GeluTanh | Op::Hardswish => (-6.0, 6.0, Some(0.2)),
+        Op::Gelu | Op::GeluTanh | Op::Hardswish | Op::Hardsigmoid => (-6.0, 6.0, Some(0.2)),
         _ => (-8.0, 8.0, None),
     };
     let extremes = if matches!(draw.op, Op::Sin | Op::Cos) { ANGLES } else { EXTREMES };
@@ -158,7 +158,9 @@ pub fn activation_backward(draw: &mut Draw) -> Result<Plan> {
         Activation::Relu | Activation::Relu6 => (-2.0, 8.0, &[0.0, -0.0, 6.0, INF, NAN]),
         Activation::Tanh => (-1.0, 1.0, &[-1.0, 0.0, 1.0, NAN]),
         Activation::Sigmoid => (0.0, 1.0, &[0.0, 1.0, NAN]),
-        Activation::Hardswish => (-5.0, 5.0, &[-3.0, 3.0, 0.0, INF, -INF, NAN]),
+        Activation::Hardswish | Activation::Hardsigmoid => {
+            (-5.0, 5.0, &[-3.0, 3.0, 0.0, INF, -INF, NAN])
+        }
         _ => (-5.0, 5.0, &[0.0, 11.0, -14.0, 45.0, -45.0, 100.0, -100.0, 200.0, -200.0, NAN]),
     };
     let inputs = [operand(draw, &shape, low, high, extremes)?, draw.sprinkled(&shape, 9, &[NAN])?];

@@ -86,6 +86,7 @@ pub fn real<T: Real>(op: Op) -> Option<Step> {
         Op::Gelu => vectors!(T, |l, x| math::gelu(l, x)),
         Op::GeluTanh => vectors!(T, |l, x| math::gelu_tanh(l, x)),
         Op::Hardswish => vectors!(T, |l, x| math::hardswish(l, x)),
+        Op::Hardsigmoid => vectors!(T, |l, x| math::hardsigmoid(l, x)),
         Op::Add => vectors!(T, |l, a, b| a + b),
         Op::Sub => vectors!(T, |l, a, b| a - b),
         Op::Mul => vectors!(T, |l, a, b| a * b),
@@ -151,6 +152,7 @@ pub fn slope<T: Real>(kind: Activation) -> Option<Step> {
         Activation::Gelu => vectors!(T, |l, x, dy| slope::gelu(l, x, dy)),
         Activation::GeluTanh => vectors!(T, |l, x, dy| slope::gelu_tanh(l, x, dy)),
         Activation::Hardswish => vectors!(T, |l, x, dy| slope::hardswish(l, x, dy)),
+        Activation::Hardsigmoid => vectors!(T, |l, x, dy| slope::hardsigmoid(l, x, dy)),
         _ => return None,
     })
 }

@@ -216,7 +216,7 @@ pub fn relu6<L: Lanes>(l: L, x: V<L>) -> V<L> {
 }
 
 #[inline(always)]
-fn hardsigmoid<L: Lanes>(l: L, x: V<L>) -> V<L> {
+pub fn hardsigmoid<L: Lanes>(l: L, x: V<L>) -> V<L> {
     relu6(l, x + l.constant(3.0)) * l.constant(1.0 / 6.0)
 }
 
@@ -392,5 +392,10 @@ pub mod slope {
         let between = dy * x.mul_add(l.constant(1.0 / 3.0), l.constant(0.5));
         let above = x.simd_ge(l.constant(3.0)).select(dy, between);
         x.simd_le(l.constant(-3.0)).select(l.constant(0.0), above)
+    }
+
+    #[inline(always)]
+    pub fn hardsigmoid<L: Lanes>(l: L, x: V<L>, dy: V<L>) -> V<L> {
+        x.abs().simd_lt(l.constant(3.0)).select(dy * l.constant(1.0 / 6.0), l.constant(0.0))
     }
 }

@@ -210,6 +210,7 @@ fn activate(kind: u32, x: f32) -> f32 {
     case 6u: { return gelu_f(x); }
     case 7u: { return gelu_tanh_f(x); }
     case 8u: { return hardswish_f(x); }
+    case 9u: { return hardsigmoid_f(x); }
     default: { return x; }
   }
 }
@@ -237,6 +238,10 @@ fn gelu_tanh_backward(x: f32, dy: f32) -> f32 {
 
 fn hardswish_backward(x: f32, dy: f32) -> f32 {
   return select(select(dy * (x * (1.0 / 3.0) + 0.5), dy, ge_f(x, 3.0)), 0.0, le_f(x, -3.0));
+}
+
+fn hardsigmoid_backward(x: f32, dy: f32) -> f32 {
+  return select(0.0, dy * (1.0 / 6.0), lt_f(abs(x), 3.0));
 }
 
 // x itself, by a way that fast math cannot see through, so that it cannot regroup a sum around it.
