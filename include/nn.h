@@ -418,6 +418,9 @@ NN_API NnResult nn_to_dlpack(const NnTensor *tensor, struct DLManagedTensorVersi
 // x * relu6(x + 3) / 6. Its gradient is computed from the input: the slope is 0 up to -3, and 1
 // from 3 on.
 #define NN_ACTIVATION_HARDSWISH 8
+// relu6(x + 3) / 6. Its gradient is computed from the input: the slope is 1 / 6 strictly between -3
+// and 3.
+#define NN_ACTIVATION_HARDSIGMOID 9
 
 // ---- Creation -----------------------------------------------------------------------------------
 //
@@ -521,6 +524,25 @@ NN_API NnResult nn_cat_into(const NnTensor *const *x, size_t count, int64_t axis
 NN_API NnResult nn_slice_assign(NnTensor *target, const NnTensor *source, int64_t axis,
                                 int64_t start, double scale);
 
+// x in reverse along each of these axes. With none, it is a copy. Since API 1.1.
+NN_API NnResult nn_flip(const NnTensor *x, const int64_t *axes, size_t axis_count, NnTensor **y);
+NN_API NnResult nn_flip_into(const NnTensor *x, const int64_t *axes, size_t axis_count, NnTensor *y,
+                             double factor);
+
+// One value.
+#define NN_PAD_CONSTANT 0
+// The mirror image, without the end itself. It is shorter than the axis.
+#define NN_PAD_REFLECT 1
+// The element at that end.
+#define NN_PAD_REPLICATE 2
+
+// x with so many elements added at the start and the end of an axis, by an NN_PAD_ mode. A negative
+// count cuts elements off. value is 0 unless the mode is constant. Since API 1.1.
+NN_API NnResult nn_pad(const NnTensor *x, int64_t axis, int64_t before, int64_t after, int32_t mode,
+                       double value, NnTensor **y);
+NN_API NnResult nn_pad_into(const NnTensor *x, int64_t axis, int64_t before, int64_t after,
+                            int32_t mode, double value, NnTensor *y, double factor);
+
 // ---- Functions of one element -------------------------------------------------------------------
 
 // For floats and integers. round takes halves to the even integer. isnan gives bool. relu6 keeps x
@@ -573,6 +595,12 @@ NN_API NnResult nn_gelu(const NnTensor *x, NnTensor **y);
 NN_API NnResult nn_gelu_into(const NnTensor *x, NnTensor *y, double factor);
 NN_API NnResult nn_gelu_tanh(const NnTensor *x, NnTensor **y);
 NN_API NnResult nn_gelu_tanh_into(const NnTensor *x, NnTensor *y, double factor);
+
+// For floats: relu6(x + 3) / 6, and x times that. Since API 1.1.
+NN_API NnResult nn_hardsigmoid(const NnTensor *x, NnTensor **y);
+NN_API NnResult nn_hardsigmoid_into(const NnTensor *x, NnTensor *y, double factor);
+NN_API NnResult nn_hardswish(const NnTensor *x, NnTensor **y);
+NN_API NnResult nn_hardswish_into(const NnTensor *x, NnTensor *y, double factor);
 
 // x kept within min and max, of which either can be NN_NONE.
 NN_API NnResult nn_clamp(const NnTensor *x, double min, double max, NnTensor **y);
@@ -878,6 +906,37 @@ NN_API NnResult nn_batch_norm_backward_into(const NnTensor *x, const NnTensor *d
                                             double dgamma_factor, NnTensor *dbeta,
                                             double dbeta_factor);
 
+// y = x * rstd * gamma over the last axis, with rstd = 1 / sqrt(mean(x^2) + eps), which keeps that
+// axis with length 1. gamma is optional. Since API 1.1.
+NN_API NnResult nn_rms_norm(const NnTensor *x, const NnTensor *gamma, double eps, NnTensor **y,
+                            NnTensor **rstd);
+NN_API NnResult nn_rms_norm_into(const NnTensor *x, const NnTensor *gamma, double eps, NnTensor *y,
+                                 double y_factor, NnTensor *rstd, double rstd_factor);
+NN_API NnResult nn_rms_norm_backward(const NnTensor *x, const NnTensor *dy, const NnTensor *rstd,
+                                     const NnTensor *gamma, NnTensor **dx, NnTensor **dgamma);
+NN_API NnResult nn_rms_norm_backward_into(const NnTensor *x, const NnTensor *dy,
+                                          const NnTensor *rstd, const NnTensor *gamma, NnTensor *dx,
+                                          double dx_factor, NnTensor *dgamma, double dgamma_factor);
+
+// Normalizes each group of channels in each item of [batch, channels, ...]. gamma and beta are
+// optional and [channels], and mean and rstd are [batch, groups]. Since API 1.1.
+NN_API NnResult nn_group_norm(const NnTensor *x, const NnTensor *gamma, const NnTensor *beta,
+                              int64_t groups, double eps, NnTensor **y, NnTensor **mean,
+                              NnTensor **rstd);
+NN_API NnResult nn_group_norm_into(const NnTensor *x, const NnTensor *gamma, const NnTensor *beta,
+                                   int64_t groups, double eps, NnTensor *y, double y_factor,
+                                   NnTensor *mean, double mean_factor, NnTensor *rstd,
+                                   double rstd_factor);
+NN_API NnResult nn_group_norm_backward(const NnTensor *x, const NnTensor *dy, const NnTensor *mean,
+                                       const NnTensor *rstd, const NnTensor *gamma, int64_t groups,
+                                       NnTensor **dx, NnTensor **dgamma, NnTensor **dbeta);
+NN_API NnResult nn_group_norm_backward_into(const NnTensor *x, const NnTensor *dy,
+                                            const NnTensor *mean, const NnTensor *rstd,
+                                            const NnTensor *gamma, int64_t groups, NnTensor *dx,
+                                            double dx_factor, NnTensor *dgamma,
+                                            double dgamma_factor, NnTensor *dbeta,
+                                            double dbeta_factor);
+
 // ---- Convolution --------------------------------------------------------------------------------
 //
 // Images are [batch, channels, height, width], in any stride order. Pairs are height, then width.
@@ -982,6 +1041,17 @@ NN_API NnResult nn_upsample2d_backward_into(const NnTensor *x, const NnTensor *d
                                             const int64_t size[2], int32_t mode,
                                             int32_t align_corners, NnTensor *dx, double factor);
 
+// The means of size[0] by size[1] windows that cover the image. The backward uses only the shape of
+// x, which may be NULL in the _into form. Since API 1.1.
+NN_API NnResult nn_adaptive_avg_pool2d(const NnTensor *x, const int64_t size[2], NnTensor **y);
+NN_API NnResult nn_adaptive_avg_pool2d_into(const NnTensor *x, const int64_t size[2], NnTensor *y,
+                                            double factor);
+NN_API NnResult nn_adaptive_avg_pool2d_backward(const NnTensor *x, const NnTensor *dy,
+                                                const int64_t size[2], NnTensor **dx);
+NN_API NnResult nn_adaptive_avg_pool2d_backward_into(const NnTensor *x, const NnTensor *dy,
+                                                     const int64_t size[2], NnTensor *dx,
+                                                     double factor);
+
 // ---- Tables -------------------------------------------------------------------------------------
 
 // The rows of a table [rows, width] at these indices. y has their shape and then width.
@@ -991,6 +1061,62 @@ NN_API NnResult nn_gather_rows_into(const NnTensor *table, const NnTensor *indic
 
 // Adds rows, in the shape of that y, to the table in place. Repeated indices add up.
 NN_API NnResult nn_scatter_add_rows(NnTensor *table, const NnTensor *indices, const NnTensor *rows);
+
+// ---- Indexing -----------------------------------------------------------------------------------
+//
+// Indices are i32 or i64, and not negative. Since API 1.1.
+
+// For each index, the element at that position along the axis and at the index's own position along
+// the others. indices has x's rank, and is no longer on those others.
+NN_API NnResult nn_gather(const NnTensor *x, const NnTensor *indices, int64_t axis, NnTensor **y);
+NN_API NnResult nn_gather_into(const NnTensor *x, const NnTensor *indices, int64_t axis,
+                               NnTensor *y, double factor);
+
+// It replaces it, so the last one wins.
+#define NN_SCATTER_NONE 0
+// They are added. For bools, or.
+#define NN_SCATTER_ADD 1
+// The larger one stays, or NaN if either is.
+#define NN_SCATTER_MAX 2
+// The smaller one stays, or NaN if either is.
+#define NN_SCATTER_MIN 3
+
+// In place, brings each element of source to the place that nn_gather would read for its index, in
+// row-major order. reduce is an NN_SCATTER_ value.
+NN_API NnResult nn_scatter(NnTensor *target, const NnTensor *indices, const NnTensor *source,
+                           int64_t axis, int32_t reduce);
+
+// The slices at a list of positions along an axis.
+NN_API NnResult nn_index_select(const NnTensor *x, const NnTensor *indices, int64_t axis,
+                                NnTensor **y);
+NN_API NnResult nn_index_select_into(const NnTensor *x, const NnTensor *indices, int64_t axis,
+                                     NnTensor *y, double factor);
+
+// In place, adds each slice of source to the one at its index. Repeated indices add up.
+NN_API NnResult nn_index_add(NnTensor *target, const NnTensor *indices, const NnTensor *source,
+                             int64_t axis);
+
+// ---- Ordering and scans -------------------------------------------------------------------------
+//
+// Since API 1.1.
+
+// The elements in order along an axis, and where each was, as i64. NaN is the largest, -0 equals 0,
+// and equal elements keep their order. nn_topk gives the first k.
+NN_API NnResult nn_sort(const NnTensor *x, int64_t axis, int32_t descending, NnTensor **values,
+                        NnTensor **indices);
+NN_API NnResult nn_sort_into(const NnTensor *x, int64_t axis, int32_t descending, NnTensor *values,
+                             double values_factor, NnTensor *indices, double indices_factor);
+NN_API NnResult nn_topk(const NnTensor *x, int64_t k, int64_t axis, int32_t largest,
+                        NnTensor **values, NnTensor **indices);
+NN_API NnResult nn_topk_into(const NnTensor *x, int64_t k, int64_t axis, int32_t largest,
+                             NnTensor *values, double values_factor, NnTensor *indices,
+                             double indices_factor);
+
+// The sum or the product of each element and those before it along an axis, in the same dtype.
+NN_API NnResult nn_cumsum(const NnTensor *x, int64_t axis, NnTensor **y);
+NN_API NnResult nn_cumsum_into(const NnTensor *x, int64_t axis, NnTensor *y, double factor);
+NN_API NnResult nn_cumprod(const NnTensor *x, int64_t axis, NnTensor **y);
+NN_API NnResult nn_cumprod_into(const NnTensor *x, int64_t axis, NnTensor *y, double factor);
 
 // ---- Optimizers ---------------------------------------------------------------------------------
 //
@@ -1058,9 +1184,13 @@ NN_API NnResult nn_attention_backward_into(const NnTensor *q, const NnTensor *k,
                                            double dq_factor, NnTensor *dk, double dk_factor,
                                            NnTensor *dv, double dv_factor);
 
-// x * relu6(x + 3) / 6.
-NN_API NnResult nn_hardswish(const NnTensor *x, NnTensor **y);
-NN_API NnResult nn_hardswish_into(const NnTensor *x, NnTensor *y, double factor);
+// Turns each pair (a, b) of the last axis into (a * cos - b * sin, b * cos + a * sin). cos and sin
+// are half as wide, and broadcast. Pair i is the elements i and i + width / 2, or 2i and 2i + 1
+// where they are interleaved. Since API 1.1.
+NN_API NnResult nn_rope(const NnTensor *x, const NnTensor *cos, const NnTensor *sin,
+                        int32_t interleaved, NnTensor **y);
+NN_API NnResult nn_rope_into(const NnTensor *x, const NnTensor *cos, const NnTensor *sin,
+                             int32_t interleaved, NnTensor *y, double factor);
 
 // ---- Programs -----------------------------------------------------------------------------------
 //

@@ -248,4 +248,51 @@ functions! {
         dv: Given, dv_factor: Factor);
     nn_hardswish = Hardswish(x: In, y: Made);
     nn_hardswish_into = Hardswish(x: In, y: Given, factor: Factor);
+    nn_hardsigmoid = Hardsigmoid(x: In, y: Made);
+    nn_hardsigmoid_into = Hardsigmoid(x: In, y: Given, factor: Factor);
+    nn_gather = Gather(x: In, indices: In, axis: i64, y: Made);
+    nn_gather_into = Gather(x: In, indices: In, axis: i64, y: Given, factor: Factor);
+    nn_scatter = Scatter(target: In, indices: In, source: In, axis: i64, reduce: i32);
+    nn_index_select = IndexSelect(x: In, indices: In, axis: i64, y: Made);
+    nn_index_select_into = IndexSelect(x: In, indices: In, axis: i64, y: Given, factor: Factor);
+    nn_index_add = IndexAdd(target: In, indices: In, source: In, axis: i64);
+    nn_sort = Sort(x: In, axis: i64, descending: Truth, values: Made, indices: Made);
+    nn_sort_into = Sort(x: In, axis: i64, descending: Truth, values: Given, values_factor: Factor,
+        indices: Given, indices_factor: Factor);
+    nn_topk = Topk(x: In, k: i64, axis: i64, largest: Truth, values: Made, indices: Made);
+    nn_topk_into = Topk(x: In, k: i64, axis: i64, largest: Truth, values: Given,
+        values_factor: Factor, indices: Given, indices_factor: Factor);
+    nn_cumsum = Cumsum(x: In, axis: i64, y: Made);
+    nn_cumsum_into = Cumsum(x: In, axis: i64, y: Given, factor: Factor);
+    nn_cumprod = Cumprod(x: In, axis: i64, y: Made);
+    nn_cumprod_into = Cumprod(x: In, axis: i64, y: Given, factor: Factor);
+    nn_flip = Flip(x: In, axes: List, axis_count: Count, y: Made);
+    nn_flip_into = Flip(x: In, axes: List, axis_count: Count, y: Given, factor: Factor);
+    nn_pad = Pad(x: In, axis: i64, before: i64, after: i64, mode: i32, value: f64, y: Made);
+    nn_pad_into = Pad(x: In, axis: i64, before: i64, after: i64, mode: i32, value: f64, y: Given,
+        factor: Factor);
+    nn_rms_norm = RmsNorm(x: In, gamma: In, eps: f64, y: Made, rstd: Made);
+    nn_rms_norm_into = RmsNorm(x: In, gamma: In, eps: f64, y: Given, y_factor: Factor, rstd: Given,
+        rstd_factor: Factor);
+    nn_rms_norm_backward = RmsNormBackward(x: In, dy: In, rstd: In, gamma: In, dx: Made,
+        dgamma: Made);
+    nn_rms_norm_backward_into = RmsNormBackward(x: In, dy: In, rstd: In, gamma: In, dx: Given,
+        dx_factor: Factor, dgamma: Given, dgamma_factor: Factor);
+    nn_group_norm = GroupNorm(x: In, gamma: In, beta: In, groups: i64, eps: f64, y: Made,
+        mean: Made, rstd: Made);
+    nn_group_norm_into = GroupNorm(x: In, gamma: In, beta: In, groups: i64, eps: f64, y: Given,
+        y_factor: Factor, mean: Given, mean_factor: Factor, rstd: Given, rstd_factor: Factor);
+    nn_group_norm_backward = GroupNormBackward(x: In, dy: In, mean: In, rstd: In, gamma: In,
+        groups: i64, dx: Made, dgamma: Made, dbeta: Made);
+    nn_group_norm_backward_into = GroupNormBackward(x: In, dy: In, mean: In, rstd: In, gamma: In,
+        groups: i64, dx: Given, dx_factor: Factor, dgamma: Given, dgamma_factor: Factor,
+        dbeta: Given, dbeta_factor: Factor);
+    nn_rope = Rope(x: In, cos: In, sin: In, interleaved: Truth, y: Made);
+    nn_rope_into = Rope(x: In, cos: In, sin: In, interleaved: Truth, y: Given, factor: Factor);
+    nn_adaptive_avg_pool2d = AdaptiveAvgPool2d(x: In, size: Pair, y: Made);
+    nn_adaptive_avg_pool2d_into = AdaptiveAvgPool2d(x: In, size: Pair, y: Given, factor: Factor);
+    nn_adaptive_avg_pool2d_backward = AdaptiveAvgPool2dBackward(x: In, dy: In, size: Pair,
+        dx: Made);
+    nn_adaptive_avg_pool2d_backward_into = AdaptiveAvgPool2dBackward(x: In, dy: In, size: Pair,
+        dx: Given, factor: Factor);
 }
