@@ -10,6 +10,7 @@
 //! instruction set and the number of threads can.
 
 use std::cell::RefCell;
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -32,7 +33,7 @@ type Task<'a> = &'a (dyn Fn(usize, usize) + Sync);
 struct Alone<T>(T);
 
 #[derive(Default)]
-struct Shared {
+struct State {
     /// Each thread's unclaimed tasks: the end in the high half, and the first in the low one.
     queues: Box<[Alone<AtomicU64>]>,
     /// How many jobs have begun, and the current one's `Task`.
@@ -42,14 +43,14 @@ struct Shared {
     closing: AtomicBool,
 }
 
-impl Shared {
+impl State {
     fn claim(&self, queue: usize, own: bool) -> Option<usize> {
-        let take = |state: u64| {
-            ((state as u32) < (state >> 32) as u32)
-                .then(|| if own { state + 1 } else { state - (1 << 32) })
+        let take = |ends: u64| {
+            ((ends as u32) < (ends >> 32) as u32)
+                .then(|| if own { ends + 1 } else { ends - (1 << 32) })
         };
-        let state = self.queues[queue].0.fetch_update(Acquire, Relaxed, take).ok()?;
-        Some(if own { state as u32 } else { (state >> 32) as u32 - 1 } as usize)
+        let ends = self.queues[queue].0.fetch_update(Acquire, Relaxed, take).ok()?;
+        Some(if own { ends as u32 } else { (ends >> 32) as u32 - 1 } as usize)
     }
 
     fn work(&self, thread: usize) {
@@ -129,7 +130,7 @@ fn forks() -> usize {
 
 /// Running workers. A forked child has none of its parent's, and must not even wake them.
 struct Crew {
-    shared: Arc<Shared>,
+    state: Arc<State>,
     workers: Vec<JoinHandle<()>>,
     forks: usize,
 }
@@ -137,13 +138,13 @@ struct Crew {
 impl Crew {
     fn start(threads: usize) -> Self {
         let queues = (0..threads).map(|_| Alone::default()).collect();
-        let (shared, forks) = (Arc::new(Shared { queues, ..Shared::default() }), forks());
+        let (state, forks) = (Arc::new(State { queues, ..State::default() }), forks());
         // A worker that cannot be started is simply one that never helps.
         let start = |thread| {
-            let (shared, name) = (shared.clone(), format!("nn-cpu-{thread}"));
-            std::thread::Builder::new().name(name).spawn(move || shared.serve(thread)).ok()
+            let (state, name) = (state.clone(), format!("nn-cpu-{thread}"));
+            std::thread::Builder::new().name(name).spawn(move || state.serve(thread)).ok()
         };
-        Self { workers: (1..threads).filter_map(start).collect(), shared, forks }
+        Self { workers: (1..threads).filter_map(start).collect(), state, forks }
     }
 }
 
@@ -153,8 +154,8 @@ impl Drop for Crew {
         if self.forks != forks() {
             return std::mem::forget(workers);
         }
-        self.shared.closing.store(true, Release);
-        self.shared.job.0.0.fetch_add(1, Release);
+        self.state.closing.store(true, Release);
+        self.state.job.0.0.fetch_add(1, Release);
         workers.iter().for_each(|worker| worker.thread().unpark());
         workers.into_iter().for_each(|worker| drop(worker.join()));
     }
@@ -185,18 +186,18 @@ impl Pool {
         assert!(count < u32::MAX as usize, "a job of {count} tasks");
         let (mut crew, threads) = (self.crew.borrow_mut(), self.threads.min(count));
         crew.take_if(|crew| crew.forks != forks());
-        let Crew { shared, workers, .. } = crew.get_or_insert_with(|| Crew::start(self.threads));
-        shared.unfinished.0.store(count, Relaxed);
-        shared.job.0.1.store(std::ptr::from_ref(&task).cast_mut().cast(), Relaxed);
-        for (thread, queue) in shared.queues[..threads].iter().enumerate() {
+        let Crew { state, workers, .. } = crew.get_or_insert_with(|| Crew::start(self.threads));
+        state.unfinished.0.store(count, Relaxed);
+        state.job.0.1.store(std::ptr::from_ref(&task).cast_mut().cast(), Relaxed);
+        for (thread, queue) in state.queues[..threads].iter().enumerate() {
             let Range { start, end } = share(count, threads, thread);
             queue.0.store((end as u64) << 32 | start as u64, Release);
         }
-        shared.job.0.0.fetch_add(1, Release);
+        state.job.0.0.fetch_add(1, Release);
         workers.iter().take(threads - 1).for_each(|worker| worker.thread().unpark());
-        shared.work(0);
-        spin_until(|| shared.unfinished.0.load(Acquire) == 0, Duration::MAX);
-        let panic = shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+        state.work(0);
+        spin_until(|| state.unfinished.0.load(Acquire) == 0, Duration::MAX);
+        let panic = state.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
         if let Some(payload) = panic {
             resume_unwind(payload);
         }
@@ -238,30 +239,51 @@ pub struct Split<'a> {
     pub parts: usize,
 }
 
-/// A slice that is handed out in equal pieces.
-struct Pieces<T> {
+/// A slice that several tasks write at once, each in parts of its own.
+pub struct SharedSlice<'a, T> {
     start: *mut T,
+    len: usize,
+    borrow: PhantomData<&'a mut [T]>,
+}
+
+// SAFETY: it only sends disjoint parts of a `&mut [T]` to other threads.
+unsafe impl<T: Send> Sync for SharedSlice<'_, T> {}
+
+impl<'a, T> SharedSlice<'a, T> {
+    pub fn new(slice: &'a mut [T]) -> Self {
+        Self { start: slice.as_mut_ptr(), len: slice.len(), borrow: PhantomData }
+    }
+
+    /// `len` elements from `first` on. It panics if they are not all in the slice.
+    ///
+    /// # Safety
+    /// No other part that is in use overlaps this one.
+    #[allow(clippy::mut_from_ref, reason = "the parts are disjoint")]
+    #[inline(always)]
+    pub unsafe fn part(&self, first: usize, len: usize) -> &mut [T] {
+        assert!(first <= self.len && len <= self.len - first, "a part lies outside its slice");
+        // SAFETY: the elements are in the borrowed slice, and the caller has them alone.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(first), len) }
+    }
+}
+
+/// A slice that is handed out in equal chunks.
+struct Chunks<'a, T> {
+    slice: SharedSlice<'a, T>,
     size: usize,
 }
 
-// SAFETY: it only sends pieces of a `&mut [T]` to other threads.
-unsafe impl<T: Send> Sync for Pieces<T> {}
-
-impl<T> Pieces<T> {
-    fn new(slice: &mut [T], pieces: usize) -> Self {
-        Self { start: slice.as_mut_ptr(), size: slice.len() / pieces.max(1) }
+impl<'a, T> Chunks<'a, T> {
+    fn new(slice: &'a mut [T], chunks: usize) -> Self {
+        Self { size: slice.len() / chunks.max(1), slice: SharedSlice::new(slice) }
     }
 
     /// # Safety
-    /// These pieces exist, the slice is borrowed for `'a`, and nothing else uses them meanwhile.
-    unsafe fn get<'a>(&self, pieces: Range<usize>) -> &'a mut [T] {
+    /// Nothing else uses these chunks meanwhile.
+    #[allow(clippy::mut_from_ref, reason = "the chunks are disjoint")]
+    unsafe fn get(&self, chunks: Range<usize>) -> &mut [T] {
         // SAFETY: the caller's promise.
-        unsafe {
-            std::slice::from_raw_parts_mut(
-                self.start.add(pieces.start * self.size),
-                pieces.len() * self.size,
-            )
-        }
+        unsafe { self.slice.part(chunks.start * self.size, chunks.len() * self.size) }
     }
 }
 
@@ -313,12 +335,11 @@ impl Split<'_> {
         body: impl Fn(Range<usize>, [&mut [T]; N], &mut [U]) + Sync,
     ) {
         let Self { pool, count, parts } = self;
-        let outputs = outputs.map(|output| Pieces::new(output, count));
-        let partials = Pieces::new(partials, parts);
+        let outputs = outputs.map(|output| Chunks::new(output, count));
+        let partials = Chunks::new(partials, parts);
         pool.run(parts, &|part, _| {
             let items = share(count, parts, part);
-            // SAFETY: the parts' items are disjoint, and each part runs once. The slices stay
-            // borrowed until `run` returns.
+            // SAFETY: the parts' items are disjoint, and each part runs once.
             let (outputs, partial) = unsafe {
                 (outputs.each_ref().map(|o| o.get(items.clone())), partials.get(part..part + 1))
             };
@@ -352,13 +373,13 @@ impl Split<'_> {
         let Self { pool, count, parts } = self;
         assert!(self.workers() <= scratch.workers, "the scratch is for fewer threads");
         let is_by_part = parts <= scratch.workers;
-        let partials = Pieces::new(partials, parts);
-        let scratch = Pieces::new(scratch.memory, scratch.workers);
+        let partials = Chunks::new(partials, parts);
+        let scratch = Chunks::new(scratch.memory, scratch.workers);
         // It owns what it uses, so that another core fetches few cache lines to start.
         pool.run(parts, &move |part, thread| {
             let piece = if is_by_part { part } else { thread };
             // SAFETY: the scratch has a piece for each part or else for each thread. Each part runs
-            // once, and a thread runs one at a time. The slices stay borrowed until `run` returns.
+            // once, and a thread runs one at a time.
             let (partial, scratch) =
                 unsafe { (partials.get(part..part + 1), scratch.get(piece..piece + 1)) };
             body(share(count, parts, part), partial, scratch);

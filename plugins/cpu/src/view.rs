@@ -91,28 +91,5 @@ pub fn row_major(shape: &[usize]) -> Layout {
     dense(shape, &ROW_MAJOR[..shape.len()])
 }
 
-/// A pointer that tasks share. The `unsafe` code that uses one rules out races.
-#[derive(Clone, Copy)]
-pub struct Shared<T>(*mut T);
-
-// SAFETY: it is only an address, of elements that other threads may use.
-unsafe impl<T: Send + Sync> Sync for Shared<T> {}
-
-impl<T> From<*mut T> for Shared<T> {
-    fn from(start: *mut T) -> Self {
-        Self(start)
-    }
-}
-
-impl<T> Shared<T> {
-    pub fn new(slice: &mut [T]) -> Self {
-        Self(slice.as_mut_ptr())
-    }
-
-    pub fn at(&self, offset: usize) -> *mut T {
-        self.0.wrapping_add(offset)
-    }
-}
-
 pub const ROW_MAJOR: [usize; 8] = [0, 1, 2, 3, 4, 5, 6, 7];
 pub const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];

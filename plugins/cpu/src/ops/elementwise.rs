@@ -3,13 +3,13 @@
 use crate::Cpu;
 use crate::engine::{BLOCK, Recipe, Source, Step, Value, map, steps};
 use crate::simd::Isa;
-use crate::view::Shared;
 use crate::work::Work;
 use nn_plugin_api::params::{ActivationBackward, Clamp, MaskedFill};
 use nn_plugin_api::sdk::{Call, Error, Result};
 use nn_plugin_api::{DType, Op, operands};
 use smallvec::SmallVec;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::ptr::null;
 
 /// The kernel of the unary and binary operations.
@@ -40,26 +40,61 @@ fn run_flat(cpu: &Cpu, call: &Call, step: Step) -> Result<bool> {
     if y.factor() != 0.0 {
         return Ok(false);
     }
-    let (isa, dtype, sizes) = (cpu.isa, a.dtype(), [y.dtype().size(), a.dtype().size()]);
-    let (y, a, b) =
-        (Shared::from(y.address()), Shared::from(a.address()), Shared::from(b.address()));
-    let part = |first: usize, len: usize| {
-        let (y, a) = (y.at(first * sizes[0]), a.at(first * sizes[1]));
-        // SAFETY: each operand has these elements, the parts are disjoint, and the host keeps the
-        // output apart from the inputs or makes them the same view. A number has the other input's
-        // dtype, since halves have no step.
-        unsafe {
-            match is_number {
-                true => with_number(isa, step, len, (y, sizes[0]), [a, b.at(0)], dtype),
-                false => step(isa, len, y, [a, b.at(first * sizes[1]), null()]),
-            }
-        }
+    let flat = Flat {
+        isa: cpu.isa,
+        step,
+        y: y.address(),
+        a: a.address(),
+        b: b.address(),
+        y_size: y.dtype().size(),
+        dtype: a.dtype(),
+        is_number,
     };
+    // SAFETY: each operand has `len` elements, the ranges are disjoint, and the host keeps the output
+    // apart from the inputs or makes them the same view. A number has the other input's dtype,
+    // since halves have no step.
+    let run = |range| unsafe { flat.run(range) };
     match cpu.pool.split(len, 2) {
-        split if split.parts == 1 => part(0, len),
-        split => split.ranges(|range| part(range.start, range.len())),
+        split if split.parts == 1 => run(0..len),
+        split => split.ranges(run),
     }
     Ok(true)
+}
+
+/// One step over contiguous operands. They are addresses and not slices, since y may be an input.
+struct Flat {
+    isa: Isa,
+    step: Step,
+    y: *mut u8,
+    a: *const u8,
+    b: *const u8,
+    /// The bytes of an element of y.
+    y_size: usize,
+    /// The inputs' dtype.
+    dtype: DType,
+    /// Whether b is a single element.
+    is_number: bool,
+}
+
+// SAFETY: only `run` uses the addresses, and its callers rule out races.
+unsafe impl Sync for Flat {}
+
+impl Flat {
+    /// # Safety
+    /// As for a [`Step`] on these elements, and no other task has any of them.
+    #[inline(always)]
+    unsafe fn run(&self, range: Range<usize>) {
+        let Self { isa, step, y, a, b, y_size, dtype, is_number } = *self;
+        let offset = range.start * dtype.size();
+        let (y, a) = (y.wrapping_add(range.start * y_size), a.wrapping_add(offset));
+        // SAFETY: the caller's promise.
+        unsafe {
+            match is_number {
+                true => with_number(isa, step, range.len(), (y, y_size), [a, b], dtype),
+                false => step(isa, range.len(), y, [a, b.wrapping_add(offset), null()]),
+            }
+        }
+    }
 }
 
 /// Runs a step whose second argument is one number. Out of line, its block costs other calls nothing.

@@ -5,8 +5,7 @@ use super::slabs::{Cut, Images, Part, Slabs};
 use super::{Geometry, Job};
 use crate::gemm::{Gemm, Left, Product, Right, Target};
 use crate::simd::{Isa, Lanes, Real, simd};
-use crate::threads::{Scratch, Split, share};
-use crate::view::Shared;
+use crate::threads::{Scratch, SharedSlice, Split, share};
 use crate::work::Work;
 use std::ops::Range;
 
@@ -47,14 +46,14 @@ pub fn image_gradient<'a, T: Real>(
         let mut scratch = Scratch::new(scratch, workers);
         slabs.each(staged, |Part { geometry, source: dy, result, .. }| {
             let spread = Spread { gemm, isa, geometry, dy, packed, pixels };
-            let ((split, bands), dx) = (tasks(work, &geometry), Shared::new(result));
+            let ((split, bands), dx) = (tasks(work, &geometry), SharedSlice::new(result));
             let [height, line] = [geometry.input[0], geometry.input[1] * geometry.inputs];
             split.ranges_with_scratch(&mut scratch, |tasks, windows| {
                 for task in tasks {
                     let (image, band) = (task / bands, share(height, bands, task % bands));
-                    let start = dx.at((image * height + band.start) * line);
-                    // SAFETY: dx has these rows, and no other task does.
-                    let dx = unsafe { std::slice::from_raw_parts_mut(start, band.len() * line) };
+                    let start = (image * height + band.start) * line;
+                    // SAFETY: no other task has these rows of dx.
+                    let dx = unsafe { dx.part(start, band.len() * line) };
                     dx.iter_mut().for_each(|old| old.accumulate(factor, T::ZERO));
                     spread.add_to_band(image, band, dx, windows);
                 }

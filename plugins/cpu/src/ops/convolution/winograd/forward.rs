@@ -8,8 +8,7 @@ use crate::gemm::{Finish, Gemm, Left, Product, Right, Target};
 use crate::ops::convolution::slabs::{Cut, Images, Slabs};
 use crate::ops::convolution::{Filter, Geometry, Job};
 use crate::simd::{Isa, Real, simd};
-use crate::threads::{Scratch, Split};
-use crate::view::Shared;
+use crate::threads::{Scratch, SharedSlice, Split};
 use crate::work::Work;
 use std::ops::Range;
 
@@ -81,7 +80,7 @@ pub fn correlate<'a, T: Real>(
 /// Fills 16 packed matrices of inputs by outputs.
 fn transform_weights<T: Real>(work: &Work, geometry: &Geometry, w: &[T], planes: &mut [T]) {
     let (Geometry { inputs, outputs, .. }, isa) = (*geometry, work.isa);
-    let (plane, planes) = (planes.len() / POINTS, Shared::new(planes));
+    let (plane, planes) = (planes.len() / POINTS, SharedSlice::new(planes));
     work.pool.split(inputs, 25 * outputs).ranges(|rows| {
         simd!(isa, T, |l| for row in rows {
             let tap = |i: usize, j: usize| &w[((3 * i + j) * inputs + row) * outputs..];
@@ -96,10 +95,12 @@ fn transform_weights<T: Real>(work: &Work, geometry: &Geometry, w: &[T], planes:
                         #[inline(always)]
                         |[a, b, c]| [a, (a + c + b) * half, (a + c - b) * half, c],
                     );
+                    let whole = l.at(0);
                     for point in 0..POINTS {
-                        let to = planes.at(point * plane + packed_place(inputs, row, at));
-                        // SAFETY: this is a vector of a packed plane's row, which is this part's.
-                        unsafe { l.write(to, square[point / 4][point % 4]) };
+                        let first = point * plane + packed_place(inputs, row, at);
+                        // SAFETY: this is a vector of a packed plane's row, which is this task's.
+                        let to = unsafe { planes.part(first, whole.count) };
+                        whole.store(to, square[point / 4][point % 4]);
                     }
                 },
             );
