@@ -12,7 +12,7 @@ use std::path::Path;
 
 const EPS: f64 = 1e-5;
 
-struct Block {
+struct BasicBlock {
     first: Conv2d,
     second: Conv2d,
     shortcut: Option<Conv2d>,
@@ -21,7 +21,7 @@ struct Block {
 /// A residual network of basic blocks.
 pub struct ResNet {
     stem: Conv2d,
-    blocks: Vec<Block>,
+    blocks: Vec<BasicBlock>,
     classifier: Linear,
 }
 
@@ -62,13 +62,13 @@ impl Loader<'_> {
         self.file.shape(&format!("{layer}.weight")).is_some()
     }
 
-    fn block(&self, name: &str, stride: usize) -> Result<Block> {
+    fn block(&self, name: &str, stride: usize) -> Result<BasicBlock> {
         let part = |part: &str| format!("{name}.{part}");
         let fold = |conv, norm, stride, activation| {
             self.folded(&part(conv), &part(norm), stride, activation)
         };
         let shortcut = || fold("downsample.0", "downsample.1", stride, Activation::Identity);
-        Ok(Block {
+        Ok(BasicBlock {
             first: fold("conv1", "bn1", stride, Activation::Relu)?,
             second: fold("conv2", "bn2", 1, Activation::Relu)?,
             shortcut: self.has(&part("downsample.0")).then(shortcut).transpose()?,
@@ -105,7 +105,7 @@ impl ResNet {
         no_grad(|| {
             let pool = Pool2d::new([3, 3], [2, 2]).padding([1, 1]);
             let mut x = self.stem.forward(&Var::from(images))?.max_pool2d(pool)?;
-            for Block { first, second, shortcut } in &self.blocks {
+            for BasicBlock { first, second, shortcut } in &self.blocks {
                 let residual = shortcut.as_ref().map_or(Ok(x.clone()), |conv| conv.forward(&x))?;
                 x = second.forward_residual(&first.forward(&x)?, &residual)?;
             }

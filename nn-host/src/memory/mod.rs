@@ -10,7 +10,7 @@ use crate::error::error;
 use crate::table::{Table, checked};
 use crate::{Device, ErrorKind, Result};
 use nn_plugin_api::abi::{NnScratch, Void};
-use pool::{Block, Pool, SMALLEST};
+use pool::{Buffer, Pool, SMALLEST};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -47,8 +47,8 @@ pub(crate) struct Memory {
     largest: usize,
     cap: usize,
     pool: Mutex<Pool>,
-    /// A block of the smallest size that came back after the pool was last used, or null. Work on
-    /// tiny tensors passes one block to and fro here, and never takes the pool's lock.
+    /// A buffer of the smallest size that came back after the pool was last used, or null. Work on
+    /// tiny tensors passes one buffer to and fro here, and never takes the pool's lock.
     spare: AtomicPtr<Void>,
 }
 
@@ -78,40 +78,40 @@ impl Memory {
     #[inline]
     fn pool(&self) -> MutexGuard<'_, Pool> {
         let mut pool = self.pool.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(block) = self.take_spare() {
-            pool.put_back(block);
+        if let Some(buffer) = self.take_spare() {
+            pool.put_back(buffer);
         }
         pool
     }
 
     #[inline]
-    fn take_spare(&self) -> Option<Block> {
+    fn take_spare(&self) -> Option<Buffer> {
         if self.spare.load(Ordering::Relaxed).is_null() {
             return None;
         }
         let handle = self.spare.swap(null_mut(), Ordering::Acquire);
-        (!handle.is_null()).then_some(Block { handle, size: SMALLEST })
+        (!handle.is_null()).then_some(Buffer { handle, size: SMALLEST })
     }
 
     #[inline]
-    fn give_back(&self, block: Block) {
+    fn give_back(&self, buffer: Buffer) {
         let keep = |handle| {
             self.spare.compare_exchange(null_mut(), handle, Ordering::Release, Ordering::Relaxed)
         };
-        if block.size != SMALLEST || keep(block.handle).is_err() {
-            self.pool().put_back(block);
+        if buffer.size != SMALLEST || keep(buffer.handle).is_err() {
+            self.pool().put_back(buffer);
         }
     }
 
     /// A buffer of at least `bytes`. The caller holds the context's lock.
     #[inline]
-    fn take(&self, bytes: usize) -> Result<Block> {
+    fn take(&self, bytes: usize) -> Result<Buffer> {
         let spare = if bytes <= SMALLEST { self.take_spare() } else { None };
         spare.map_or_else(|| self.take_from_pool(bytes), Ok)
     }
 
-    fn take_from_pool(&self, bytes: usize) -> Result<Block> {
-        // Blocks are filed under their aligned sizes, so a request must look there.
+    fn take_from_pool(&self, bytes: usize) -> Result<Buffer> {
+        // Buffers are filed under their aligned sizes, so a request must look there.
         let pooled = self.aligned(bytes).and_then(|bytes| self.pool().reuse(bytes));
         pooled.map_or_else(|| self.allocate(bytes), Ok)
     }
@@ -126,7 +126,7 @@ impl Memory {
     }
 
     #[cold]
-    fn allocate(&self, bytes: usize) -> Result<Block> {
+    fn allocate(&self, bytes: usize) -> Result<Buffer> {
         let name = &self.table.name;
         let largest = self.largest.min(1 << 60);
         let Some(exact) = self.aligned(bytes).filter(|&size| size <= largest) else {
@@ -148,17 +148,17 @@ impl Memory {
         let size = rounded.filter(|&size| size <= largest.min(room)).unwrap_or(exact);
         let stale = self.pool().make_room(size, self.cap);
         self.free(stale);
-        let block = self.create(size).or_else(|error| match error.kind() {
+        let buffer = self.create(size).or_else(|error| match error.kind() {
             ErrorKind::OutOfMemory => {
                 self.trim();
                 self.create(exact)
             }
             _ => Err(error),
         })?;
-        Ok(self.pool().adopt(block))
+        Ok(self.pool().adopt(buffer))
     }
 
-    fn create(&self, size: usize) -> Result<Block> {
+    fn create(&self, size: usize) -> Result<Buffer> {
         let handle = match self.table.slots.alloc {
             None => system::allocate(size).cast(),
             Some(alloc) => {
@@ -170,12 +170,12 @@ impl Memory {
         };
         let name = &self.table.name;
         let out = || error!(OutOfMemory, "backend {name:?} has no room for {size} more bytes");
-        Some(Block { handle, size }).filter(|_| !handle.is_null()).ok_or_else(out)
+        Some(Buffer { handle, size }).filter(|_| !handle.is_null()).ok_or_else(out)
     }
 
-    fn free(&self, blocks: Vec<Block>) {
-        for Block { handle, size } in blocks {
-            // SAFETY: `create` made each block in this way, the pool has given it up, and the
+    fn free(&self, buffers: Vec<Buffer>) {
+        for Buffer { handle, size } in buffers {
+            // SAFETY: `create` made each buffer in this way, the pool has given it up, and the
             // context's lock is held or the context has no other user.
             unsafe {
                 match self.table.slots.free {
@@ -188,8 +188,8 @@ impl Memory {
 
     /// Frees all that the pool keeps. The caller holds the context's lock.
     pub fn trim(&self) {
-        let blocks = self.pool().drain();
-        self.free(blocks);
+        let buffers = self.pool().drain();
+        self.free(buffers);
     }
 
     /// Takes back any scratch that a plugin kept, and frees everything.
@@ -216,7 +216,7 @@ impl Memory {
         unsafe extern "C" fn take(memory: *mut Void, bytes: u64) -> *mut Void {
             // SAFETY: the pointer is the `self` below, which outlives the plugin's context.
             let memory = unsafe { &*memory.cast::<Memory>() };
-            memory.take(bytes as usize).map_or(null_mut(), |block| memory.pool().lend(block))
+            memory.take(bytes as usize).map_or(null_mut(), |buffer| memory.pool().lend(buffer))
         }
         unsafe extern "C" fn give(memory: *mut Void, handle: *mut Void) {
             // SAFETY: as in `take`.

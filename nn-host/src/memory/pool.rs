@@ -1,6 +1,6 @@
 //! The books of a context's buffers. It never allocates or frees one itself.
 //!
-//! Sizes fall into classes an eighth of an octave apart. A request takes the latest block of its
+//! Sizes fall into classes an eighth of an octave apart. A request takes the latest buffer of its
 //! class, or of the next few. The pool may grow to twice the peak in use, which a repeated step
 //! does not reach; past that, the classes that have gone unused the longest are emptied.
 
@@ -15,16 +15,16 @@ const REACH: usize = 4;
 /// What the pool may keep however little is in use.
 const ALLOWANCE: usize = 64 << 20;
 
-/// A buffer and its size in bytes.
-pub(super) struct Block {
+/// A plugin's handle or a host address, and the size in bytes.
+pub(super) struct Buffer {
     pub handle: *mut Void,
     pub size: usize,
 }
 
 // SAFETY: a handle is only a name here. The context's lock guards every use of what it names.
-unsafe impl Send for Block {}
+unsafe impl Send for Buffer {}
 // SAFETY: as above.
-unsafe impl Sync for Block {}
+unsafe impl Sync for Buffer {}
 
 /// The smallest class whose size is at least `bytes`, and that size.
 #[inline]
@@ -39,23 +39,23 @@ fn classify(bytes: usize) -> (usize, usize) {
     (class, steps.saturating_mul(1 << shift))
 }
 
-/// What to allocate for a request, so that the block can serve all others of its class.
+/// What to allocate for a request, so that the buffer can serve all others of its class.
 pub(super) fn class_size(bytes: usize) -> usize {
     classify(bytes).1
 }
 
 #[derive(Default)]
 struct Class {
-    blocks: Vec<Block>,
-    /// The number of misses when a block last came back.
+    buffers: Vec<Buffer>,
+    /// The number of misses when a buffer last came back.
     used: u64,
 }
 
 #[derive(Default)]
 pub(super) struct Pool {
     classes: Vec<Class>,
-    /// The blocks that kernels hold as scratch.
-    loans: Vec<Block>,
+    /// The buffers that kernels hold as scratch.
+    loans: Vec<Buffer>,
     in_use: usize,
     pooled: usize,
     peak: usize,
@@ -64,83 +64,83 @@ pub(super) struct Pool {
 
 impl Pool {
     #[inline]
-    pub fn reuse(&mut self, bytes: usize) -> Option<Block> {
+    pub fn reuse(&mut self, bytes: usize) -> Option<Buffer> {
         let first = classify(bytes).0;
         for class in first..first + 1 + REACH {
-            let blocks = &mut self.classes.get_mut(class)?.blocks;
-            if let Some(block) = blocks.pop_if(|block| block.size >= bytes) {
-                self.pooled -= block.size;
-                return Some(self.hand_out(block));
+            let buffers = &mut self.classes.get_mut(class)?.buffers;
+            if let Some(buffer) = buffers.pop_if(|buffer| buffer.size >= bytes) {
+                self.pooled -= buffer.size;
+                return Some(self.hand_out(buffer));
             }
         }
         None
     }
 
-    /// Counts a new block as in use.
-    pub fn adopt(&mut self, block: Block) -> Block {
+    /// Counts a new buffer as in use.
+    pub fn adopt(&mut self, buffer: Buffer) -> Buffer {
         self.misses += 1;
-        self.hand_out(block)
+        self.hand_out(buffer)
     }
 
     #[inline]
-    fn hand_out(&mut self, block: Block) -> Block {
-        self.in_use += block.size;
+    fn hand_out(&mut self, buffer: Buffer) -> Buffer {
+        self.in_use += buffer.size;
         self.peak = self.peak.max(self.in_use);
-        block
+        buffer
     }
 
     #[inline]
-    pub fn put_back(&mut self, block: Block) {
-        let class = classify(block.size).0;
+    pub fn put_back(&mut self, buffer: Buffer) {
+        let class = classify(buffer.size).0;
         if self.classes.len() <= class {
             rarely(|| self.classes.resize_with(class + 1, Class::default));
         }
-        self.in_use -= block.size;
-        self.pooled += block.size;
+        self.in_use -= buffer.size;
+        self.pooled += buffer.size;
         self.classes[class].used = self.misses;
-        self.classes[class].blocks.push(block);
+        self.classes[class].buffers.push(buffer);
     }
 
-    pub fn lend(&mut self, block: Block) -> *mut Void {
-        let handle = block.handle;
-        self.loans.push(block);
+    pub fn lend(&mut self, buffer: Buffer) -> *mut Void {
+        let handle = buffer.handle;
+        self.loans.push(buffer);
         handle
     }
 
     /// A handle that was never lent is ignored.
     pub fn end_loan(&mut self, handle: *mut Void) {
-        if let Some(at) = self.loans.iter().position(|block| block.handle == handle) {
-            let block = self.loans.swap_remove(at);
-            self.put_back(block);
+        if let Some(at) = self.loans.iter().position(|buffer| buffer.handle == handle) {
+            let buffer = self.loans.swap_remove(at);
+            self.put_back(buffer);
         }
     }
 
     pub fn recall_loans(&mut self) {
-        while let Some(block) = self.loans.pop() {
-            self.put_back(block);
+        while let Some(buffer) = self.loans.pop() {
+            self.put_back(buffer);
         }
     }
 
-    /// Gives up the stalest blocks, until a new one of `size` keeps the total within bounds.
-    pub fn make_room(&mut self, size: usize, cap: usize) -> Vec<Block> {
+    /// Gives up the stalest buffers, until a new one of `size` keeps the total within bounds.
+    pub fn make_room(&mut self, size: usize, cap: usize) -> Vec<Buffer> {
         let needed = self.in_use + size;
         let bound = self.peak.max(needed).saturating_mul(2).saturating_add(ALLOWANCE).min(cap);
         let mut stale = Vec::new();
         while needed + self.pooled > bound {
-            let holding = self.classes.iter_mut().filter(|class| !class.blocks.is_empty());
-            let Some(block) = holding.min_by_key(|class| class.used).and_then(|c| c.blocks.pop())
+            let holding = self.classes.iter_mut().filter(|class| !class.buffers.is_empty());
+            let Some(buffer) = holding.min_by_key(|class| class.used).and_then(|c| c.buffers.pop())
             else {
                 break;
             };
-            self.pooled -= block.size;
-            stale.push(block);
+            self.pooled -= buffer.size;
+            stale.push(buffer);
         }
         stale
     }
 
-    pub fn drain(&mut self) -> Vec<Block> {
+    pub fn drain(&mut self) -> Vec<Buffer> {
         self.pooled = 0;
-        self.classes.drain(..).flat_map(|class| class.blocks).collect()
+        self.classes.drain(..).flat_map(|class| class.buffers).collect()
     }
 
     pub fn usage(&self) -> MemoryUse {

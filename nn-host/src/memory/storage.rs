@@ -1,6 +1,6 @@
 //! The memory that a tensor and its views share.
 
-use super::pool::Block;
+use super::pool::Buffer;
 use crate::{Backend, Error, Result};
 use nn_plugin_api::abi::Void;
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering};
@@ -12,15 +12,15 @@ pub(crate) type Epoch = Arc<OnceLock<Error>>;
 /// It starts unbound, with no memory, so that a call can be lowered without touching any. Every
 /// tensor that a caller gets is bound.
 pub(crate) struct Storage {
-    /// Its block's handle and size. They are set once, under the context's lock.
+    /// Its buffer's handle and size. They are set once, under the context's lock.
     handle: AtomicPtr<Void>,
     size: AtomicUsize,
-    /// How many of the block's bytes belong to tensors.
+    /// How many of the buffer's bytes belong to tensors.
     bytes: usize,
     writes: AtomicU64,
     /// When a device's kernel last wrote here.
     written: Mutex<Option<Epoch>>,
-    /// What keeps imported memory alive. Without one, the block is the pool's.
+    /// What keeps imported memory alive. Without one, the buffer is the pool's.
     owner: Option<Box<dyn Send + Sync>>,
     /// Whether it is an import with bytes between its elements, which its owner may be using.
     pub has_gaps: bool,
@@ -77,11 +77,11 @@ impl Storage {
         !self.handle().is_null()
     }
 
-    /// Gives an unbound storage a block of the pool, with arbitrary contents. The caller holds the
+    /// Gives an unbound storage a buffer of the pool, with arbitrary contents. The caller holds the
     /// context's lock.
     #[inline(always)]
     pub fn bind(&self) -> Result<()> {
-        let Block { handle, size } = self.backend.context().memory.take(self.bytes)?;
+        let Buffer { handle, size } = self.backend.context().memory.take(self.bytes)?;
         self.handle.store(handle, Ordering::Relaxed);
         self.size.store(size, Ordering::Relaxed);
         Ok(())
@@ -136,8 +136,8 @@ impl Drop for Storage {
     #[inline]
     fn drop(&mut self) {
         if self.owner.is_none() && self.is_bound() {
-            let block = Block { handle: *self.handle.get_mut(), size: *self.size.get_mut() };
-            self.backend.context().memory.give_back(block);
+            let buffer = Buffer { handle: *self.handle.get_mut(), size: *self.size.get_mut() };
+            self.backend.context().memory.give_back(buffer);
         }
     }
 }

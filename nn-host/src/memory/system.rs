@@ -1,6 +1,6 @@
 //! Host memory from the system. It starts as zeros, so that no byte of a tensor is ever unset.
 //!
-//! Large blocks are mapped directly: they go back to the system when they are freed, and can lie
+//! Large buffers are mapped directly: they go back to the system when they are freed, and can lie
 //! on huge pages, which spares matrix kernels most of their TLB misses.
 
 use std::alloc::Layout;

@@ -222,13 +222,14 @@ impl<'a> Pointwise<'a> {
             .inputs(self.inputs.iter().copied())
             .outputs(self.outputs.iter().map(|&(out, _)| out));
         for (n, (&(value, _), dtype)) in self.weights.iter().zip(weight_dtypes).enumerate() {
-            let misfit = || {
+            let out_of_range = || {
                 error!(
                     DType,
                     "w{n} is {value}, which is no value of {dtype}. Give the weight a dtype."
                 )
             };
-            call = call.input(Input(Arg::Typed(dtype, value.to_bits(dtype).ok_or_else(misfit)?)));
+            call = call
+                .input(Input(Arg::Typed(dtype, value.to_bits(dtype).ok_or_else(out_of_range)?)));
         }
         if self.source.fold.is_none() {
             ensure!(

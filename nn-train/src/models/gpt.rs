@@ -41,16 +41,16 @@ impl Default for GptConfig {
 }
 
 #[derive(Clone, Debug)]
-struct Block {
+struct DecoderLayer {
     attention_norm: LayerNorm,
     attention: SelfAttention,
     mlp_norm: LayerNorm,
     up: Linear,
     down: Linear,
 }
-module!(Block: attention_norm, attention, mlp_norm, up, down);
+module!(DecoderLayer: attention_norm, attention, mlp_norm, up, down);
 
-impl Block {
+impl DecoderLayer {
     fn forward(&self, x: &Var, cache: Option<&mut KvCache>) -> Result<Var> {
         let normal = self.attention_norm.forward(x)?;
         let x = match cache {
@@ -67,7 +67,7 @@ pub struct Gpt {
     config: GptConfig,
     tokens: Embedding,
     positions: Embedding,
-    blocks: Vec<Block>,
+    blocks: Vec<DecoderLayer>,
     norm: LayerNorm,
     head: Option<Linear>,
 }
@@ -103,7 +103,7 @@ impl Gpt {
         let width = config.width;
         let norm = || LayerNorm::new(init, width).map(|norm| norm.eps(config.eps));
         let block = |_| {
-            Ok(Block {
+            Ok(DecoderLayer {
                 attention_norm: norm()?,
                 attention: SelfAttention::new(init, width, config.heads)?,
                 mlp_norm: norm()?,

@@ -183,7 +183,7 @@ fn transposed_shape(
     params: Conv2d,
     extra: [usize; 2],
 ) -> Result<[usize; 4]> {
-    let misfit = || error!(Shape, "x {x:?} and w {w:?} give no image with {params:?}");
+    let mismatch = || error!(Shape, "x {x:?} and w {w:?} give no image with {params:?}");
     let Conv2d { stride, dilation, groups, .. } = params;
     ensure!(!stride.contains(&0), Invalid, "stride must be at least 1, not {stride:?}");
     ensure!(
@@ -193,7 +193,7 @@ fn transposed_shape(
          dilation {dilation:?}"
     );
     if x.len() != 4 || w.len() != 4 || x[1] != w[0] || !x[1].is_multiple_of(groups) {
-        return Err(misfit());
+        return Err(mismatch());
     }
     let length = |i: usize| {
         let steps = x[2 + i].checked_sub(1)?.checked_mul(params.stride[i])?;
@@ -201,5 +201,6 @@ fn transposed_shape(
         let padded = steps.checked_add(reach)?.checked_add(extra[i] + 1)?;
         padded.checked_sub(params.padding[i].checked_mul(2)?)
     };
-    (|| Some([x[0], w[1].checked_mul(params.groups)?, length(0)?, length(1)?]))().ok_or_else(misfit)
+    (|| Some([x[0], w[1].checked_mul(params.groups)?, length(0)?, length(1)?]))()
+        .ok_or_else(mismatch)
 }

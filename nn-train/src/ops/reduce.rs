@@ -25,7 +25,7 @@ impl Reduced {
     }
 
     /// The same, repeated to the input's shape.
-    fn spread(&self, y: &Tensor) -> Result<Tensor> {
+    fn expand(&self, y: &Tensor) -> Result<Tensor> {
         self.keep(y)?.expand(&self.shape[..])
     }
 }
@@ -95,12 +95,12 @@ impl Var {
     }
 
     fn record_sum(&self, name: &'static str, y: Tensor, axes: Dims<i64>) -> Result<Var> {
-        self.reduction(name, y, axes, (), |(), dy, reduced| reduced.spread(&dy))
+        self.reduction(name, y, axes, (), |(), dy, reduced| reduced.expand(&dy))
     }
 
     fn record_mean(&self, name: &'static str, y: Tensor, axes: Dims<i64>) -> Result<Var> {
         self.reduction(name, y, axes, (), |(), dy, reduced| {
-            reduced.spread(&widen(dy)?.div(reduced.count)?)
+            reduced.expand(&widen(dy)?.div(reduced.count)?)
         })
     }
 

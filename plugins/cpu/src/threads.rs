@@ -20,7 +20,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 /// How long an idle worker stays awake.
-const PATIENCE: Duration = Duration::from_micros(400);
+const SPIN_TIME: Duration = Duration::from_micros(400);
 /// How many tasks a thread gets where the work allows it, so that a slow one can be helped.
 const TASKS_PER_THREAD: usize = 4;
 
@@ -30,15 +30,15 @@ type Task<'a> = &'a (dyn Fn(usize, usize) + Sync);
 /// A value on cache lines of its own.
 #[repr(align(128))]
 #[derive(Default)]
-struct Alone<T>(T);
+struct CachePadded<T>(T);
 
 #[derive(Default)]
 struct State {
     /// Each thread's unclaimed tasks: the end in the high half, and the first in the low one.
-    queues: Box<[Alone<AtomicU64>]>,
+    queues: Box<[CachePadded<AtomicU64>]>,
     /// How many jobs have begun, and the current one's `Task`.
-    job: Alone<(AtomicUsize, AtomicPtr<()>)>,
-    unfinished: Alone<AtomicUsize>,
+    job: CachePadded<(AtomicUsize, AtomicPtr<()>)>,
+    unfinished: CachePadded<AtomicUsize>,
     panic: Mutex<Option<Box<dyn Send + std::any::Any>>>,
     closing: AtomicBool,
 }
@@ -76,7 +76,7 @@ impl State {
         let mut seen = 0;
         while !self.closing.load(Acquire) {
             let begun = || self.job.0.0.load(Acquire);
-            if !spin_until(|| begun() != seen, PATIENCE) {
+            if !spin_until(|| begun() != seen, SPIN_TIME) {
                 // `run` unparks after it counts the job, so no job is missed.
                 std::thread::park();
             }
@@ -106,8 +106,8 @@ fn spin_until(done: impl Fn() -> bool, limit: Duration) -> bool {
 /// It is not `Sync`, so a task cannot start a job of its own.
 pub struct Pool {
     threads: usize,
-    /// The workers, from the first job on.
-    crew: RefCell<Option<Crew>>,
+    /// They start with the first job.
+    workers: RefCell<Option<Workers>>,
 }
 
 /// How many forks lie between the process that first started workers and this one.
@@ -129,35 +129,35 @@ fn forks() -> usize {
 }
 
 /// Running workers. A forked child has none of its parent's, and must not even wake them.
-struct Crew {
+struct Workers {
     state: Arc<State>,
-    workers: Vec<JoinHandle<()>>,
+    handles: Vec<JoinHandle<()>>,
     forks: usize,
 }
 
-impl Crew {
+impl Workers {
     fn start(threads: usize) -> Self {
-        let queues = (0..threads).map(|_| Alone::default()).collect();
+        let queues = (0..threads).map(|_| CachePadded::default()).collect();
         let (state, forks) = (Arc::new(State { queues, ..State::default() }), forks());
         // A worker that cannot be started is simply one that never helps.
         let start = |thread| {
             let (state, name) = (state.clone(), format!("nn-cpu-{thread}"));
             std::thread::Builder::new().name(name).spawn(move || state.serve(thread)).ok()
         };
-        Self { workers: (1..threads).filter_map(start).collect(), state, forks }
+        Self { handles: (1..threads).filter_map(start).collect(), state, forks }
     }
 }
 
-impl Drop for Crew {
+impl Drop for Workers {
     fn drop(&mut self) {
-        let workers = std::mem::take(&mut self.workers);
+        let handles = std::mem::take(&mut self.handles);
         if self.forks != forks() {
-            return std::mem::forget(workers);
+            return std::mem::forget(handles);
         }
         self.state.closing.store(true, Release);
         self.state.job.0.0.fetch_add(1, Release);
-        workers.iter().for_each(|worker| worker.thread().unpark());
-        workers.into_iter().for_each(|worker| drop(worker.join()));
+        handles.iter().for_each(|worker| worker.thread().unpark());
+        handles.into_iter().for_each(|worker| drop(worker.join()));
     }
 }
 
@@ -165,7 +165,7 @@ impl Pool {
     /// `threads` counts the caller's.
     #[inline]
     pub fn new(threads: usize) -> Self {
-        Self { threads, crew: RefCell::new(None) }
+        Self { threads, workers: RefCell::new(None) }
     }
 
     #[inline]
@@ -184,9 +184,10 @@ impl Pool {
 
     fn run_in_parallel(&self, count: usize, task: Task) {
         assert!(count < u32::MAX as usize, "a job of {count} tasks");
-        let (mut crew, threads) = (self.crew.borrow_mut(), self.threads.min(count));
-        crew.take_if(|crew| crew.forks != forks());
-        let Crew { state, workers, .. } = crew.get_or_insert_with(|| Crew::start(self.threads));
+        let (mut workers, threads) = (self.workers.borrow_mut(), self.threads.min(count));
+        workers.take_if(|workers| workers.forks != forks());
+        let Workers { state, handles, .. } =
+            workers.get_or_insert_with(|| Workers::start(self.threads));
         state.unfinished.0.store(count, Relaxed);
         state.job.0.1.store(std::ptr::from_ref(&task).cast_mut().cast(), Relaxed);
         for (thread, queue) in state.queues[..threads].iter().enumerate() {
@@ -194,7 +195,7 @@ impl Pool {
             queue.0.store((end as u64) << 32 | start as u64, Release);
         }
         state.job.0.0.fetch_add(1, Release);
-        workers.iter().take(threads - 1).for_each(|worker| worker.thread().unpark());
+        handles.iter().take(threads - 1).for_each(|worker| worker.thread().unpark());
         state.work(0);
         spin_until(|| state.unfinished.0.load(Acquire) == 0, Duration::MAX);
         let panic = state.panic.lock().unwrap_or_else(PoisonError::into_inner).take();

@@ -144,7 +144,7 @@ unsafe fn strip<L: Lanes, const R: usize>(
         // SAFETY: the promise of `multiply`.
         unsafe {
             let (a, b) =
-                (Rows { starts, neighbours, runs: a.runs, step: a.step }, (panel, b.depth_step));
+                (Strip { starts, neighbours, runs: a.runs, step: a.step }, (panel, b.depth_step));
             match place.columns.div_ceil(L::LANES) {
                 1 => tile::<L, R, 1>(l, a, b, place, finish),
                 3 if const { L::TILE == 4 } => tile::<L, R, 3>(l, a, b, place, finish),
@@ -167,7 +167,7 @@ struct Place {
 
 /// The rows of one strip.
 #[derive(Clone, Copy)]
-struct Rows<'a, T, const R: usize> {
+struct Strip<'a, T, const R: usize> {
     starts: [*const T; R],
     /// Whether each starts one element after the one before.
     neighbours: bool,
@@ -183,7 +183,7 @@ struct Rows<'a, T, const R: usize> {
 #[allow(clippy::needless_range_loop, reason = "plain indices keep the sums in registers")]
 unsafe fn add_products<L: Lanes, const R: usize, const W: usize, const STEPS: usize>(
     l: L,
-    a: Rows<L::T, R>,
+    a: Strip<L::T, R>,
     (mut b, b_step): (*const L::T, usize),
     sums: &mut [[V<L>; W]; R],
 ) {
@@ -222,7 +222,7 @@ unsafe fn add_products<L: Lanes, const R: usize, const W: usize, const STEPS: us
 #[allow(clippy::needless_range_loop, reason = "plain indices keep the sums in registers")]
 unsafe fn tile<L: Lanes, const R: usize, const W: usize>(
     l: L,
-    a: Rows<L::T, R>,
+    a: Strip<L::T, R>,
     b: (*const L::T, usize),
     Place { row, rows, column, columns }: Place,
     finish: &Finish<L::T>,
@@ -238,15 +238,15 @@ unsafe fn tile<L: Lanes, const R: usize, const W: usize>(
         let is_main = const { W == L::TILE && L::LANES * size_of::<L::T>() > 16 };
         let packed = (b.0, W * L::LANES);
         if is_main && a.step == 1 && b == packed {
-            add_products::<L, R, W, 4>(l, Rows { step: 1, ..a }, packed, &mut sums);
+            add_products::<L, R, W, 4>(l, Strip { step: 1, ..a }, packed, &mut sums);
         } else if is_main && R == ROWS && a.step == 1 {
-            add_products::<L, R, W, 4>(l, Rows { step: 1, ..a }, b, &mut sums);
+            add_products::<L, R, W, 4>(l, Strip { step: 1, ..a }, b, &mut sums);
         } else if is_main && R == ROWS && a.neighbours && b == packed {
             let mut starts = a.starts;
             for i in 1..R {
                 starts[i] = starts[0].wrapping_add(i);
             }
-            add_products::<L, R, W, 4>(l, Rows { starts, ..a }, packed, &mut sums);
+            add_products::<L, R, W, 4>(l, Strip { starts, ..a }, packed, &mut sums);
         } else {
             add_products::<L, R, W, 1>(l, a, b, &mut sums);
         }

@@ -1,7 +1,7 @@
 //! Folds that do not round: those of integers, and the places of extremes.
 
 use super::vectors::{Extreme, fold_row};
-use super::{Block, Fold};
+use super::{Fold, InputBlock};
 use crate::simd::{Isa, simd};
 use bytemuck::Pod;
 use nn_plugin_api::{Element, Op};
@@ -9,7 +9,11 @@ use std::cmp::Ordering;
 
 /// Takes each element of a block into its total, with its position along the reduced axis.
 #[inline(always)]
-fn each<T: Copy, A: Copy>(block: &Block<T>, totals: &mut [A], step: impl Fn(A, T, usize) -> A) {
+fn each<T: Copy, A: Copy>(
+    block: &InputBlock<T>,
+    totals: &mut [A],
+    step: impl Fn(A, T, usize) -> A,
+) {
     let ([_, len, inner], [outer_step, row_step]) = (block.shape, block.strides);
     for (outer, totals) in totals.chunks_mut(inner).enumerate() {
         let x = &block.x[outer * outer_step..];
@@ -39,7 +43,7 @@ impl Fold<i64> for Integers {
         }
     }
 
-    fn add(&self, _: Isa, block: &Block<i64>, totals: &mut [i64]) {
+    fn add(&self, _: Isa, block: &InputBlock<i64>, totals: &mut [i64]) {
         match self.0 {
             Op::Max => each(block, totals, |best, x, _| best.max(x)),
             Op::Min => each(block, totals, |best, x, _| best.min(x)),
@@ -77,7 +81,7 @@ impl<T: Element + Pod> Fold<T> for Place {
         [0, NOWHERE]
     }
 
-    fn add(&self, isa: Isa, block: &Block<T>, totals: &mut [[u64; 2]]) {
+    fn add(&self, isa: Isa, block: &InputBlock<T>, totals: &mut [[u64; 2]]) {
         let merge = |best, x, at| Fold::<T>::merge(self, best, found::<T>(x, at));
         if T::DTYPE != f32::DTYPE || !block.has_rows() {
             return each(block, totals, merge);

@@ -5,7 +5,7 @@
 //! with its elements scaled down. A total keeps that scale as its `unit`.
 
 use super::vectors::{Extreme, Products, Squares, Sum, SumAbs, Term, fold_columns, fold_row};
-use super::{Block, Fold};
+use super::{Fold, InputBlock};
 use crate::simd::{Isa, Lanes, Real, simd};
 use bytemuck::{Pod, Zeroable};
 use smallvec::{SmallVec, smallvec};
@@ -53,7 +53,7 @@ struct Columns<T> {
 }
 
 impl<T: Real> Columns<T> {
-    fn new(block: &Block<T>) -> Self {
+    fn new(block: &InputBlock<T>) -> Self {
         let width = block.shape[2];
         Self { totals: smallvec![[0.0; 2]; width], sums: smallvec![T::ZERO; 2 * width] }
     }
@@ -64,7 +64,7 @@ impl<T: Real> Columns<T> {
     fn fold<L: Lanes<T = T>, F: Term>(
         &mut self,
         l: L,
-        block: &Block<T>,
+        block: &InputBlock<T>,
         outer: usize,
         centres: &[T],
         mut each: impl FnMut(usize, [f64; 2], f64),
@@ -97,7 +97,7 @@ impl<T: Real> Columns<T> {
 #[inline(always)]
 fn fold_block<T: Real, F: Term>(
     isa: Isa,
-    block: &Block<T>,
+    block: &InputBlock<T>,
     centres: &[T],
     mut each: impl FnMut(usize, [f64; 2], f64),
 ) {
@@ -144,7 +144,7 @@ impl<T: Real> Fold<T> for Sums {
         [0.0, 1.0]
     }
 
-    fn add(&self, isa: Isa, block: &Block<T>, totals: &mut [[f64; 2]]) {
+    fn add(&self, isa: Isa, block: &InputBlock<T>, totals: &mut [[f64; 2]]) {
         let add =
             |i: usize, [sum, _]: [f64; 2], unit| totals[i] = Self::sum(totals[i], [sum, unit]);
         match self.of_magnitudes {
@@ -168,7 +168,7 @@ impl<T: Real, const LARGEST: bool> Fold<T> for Extremes<LARGEST> {
         Extreme::<LARGEST>::FIRST
     }
 
-    fn add(&self, isa: Isa, block: &Block<T>, totals: &mut [f64]) {
+    fn add(&self, isa: Isa, block: &InputBlock<T>, totals: &mut [f64]) {
         fold_block::<T, Extreme<LARGEST>>(isa, block, &[], |i, [best, _], _| {
             totals[i] = Extreme::<LARGEST>::merge(totals[i], best);
         });
@@ -192,7 +192,7 @@ impl<T: Real> Fold<T> for Gradients<'_, T> {
         [0.0; 2]
     }
 
-    fn add(&self, isa: Isa, block: &Block<T>, totals: &mut [[f64; 2]]) {
+    fn add(&self, isa: Isa, block: &InputBlock<T>, totals: &mut [[f64; 2]]) {
         let (means, rstds) = (&self.means[block.first_result..], &self.rstds[block.first_result..]);
         fold_block::<T, Products>(isa, block, means, |i, [sum, products], unit| {
             totals[i] = self.merge(totals[i], [sum, products * rstds[i].get() / unit]);
@@ -329,7 +329,7 @@ impl<T: Real> Fold<T> for Variance {
         Moments { count: 0.0, ..Moments::given(f64::NAN, f64::NAN) }
     }
 
-    fn add(&self, isa: Isa, block: &Block<T>, totals: &mut [Moments]) {
+    fn add(&self, isa: Isa, block: &InputBlock<T>, totals: &mut [Moments]) {
         let len = block.shape[1];
         let mut centres: SmallVec<[T; 64]> = smallvec![T::ZERO; totals.len()];
         fold_block::<T, Sum>(isa, block, &[], |i, [sum, _], unit| {

@@ -31,7 +31,7 @@ const LONG_RUN: usize = 2048;
 const SMALL: usize = 32 << 10;
 
 /// A part of the operands, which is not empty. Its inner axis is contiguous.
-pub struct Block<'a, T> {
+pub struct InputBlock<'a, T> {
     pub x: &'a [T],
     /// In x's layout, or x itself where there is no dy.
     pub dy: &'a [T],
@@ -45,7 +45,7 @@ pub struct Block<'a, T> {
     pub first_result: usize,
 }
 
-impl<T> Block<'_, T> {
+impl<T> InputBlock<'_, T> {
     /// Whether each result has a contiguous row. A lone column at the edge of wider ones has not.
     #[inline(always)]
     pub fn has_rows(&self) -> bool {
@@ -59,7 +59,7 @@ pub trait Fold<T>: Sync {
 
     fn empty(&self) -> Self::Total;
     /// Takes a block into its totals, which are `[outer, inner]`.
-    fn add(&self, isa: Isa, block: &Block<T>, totals: &mut [Self::Total]);
+    fn add(&self, isa: Isa, block: &InputBlock<T>, totals: &mut [Self::Total]);
     fn merge(&self, earlier: Self::Total, later: Self::Total) -> Self::Total;
 
     fn merge_all(&self, totals: &mut [Self::Total], later: &[Self::Total]) {
@@ -89,7 +89,10 @@ pub fn reduce_into<'a, T: Element + Pod, F: Fold<T>, Y: Element + Pod>(
 /// All of x as one block, if it is small and row-major, and its reduced axes are neighbours. Such a
 /// call would otherwise spend most of its time on its plan.
 #[inline]
-fn single_block<'a, T: Element + Pod>(x: &Input<'a, T>, results: &Layout) -> Option<Block<'a, T>> {
+fn single_block<'a, T: Element + Pod>(
+    x: &Input<'a, T>,
+    results: &Layout,
+) -> Option<InputBlock<'a, T>> {
     let layout = &x.view()?.layout;
     if !((1..=SMALL).contains(&layout.len()) && results.len() <= MOST_RESULTS && x.is_ready()) {
         return None;
@@ -104,13 +107,13 @@ fn single_block<'a, T: Element + Pod>(x: &Input<'a, T>, results: &Layout) -> Opt
         }
     }
     let (x, strides) = (x.in_place(), [shape[1] * shape[2], shape[2]]);
-    Some(Block { x, dy: x, shape, strides, first_item: 0, first_result: 0 })
+    Some(InputBlock { x, dy: x, shape, strides, first_item: 0, first_result: 0 })
 }
 
 /// A reduction with totals of `A`, and all the memory that it needs.
 pub struct Reduction<'a, T, A> {
     pool: &'a Pool,
-    blocks: Blocks<'a, T>,
+    blocks: Blocking<'a, T>,
     /// Into how many parts each result's blocks are divided, and how many tasks there are to be.
     parts: usize,
     tasks: usize,
@@ -120,7 +123,7 @@ pub struct Reduction<'a, T, A> {
 }
 
 /// The operands with their axes grouped and merged, and how they are cut.
-struct Blocks<'a, T> {
+struct Blocking<'a, T> {
     isa: Isa,
     x: Input<'a, T>,
     dy: Input<'a, T>,
@@ -134,7 +137,7 @@ struct Blocks<'a, T> {
     buffer_lens: [usize; 2],
 }
 
-impl<'a, T: Element + Pod> Blocks<'a, T> {
+impl<'a, T: Element + Pod> Blocking<'a, T> {
     /// Blocks of at most `most` elements.
     fn new(work: &Work, x: Input<'a, T>, dy: Input<'a, T>, results: &Layout, most: usize) -> Self {
         let view = *x.view().expect("a reduction has an input");
@@ -215,7 +218,7 @@ impl<'a, T: Element + Pod> Blocks<'a, T> {
             let (x, layout) = self.x.read(&region, x_buffer);
             let dy = if self.dy.view().is_some() { self.dy.read(&region, dy_buffer).0 } else { x };
             let layout = self.grouped(&layout).expect("no block is larger than the first");
-            let block = Block {
+            let block = InputBlock {
                 x,
                 dy,
                 shape: std::array::from_fn(|axis| layout.shape()[axis]),
@@ -237,9 +240,9 @@ impl<'a, T: Element + Pod, A: Pod + Send + Sync> Reduction<'a, T, A> {
         // One thread merges the parts of a single wide block of results, so there are few of them.
         let is_wide = (MOST_RESULTS / 4..=MOST_RESULTS).contains(&results.len());
         let tasks = if is_wide { split.workers() } else { split.parts }.max(1);
-        let mut blocks = Blocks::new(work, x, dy, results, len / tasks);
+        let mut blocks = Blocking::new(work, x, dy, results, len / tasks);
         if blocks.buffer_lens.iter().any(|&len| len > BLOCK_LEN) {
-            blocks = Blocks::new(work, x, dy, results, BLOCK_LEN);
+            blocks = Blocking::new(work, x, dy, results, BLOCK_LEN);
         }
         let parts = tasks.div_ceil(blocks.kept.len()).min(blocks.items.len());
         let each: usize = blocks.kept.step.iter().product();
@@ -254,7 +257,7 @@ impl<'a, T: Element + Pod, A: Pod + Send + Sync> Reduction<'a, T, A> {
     /// Calls `finish` with each region of the merged results' layout, and its totals.
     fn run(&mut self, fold: &dyn Fold<T, Total = A>, finish: &(dyn Fn(&Region, &[A]) + Sync)) {
         let Self { pool, ref blocks, parts, tasks, ref mut partials, ref mut scratch } = *self;
-        let Blocks { kept, items, .. } = blocks;
+        let Blocking { kept, items, .. } = blocks;
         let each: usize = kept.step.iter().product();
         let totals_bytes = (each * size_of::<A>()).next_multiple_of(64);
         if parts > 1 {

@@ -17,14 +17,14 @@ fn scratch<T>(backend: &Backend, call: impl FnOnce() -> Result<T>) -> Result<u64
 
 /// Operands that no kernel can use where they lie.
 #[derive(Clone, Copy, Debug)]
-enum Form {
+enum InputKind {
     /// f32 with the order of its axes reversed.
     Reversed,
     /// One element of this dtype, repeated.
     Repeated(DType),
 }
 
-impl Form {
+impl InputKind {
     fn dtype(self) -> DType {
         match self {
             Self::Reversed => DType::F32,
@@ -47,10 +47,10 @@ fn reversed(backend: &Backend, shape: &[usize], dtype: DType) -> Result<Tensor> 
 
 /// The scratch of each of some calls of an operation, whose larger operands have `n` times 1,024
 /// elements. `n` is a multiple of 4.
-fn scratches(backend: &Backend, op: Op, form: Form, n: usize) -> Result<Vec<u64>> {
+fn scratches(backend: &Backend, op: Op, input_kind: InputKind, n: usize) -> Result<Vec<u64>> {
     use Op::*;
-    let dtype = form.dtype();
-    let of = |shape: &[usize], dtype| form.input(backend, shape, dtype);
+    let dtype = input_kind.dtype();
+    let of = |shape: &[usize], dtype| input_kind.input(backend, shape, dtype);
     let (new, wide) =
         (|shape: &[usize]| of(shape, dtype), |shape: &[usize]| of(shape, dtype.widened()));
     let updated = |shape: &[usize]| reversed(backend, shape, dtype);
@@ -161,23 +161,24 @@ fn scratches(backend: &Backend, op: Op, form: Form, n: usize) -> Result<Vec<u64>
     Ok(vec![single?])
 }
 
-/// Every operation that has a kernel, with each form of operand that it takes.
-fn all_calls() -> impl Iterator<Item = (Op, Form)> {
-    let forms = [Form::Reversed, Form::Repeated(DType::F16), Form::Repeated(DType::I32)];
-    let calls = Op::kernels().flat_map(move |op| forms.map(|form| (op, form)));
-    calls.filter(|(op, form)| op.def().dtypes.contains(form.dtype()))
+/// Every operation that has a kernel, with each kind of input that it takes.
+fn all_calls() -> impl Iterator<Item = (Op, InputKind)> {
+    let kinds =
+        [InputKind::Reversed, InputKind::Repeated(DType::F16), InputKind::Repeated(DType::I32)];
+    let calls = Op::kernels().flat_map(move |op| kinds.map(|input_kind| (op, input_kind)));
+    calls.filter(|(op, input_kind)| op.def().dtypes.contains(input_kind.dtype()))
 }
 
 #[test]
 fn no_operation_needs_more_scratch_for_larger_operands() -> Result<()> {
     let backend = open(Options::new().threads(2))?;
     let mut growing = Vec::new();
-    for (op, form) in all_calls() {
+    for (op, input_kind) in all_calls() {
         // The larger operands have 2 Mi elements more, which are 4 MB even as halves.
-        let [small, large] = [2048, 4096].map(|n| scratches(&backend, op, form, n));
+        let [small, large] = [2048, 4096].map(|n| scratches(&backend, op, input_kind, n));
         let pairs = small?.into_iter().zip(large?);
         let wrong = pairs.filter(|&(small, large)| large > (small + MB).min(32 * MB));
-        growing.extend(wrong.map(|sizes| (op, form, sizes)));
+        growing.extend(wrong.map(|sizes| (op, input_kind, sizes)));
         backend.trim();
     }
     assert!(growing.is_empty(), "{growing:?}");
@@ -188,13 +189,14 @@ fn no_operation_needs_more_scratch_for_larger_operands() -> Result<()> {
 fn no_operation_takes_scratch_for_threads_that_have_no_work() -> Result<()> {
     let [few, many] = [4, 64].map(|threads| open(Options::new().threads(threads)));
     let (few, many) = (few?, many?);
-    for (op, form) in all_calls() {
-        for (few, many) in
-            scratches(&few, op, form, 4)?.into_iter().zip(scratches(&many, op, form, 4)?)
+    for (op, input_kind) in all_calls() {
+        for (few, many) in scratches(&few, op, input_kind, 4)?
+            .into_iter()
+            .zip(scratches(&many, op, input_kind, 4)?)
         {
             assert!(
                 many <= 2 * few + MB / 4,
-                "{op}, {form:?}: {few} on 4 threads, and {many} on 64"
+                "{op}, {input_kind:?}: {few} on 4 threads, and {many} on 64"
             );
         }
     }

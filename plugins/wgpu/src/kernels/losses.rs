@@ -145,7 +145,7 @@ pub fn cross_entropy(plan: &mut Plan, call: &Call) -> Result<()> {
     );
     if let Some(dlogits) = call.maybe_target(out::DLOGITS) {
         walk.write("dx", dlogits)?;
-        fold = fold.spread(
+        fold = fold.then_map(
             "if !is_ignored(label) { dx = a.v2 * (exp_f(x - a.v0) * a.v1 - f32(label.x == place)); }",
         );
     }
@@ -171,7 +171,7 @@ pub fn mse(plan: &mut Plan, call: &Call) -> Result<()> {
     );
     if let Some(dout) = call.maybe_target(out::DOUT) {
         walk.write("dx", dout)?;
-        fold = fold.spread("dx = a.v0 * (x - wanted);");
+        fold = fold.then_map("dx = a.v0 * (x - wanted);");
     }
     total.plan(plan, call, rows, |plan, losses| {
         walk.write("loss", losses)?;

@@ -23,7 +23,7 @@ pub fn layer_norm(plan: &mut Plan, call: &Call) -> Result<()> {
     walk.write("mean", per_row(out::MEAN)?)?.write("rstd", per_row(out::RSTD)?)?;
     walk.float("eps", call.params::<params::LayerNorm>()?.eps);
     fold.finish(concat!(statistics!(), "a.v2 = scale;"))
-        .spread("y = (settled(quarter_gap(x, first)) - a.v1) * a.v2 * gamma + beta;")
+        .then_map("y = (settled(quarter_gap(x, first)) - a.v1) * a.v2 * gamma + beta;")
         .plan(plan, walk, &[1])
 }
 
@@ -59,7 +59,7 @@ pub fn layer_norm_backward(plan: &mut Plan, call: &Call) -> Result<()> {
     }
     Fold::sums(2, "a = Acc(dy * gamma, dy * gamma * standardized(x, mean, rstd));")
         .finish("a = Acc(a.v0 / p.count, a.v1 / p.count);")
-        .spread("dx = (dy * gamma - a.v0 - standardized(x, mean, rstd) * a.v1) * rstd;")
+        .then_map("dx = (dy * gamma - a.v0 - standardized(x, mean, rstd) * a.v1) * rstd;")
         .plan(plan, walk, &[1])
 }
 
@@ -100,18 +100,18 @@ pub fn batch_norm(plan: &mut Plan, call: &Call) -> Result<()> {
          new_var = p.kept * old_var + p.momentum * variance_of(a, p.freedom);
          a.v2 = scale;"
     );
-    let spread = "let standard = (settled(quarter_gap(x, first)) - a.v1) * a.v2;
+    let map = "let standard = (settled(quarter_gap(x, first)) - a.v1) * a.v2;
         y = activate(p.activation, standard * gamma + beta);";
-    moments(&mut all, x, &[0, 2])?.finish(finish).spread(spread).plan(plan, all, &[0, 2])
+    moments(&mut all, x, &[0, 2])?.finish(finish).then_map(map).plan(plan, all, &[0, 2])
 }
 
 pub fn batch_norm_backward(plan: &mut Plan, call: &Call) -> Result<()> {
     use operands::batch_norm_backward::out;
     let walk = backward_walk(call, 1)?;
     if call.params::<params::BatchNormBackward>()?.training {
-        let spread = "let standard = standardized(x, mean, rstd);
+        let map = "let standard = standardized(x, mean, rstd);
             dx = (dy - (a.v0 + standard * a.v1) / p.count) * rstd * gamma;";
-        return parameter_gradients().spread(spread).plan(plan, walk, &[0, 2]);
+        return parameter_gradients().then_map(map).plan(plan, walk, &[0, 2]);
     }
     if call.maybe_target(out::DGAMMA).or(call.maybe_target(out::DBETA)).is_some() {
         parameter_gradients().plan(plan, walk.clone(), &[0, 2])?;

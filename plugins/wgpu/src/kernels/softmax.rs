@@ -11,11 +11,11 @@ pub fn forward(plan: &mut Plan, call: &Call) -> Result<()> {
     let mut walk = Walk::new(call.op().name(), x.shape())?;
     walk.read("x", x)?.write("y", call.target(out::Y)?)?;
     let fold = Fold::new(&[DType::F32; 2], "a = Acc(x, 1.0);", "a = merge_exponentials(a, b);");
-    let (finish, spread) = match call.op() {
+    let (finish, map) = match call.op() {
         Op::Softmax => ("a.v1 = 1.0 / sum_of_exponentials(a);", "y = exp_f(x - a.v0) * a.v1;"),
         _ => ("a.v1 = log_f(sum_of_exponentials(a));", "y = settled(x - a.v0) - a.v1;"),
     };
-    fold.finish(finish).spread(spread).plan(plan, walk, &[1])
+    fold.finish(finish).then_map(map).plan(plan, walk, &[1])
 }
 
 pub fn backward(plan: &mut Plan, call: &Call) -> Result<()> {
@@ -24,9 +24,9 @@ pub fn backward(plan: &mut Plan, call: &Call) -> Result<()> {
     let y = call.source(Y)?;
     let mut walk = Walk::new(call.op().name(), y.shape())?;
     walk.read("y", y)?.read("dy", call.source(DY)?)?.write("dx", call.target(out::DX)?)?;
-    let (item, spread) = match call.op() {
+    let (item, map) = match call.op() {
         Op::SoftmaxBackward => ("a.v0 = y * dy;", "dx = y * (dy - a.v0);"),
         _ => ("a.v0 = dy;", "dx = dy - exp_f(y) * a.v0;"),
     };
-    Fold::sums(1, item).spread(spread).plan(plan, walk, &[1])
+    Fold::sums(1, item).then_map(map).plan(plan, walk, &[1])
 }

@@ -36,7 +36,7 @@ pub struct Fold {
     /// Makes the outputs from `a`, which is all zeros where there was no element. It may change `a`.
     finish: Code,
     /// Runs for each element, with `a` as `finish` left it.
-    spread: Code,
+    then_map: Code,
     /// Whether `combine` must see the elements in row-major order.
     ordered: bool,
     /// The most turns of loops within the code of one item.
@@ -62,7 +62,7 @@ impl Fold {
             item: item.into(),
             combine: combine.into(),
             finish: Code::default(),
-            spread: Code::default(),
+            then_map: Code::default(),
             ordered: false,
             turns: 0,
         }
@@ -89,8 +89,8 @@ impl Fold {
         Self { finish: code.into(), ..self }
     }
 
-    pub fn spread(self, code: impl Into<Code>) -> Self {
-        Self { spread: code.into(), ..self }
+    pub fn then_map(self, code: impl Into<Code>) -> Self {
+        Self { then_map: code.into(), ..self }
     }
 
     pub fn ordered(self, ordered: bool) -> Self {
@@ -107,7 +107,7 @@ impl Fold {
         if kept.iter().any(|&axis| walk.shape[axis] == 0) {
             return Ok(());
         }
-        walk.keep_mentioned(&[&self.item, &self.finish, &self.spread]);
+        walk.keep_mentioned(&[&self.item, &self.finish, &self.then_map]);
         let leader = leader(&walk);
         let stride =
             |&axis: &usize| Reverse(leader.strides().get(axis).copied().filter(|&s| s > 0));
@@ -207,10 +207,10 @@ impl Fold {
             first.operands.push(Operand { name, tensor, value: tensor.dtype, written: true });
         }
         let finish = self.each_field(|i| format!("stored{i} = a.v{i};"));
-        Ok((first, self.clone().finish(finish).spread("")))
+        Ok((first, self.clone().finish(finish).then_map("")))
     }
 
-    /// Joins the parts of each output, and then finishes and spreads.
+    /// Joins the parts of each output, and then runs `finish` and `then_map`.
     fn conclude(&self, plan: &mut Plan, walk: Walk, outer: usize, parts: &[Tensor]) -> Result<()> {
         let shape = *valid(parts.first())?.shape();
         let axes: Vec<usize> = (0..outer).collect();
@@ -224,8 +224,8 @@ impl Fold {
             last.operands.push(Operand { tensor: tensor.broadcast(&shape)?, ..*operand });
         }
         let load = self.each_field(|i| format!("a.v{i} = loaded{i};"));
-        let mut fold = Self { item: load.clone().into(), ..self.clone() }.spread("");
-        if self.spread.is_empty() {
+        let mut fold = Self { item: load.clone().into(), ..self.clone() }.then_map("");
+        if self.then_map.is_empty() {
             return fold.plan(plan, last, &[outer]);
         }
 
@@ -241,7 +241,7 @@ impl Fold {
         fold.finish = format!("{}\n{store}", self.finish).into();
         fold.plan(plan, last, &[outer])?;
         all.launch.item(Item::Accumulator(self.fields.clone(), Code::default()));
-        all.map(plan, format!("{load}\n{}", self.spread))
+        all.map(plan, format!("{load}\n{}", self.then_map))
     }
 
     fn each_field(&self, statement: impl Fn(usize) -> String) -> String {
@@ -262,14 +262,14 @@ impl Fold {
         let sections = vec![
             Section { folds: true, ..Section::new("item", self.item.clone(), width) },
             Section::new("finish", self.finish.clone(), 1),
-            Section::new("spread", self.spread.clone(), width),
+            Section::new("then_map", self.then_map.clone(), width),
         ];
         let mut launch = walk.declare(Some(outer_rank), sections, plan.limits)?;
         launch.shader.kind = self.kind;
         launch.shader.subgroups = plan.limits.subgroups;
         launch.entry("fold_main", THREADS).constant("WIDTH", width);
         launch.item(Item::Accumulator(self.fields.clone(), self.combine.clone()));
-        launch.flag("SPREADS", !self.spread.is_empty()).flag("ORDERED", self.ordered);
+        launch.flag("HAS_MAP", !self.then_map.is_empty()).flag("ORDERED", self.ordered);
         let sizes = [outputs, count / outputs / width, parts, part_length];
         launch.vector("fold", sizes.map(|size| size as isize));
         launch.word("lane_bits", lanes.ilog2() as usize);

@@ -46,14 +46,14 @@ fn among_eight(given: vec4<f32>, thread: u32, gap: u32, largest: bool) -> vec4<f
 }
 
 // Which query of which head each of the four rows is.
-struct Rows { query: vec4<u32>, head: vec4<u32>, batch: u32 }
+struct Queries { query: vec4<u32>, head: vec4<u32>, batch: u32 }
 
-fn row_places(rows: Rows, steps: vec4<u32>) -> vec4<u32> {
+fn row_places(rows: Queries, steps: vec4<u32>) -> vec4<u32> {
   return rows.query * steps.y + rows.head * steps.z + rows.batch * steps.w;
 }
 
 // One key's scaled and masked scores, with minus infinity for the rows that do not see it.
-fn key_scores(products: vec4<f32>, rows: Rows, key: u32, exists: bool) -> vec4<f32> {
+fn key_scores(products: vec4<f32>, rows: Queries, key: u32, exists: bool) -> vec4<f32> {
   let at = row_places(rows, p.mask_steps) + key * p.mask_steps.x;
   let mask = vec4<f32>(vec4(mask_get(at.x), mask_get(at.y), mask_get(at.z), mask_get(at.w)));
   let past = vec4(p.counts.w == 0u) | (vec4(key + p.sizes.x) <= rows.query + p.sizes.y);
@@ -71,7 +71,7 @@ fn decoding_main(group: u32, thread: u32) {
   let first_column = 32u * CHUNKS * (place.x / row_blocks) + 4u * lane;
   // Missing rows repeat the last one, and are not stored.
   let numbers = min(first_row + vec4(0u, 1u, 2u, 3u), vec4(p.counts.x - 1u));
-  let rows = Rows(numbers % p.sizes.x, place.z * p.counts.y + numbers / p.sizes.x, place.w);
+  let rows = Queries(numbers % p.sizes.x, place.z * p.counts.y + numbers / p.sizes.x, place.w);
 
   for (var column = thread; column < 4u * QUERY_VECTORS; column += 64u) {
     let at = row_places(rows, p.q_steps) + min(column, p.sizes.z - 1u) * p.q_steps.x;

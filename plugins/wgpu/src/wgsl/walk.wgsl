@@ -83,10 +83,10 @@ fn fold_main(group: u32, thread: u32) {
     if ((lane & ~(reach - 1u)) | reach) * run < count { a = combine(a, later); }
   }
   if !live { return; }
-  if SPREADS || lane == 0u {
+  if HAS_MAP || lane == 0u {
     a = finish(outer, Spot(vec4(part, 0u, 0u, 0u), vec4(0u)), a, lane == 0u);
   }
-  if SPREADS {
-    for (var i = first; i < end; i += stride) { spread(outer, inner_spot(i * WIDTH), a, true); }
+  if HAS_MAP {
+    for (var i = first; i < end; i += stride) { then_map(outer, inner_spot(i * WIDTH), a, true); }
   }
 }

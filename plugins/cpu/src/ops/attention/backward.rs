@@ -44,7 +44,7 @@ struct Backward<'a, T> {
 }
 
 /// The memory in which a block of queries is differentiated.
-struct Block<'a, T> {
+struct QueryBuffers<'a, T> {
     q: &'a mut [T],
     dy: &'a mut [T],
     weights: &'a mut [T],
@@ -139,7 +139,7 @@ impl<T: Real> Backward<'_, T> {
         let [queries, y, lse, dq, dk, dv, transposed_keys, transposed_values, keys, rest @ ..] =
             buffers;
         let [q, dy, weights, slopes, line, scratch] = rest;
-        let memory = &mut Block { q, dy, weights, slopes, line, scratch };
+        let memory = &mut QueryBuffers { q, dy, weights, slopes, line, scratch };
         let (p, pool) = (&self.problem, Pool::new(1));
         let len = self.slabs.shape.iter().product::<usize>() * size_of::<Query>() / size_of::<T>();
         let queries: &mut [Query] = bytemuck::cast_slice_mut(&mut queries[..len]);
@@ -197,7 +197,7 @@ impl<T: Real> Backward<'_, T> {
         group: Head,
         queries: &mut [Query],
         [y, lse]: [&mut [T]; 2],
-        memory: &mut Block<T>,
+        memory: &mut QueryBuffers<T>,
     ) {
         for (head, block, places) in self.blocks(group, Region::first(self.slabs.shape)) {
             let dy = Matrix::read(&self.dy, head, &block, memory.dy);
@@ -223,7 +223,7 @@ impl<T: Real> Backward<'_, T> {
         group: Head,
         queries: &mut [Query],
         packed: &mut [T],
-        memory: &mut Block<T>,
+        memory: &mut QueryBuffers<T>,
     ) {
         let p = &self.problem;
         let is_large =
@@ -262,7 +262,7 @@ impl<T: Real> Backward<'_, T> {
         queries: &[Query],
         chunk: &Chunk<T>,
         dq: Option<Matrix<T>>,
-        Block { q, dy, weights, slopes, line, scratch }: &mut Block<T>,
+        QueryBuffers { q, dy, weights, slopes, line, scratch }: &mut QueryBuffers<T>,
     ) {
         let p = &self.problem;
         let (seen, is_first) = (p.seen(block.end, &chunk.range), chunk.range.start == 0);

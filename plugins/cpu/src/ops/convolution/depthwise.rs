@@ -117,7 +117,7 @@ fn spans(across: &[Vec<(usize, usize)>], shift: usize, channels: usize) -> Vec<S
 }
 
 /// What one row of the result is summed from.
-struct Row<'a, T> {
+struct RowTerms<'a, T> {
     /// Each row of the source that it meets, with the row of the window that joins them.
     sources: &'a [[&'a [T]; 2]],
     /// The elements from one pixel's taps to the next one's.
@@ -128,7 +128,7 @@ struct Row<'a, T> {
     factor: T,
 }
 
-impl<T: Real> Row<'_, T> {
+impl<T: Real> RowTerms<'_, T> {
     /// Computes a span of `P` pixels, which share each vector of weights.
     #[inline(always)]
     fn sum<L: Lanes<T = T>, const P: usize>(&self, l: L, span: &Span, result: &mut [T]) {
@@ -244,7 +244,7 @@ fn gather<T: Real>(
                 }));
                 let residual = residual.get(index * line..).unwrap_or_default();
                 let (sources, shift) = (&sources[..], shift * channels);
-                let row = Row { sources, shift, channels, bias, residual, factor };
+                let row = RowTerms { sources, shift, channels, bias, residual, factor };
                 simd!(isa, T, |l| for span in &spans {
                     match span.count {
                         1 => row.sum::<_, 1>(l, span, result),

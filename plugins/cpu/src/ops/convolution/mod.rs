@@ -1,13 +1,13 @@
 //! Convolution, channels-last. Images in another order or dtype are staged a slab at a time.
 //!
 //! This file chooses among the methods. The gradient of the image is a convolution with mirrored
-//! weights where the stride is 1, and otherwise each pixel's product is spread over its window.
+//! weights where the stride is 1, and otherwise each pixel's product is added to its window.
 
+mod col2im;
 mod depthwise;
 mod direct;
 mod geometry;
 mod slabs;
-mod spread;
 mod winograd;
 
 use super::reduce::bias_gradient;
@@ -155,7 +155,7 @@ fn image_gradient<'a, T: Real>(work: &'a Work, geometry: Geometry) -> Result<Job
             let w = Weights::ToMirror(work.call.input(W)?.into(), geometry.conv.groups);
             correlate(work, mirrored, images, Filter { w, bias: &[], factor })
         }
-        None => Ok(spread::image_gradient(work, geometry, images, ordered_weights(work)?, factor)),
+        None => Ok(col2im::image_gradient(work, geometry, images, ordered_weights(work)?, factor)),
     }
 }
 

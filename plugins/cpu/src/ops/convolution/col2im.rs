@@ -45,7 +45,7 @@ pub fn image_gradient<'a, T: Real>(
         }
         let mut scratch = Scratch::new(scratch, workers);
         slabs.each(staged, |Part { geometry, source: dy, result, .. }| {
-            let spread = Spread { gemm, isa, geometry, dy, packed, pixels };
+            let col2im = Col2im { gemm, isa, geometry, dy, packed, pixels };
             let ((split, bands), dx) = (tasks(work, &geometry), SharedSlice::new(result));
             let [height, line] = [geometry.input[0], geometry.input[1] * geometry.inputs];
             split.ranges_with_scratch(&mut scratch, |tasks, windows| {
@@ -55,7 +55,7 @@ pub fn image_gradient<'a, T: Real>(
                     // SAFETY: no other task has these rows of dx.
                     let dx = unsafe { dx.part(start, band.len() * line) };
                     dx.iter_mut().for_each(|old| old.accumulate(factor, T::ZERO));
-                    spread.add_to_band(image, band, dx, windows);
+                    col2im.add_to_band(image, band, dx, windows);
                 }
             });
         });
@@ -63,7 +63,7 @@ pub fn image_gradient<'a, T: Real>(
 }
 
 /// What the tasks of a slab share.
-struct Spread<'a, T> {
+struct Col2im<'a, T> {
     gemm: Gemm<T>,
     isa: Isa,
     geometry: Geometry,
@@ -74,7 +74,7 @@ struct Spread<'a, T> {
     pixels: usize,
 }
 
-impl<T: Real> Spread<'_, T> {
+impl<T: Real> Col2im<'_, T> {
     fn add_to_band(&self, image: usize, band: Range<usize>, dx: &mut [T], windows: &mut [T]) {
         let Self { gemm, ref geometry, .. } = *self;
         let ([rows, columns], (inputs, outputs)) = (geometry.output, geometry.per_group());
