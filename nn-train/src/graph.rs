@@ -5,7 +5,7 @@
 
 use crate::flow::{Flow, is_owned, sum};
 use crate::precision::in_dtype;
-use crate::saved::Saved;
+use crate::saved::{Saved, dims};
 use crate::{ensure, error, no_grad};
 use nn_host::{Backend, DType, Dims, Result, Tensor};
 use std::collections::{BTreeMap, HashSet};
@@ -59,7 +59,7 @@ impl Node {
             number: NEXT.fetch_add(1, Ordering::Relaxed),
             name,
             backend: value.backend().clone(),
-            shape: crate::ops::dims(value),
+            shape: dims(value),
             dtype: value.dtype(),
             role: Mutex::new(role),
         })

@@ -5,7 +5,6 @@
 //! gradients. Rounding waits until a parameter, a custom backward or a 16-bit kernel takes the
 //! gradient. In f32 and f64, nothing here makes a call.
 
-use crate::Var;
 use nn_host::{DType, Result, Tensor};
 
 /// The tensor itself if it has this dtype, and otherwise a cast.
@@ -17,20 +16,4 @@ pub(crate) fn in_dtype(tensor: Tensor, dtype: DType) -> Result<Tensor> {
 pub(crate) fn widen(tensor: Tensor) -> Result<Tensor> {
     let wide = tensor.dtype().widened();
     in_dtype(tensor, wide)
-}
-
-impl Var {
-    /// What to save for a gradient that is found from `y`, the `function` of this value. In 16 bits,
-    /// y may have become 0, 1 or infinite where its slope has not, so it is computed again in f32.
-    pub(crate) fn unrounded(
-        &self,
-        y: &Tensor,
-        function: impl FnOnce(&Tensor) -> Result<Tensor>,
-    ) -> Result<Tensor> {
-        if y.dtype().is_half() && self.is_tracked() {
-            function(&widen(self.value.clone())?)
-        } else {
-            Ok(y.clone())
-        }
-    }
 }

@@ -1,6 +1,11 @@
 //! The tensors that an operation keeps for its gradient.
 
-use nn_host::Tensor;
+use nn_host::{Dims, Tensor};
+
+/// A tensor's shape, to keep without the tensor.
+pub(crate) fn dims(tensor: &Tensor) -> Dims {
+    Dims::new(tensor.shape()).unwrap_or_default()
+}
 
 /// A tensor, or any nesting of them.
 pub(crate) trait Saved: Send + 'static {

@@ -16,13 +16,9 @@ mod views;
 
 pub use operand::Operand;
 
+use crate::precision::widen;
 use crate::{Var, error};
-use nn_host::{Call, Dims, Result, Tensor};
-
-/// A tensor's shape, to keep without the tensor.
-pub(crate) fn dims(tensor: &Tensor) -> Dims {
-    Dims::new(tensor.shape()).unwrap_or_default()
-}
+use nn_host::{Call, Result, Tensor};
 
 /// The tensor of an optional input.
 fn value(var: Option<&Var>) -> Option<&Tensor> {
@@ -44,4 +40,20 @@ fn run_pair(call: Call) -> Result<(Tensor, Option<Tensor>)> {
     let mut outputs = call.run()?.into_iter();
     let first = outputs.next().flatten().ok_or_else(|| error!(Invalid, "a call gave no result"))?;
     Ok((first, outputs.next().flatten()))
+}
+
+impl Var {
+    /// What to save for a gradient that is found from `y`, the `function` of this value. In 16 bits,
+    /// y may have become 0, 1 or infinite where its slope has not, so it is computed again in f32.
+    fn unrounded(
+        &self,
+        y: &Tensor,
+        function: impl FnOnce(&Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        if y.dtype().is_half() && self.is_tracked() {
+            function(&widen(self.value.clone())?)
+        } else {
+            Ok(y.clone())
+        }
+    }
 }

@@ -1,9 +1,9 @@
 //! Pooling and upsampling.
 
-use super::dims;
 use super::elementwise::through_activation;
 use crate::Var;
 use crate::precision::{in_dtype, widen};
+use crate::saved::dims;
 use nn_host::params::{Pool2d, Upsample2d};
 use nn_host::{Activation, Result, Tensor};
 

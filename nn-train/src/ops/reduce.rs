@@ -1,11 +1,12 @@
 //! Reductions along axes.
 
 use super::elementwise::times;
+use super::from_front;
 use super::views::reshaped;
-use super::{dims, from_front};
 use crate::Var;
 use crate::precision::widen;
 use crate::saved::Saved;
+use crate::saved::dims;
 use nn_host::{Dims, Ints, Result, Tensor};
 
 /// What a reduction did to a shape.

@@ -1,7 +1,8 @@
 //! The same elements through another layout. Their gradients are views too, apart from a slice's.
 
-use super::{dims, from_front};
+use super::from_front;
 use crate::Var;
+use crate::saved::dims;
 use nn_host::{Int, Ints, Result, Tensor};
 use std::cmp::Reverse;
 use std::ops::RangeBounds;

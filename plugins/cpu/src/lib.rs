@@ -18,6 +18,7 @@
 
 mod engine;
 mod gemm;
+mod grid;
 mod machine;
 mod ops;
 mod reduction;

@@ -1,6 +1,6 @@
 //! Untyped strided memory, for the code that serves every dtype and any aliasing.
 
-use crate::staging::Region;
+use crate::grid::Region;
 use bytemuck::Pod;
 use nn_plugin_api::sdk::Operand;
 use nn_plugin_api::{DType, Element, Layout};
@@ -74,6 +74,24 @@ impl<'a> View<'a> {
     /// `len` entries of an axis from `first` on.
     pub fn narrow(&self, axis: usize, first: usize, len: usize) -> Self {
         self.part(self.layout.slice(axis, first, len, 1).expect("the host checked the range"))
+    }
+}
+
+/// # Safety
+/// Both sides have `count` valid elements at their strides, and do not overlap.
+#[inline]
+pub unsafe fn copy_strided<T: Copy>(
+    (from, from_step): (*const T, usize),
+    (to, to_step): (*mut T, usize),
+    count: usize,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match (from_step, to_step) {
+            (1, 1) if count > 8 => to.copy_from_nonoverlapping(from, count),
+            (0, 1) => std::slice::from_raw_parts_mut(to, count).fill(*from),
+            _ => (0..count).for_each(|i| *to.add(i * to_step) = *from.add(i * from_step)),
+        }
     }
 }
 

@@ -6,11 +6,9 @@
 use crate::Cpu;
 use crate::engine::convert;
 use crate::simd::{Isa, Real};
-use crate::staging::{Input, Output};
 use crate::threads::{Pool, Scratch};
 use crate::view::View;
 use bytemuck::Pod;
-use nn_plugin_api::Element;
 use nn_plugin_api::sdk::{Call, Error, Result, ScratchBuffer};
 use smallvec::SmallVec;
 use std::cell::RefCell;
@@ -94,19 +92,6 @@ impl<'a> Work<'a> {
     /// The bytes that each thread may take where more of them only makes an algorithm faster.
     pub fn allowance(&self) -> usize {
         ((64 << 20) / self.pool.threads()).clamp(1 << 20, 8 << 20)
-    }
-
-    /// An input that has a value for each channel or column. An absent one is empty.
-    #[inline]
-    pub fn vector<T: Element + Pod>(&self, index: usize) -> Result<&[T]> {
-        Input::new(self, index).whole(self)
-    }
-
-    /// Such an output, with its old contents if it has a factor or is updated in place.
-    #[allow(clippy::mut_from_ref, reason = "an output can be taken once")]
-    #[inline]
-    pub fn vector_output<T: Element + Pod>(&self, index: usize) -> Result<&mut [T]> {
-        Output::new(self, index)?.whole(self)
     }
 
     /// An output's factor, or 0 if it is absent.

@@ -37,7 +37,7 @@ pub struct Gpu<const METAL: bool> {
     limits: Limits,
     runtime: RefCell<Runtime>,
     tuner: RefCell<Tuner>,
-    programs: kernels::Programs,
+    programs: shader::Programs,
 }
 
 impl<const METAL: bool> Gpu<METAL> {
@@ -98,7 +98,7 @@ impl<const METAL: bool> Plugin for Gpu<METAL> {
             limits: runtime.limits,
             runtime: RefCell::new(runtime),
             tuner: RefCell::new(Tuner::new(&adapter.get_info(), &options)),
-            programs: kernels::Programs::default(),
+            programs: shader::Programs::default(),
         })
     }
 

@@ -3,8 +3,8 @@
 
 use super::Step;
 use super::steps::{copy, scalars};
-use super::walk::copy_strided;
 use crate::simd::{Isa, Real};
+use crate::view::copy_strided;
 use half::slice::HalfFloatSliceExt;
 use nn_plugin_api::{DType, bf16, f16};
 use std::slice::{from_raw_parts, from_raw_parts_mut};

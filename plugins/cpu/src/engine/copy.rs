@@ -1,11 +1,11 @@
 //! Copies between any two layouts.
 
-use super::walk::{copy_strided, map_on_stack};
+use super::walk::map_on_stack;
 use super::{Recipe, Source, steps};
 use crate::simd::{Isa, Real, simd};
 use crate::threads::Pool;
 use crate::transpose::transpose;
-use crate::view::{View, in_order};
+use crate::view::{View, copy_strided, in_order};
 use nn_plugin_api::Layout;
 
 /// The side of the squares in which a transposition goes through the cache.

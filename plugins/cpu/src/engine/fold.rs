@@ -5,12 +5,12 @@
 //! so that each step serves many of them.
 
 use super::recipe::{Machine, SLOT};
-use super::walk::{Walk, copy_strided};
+use super::walk::Walk;
 use super::{BLOCK, Recipe, Source, steps};
+use crate::grid::{Grid, Region, slab_len};
 use crate::simd::Isa;
-use crate::staging::{Grid, Region, slab_len};
 use crate::threads::share;
-use crate::view::{View, row_major};
+use crate::view::{View, copy_strided, row_major};
 use crate::work::Work;
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{DType, Dims};

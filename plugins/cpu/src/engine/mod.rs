@@ -16,7 +16,7 @@ pub use casts::{cast, read_line};
 pub use copy::convert;
 pub use fold::Fold;
 pub use recipe::{Recipe, Value};
-pub use walk::{Source, copy_strided, map, map_on_stack};
+pub use walk::{Source, map, map_on_stack};
 
 use crate::simd::Isa;
 

@@ -2,10 +2,10 @@
 
 use super::recipe::{Machine, SLOT};
 use super::{BLOCK, Recipe, Value, steps};
+use crate::grid::Region;
 use crate::simd::Isa;
-use crate::staging::Region;
 use crate::threads::{Pool, Split};
-use crate::view::{View, in_order};
+use crate::view::{View, copy_strided, in_order};
 use crate::work::Work;
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{DType, Layout};
@@ -141,24 +141,6 @@ impl<'a> Walk<'a> {
         steps::by_size!(dtype, T => self.stretches(operand, first, len, |at, offset, count, stride| unsafe {
             copy_strided::<T>((block.cast::<T>().add(at), 1), (start.cast::<T>().add(offset), stride), count);
         }));
-    }
-}
-
-/// # Safety
-/// Both sides have `count` valid elements at their strides, and do not overlap.
-#[inline]
-pub unsafe fn copy_strided<T: Copy>(
-    (from, from_step): (*const T, usize),
-    (to, to_step): (*mut T, usize),
-    count: usize,
-) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match (from_step, to_step) {
-            (1, 1) if count > 8 => to.copy_from_nonoverlapping(from, count),
-            (0, 1) => std::slice::from_raw_parts_mut(to, count).fill(*from),
-            _ => (0..count).for_each(|i| *to.add(i * to_step) = *from.add(i * from_step)),
-        }
     }
 }
 

@@ -1,8 +1,7 @@
 //! Products of integer matrices, which wrap. Every operand is used where it lies.
 
 use super::products::{batches, matrix};
-use crate::engine::copy_strided;
-use crate::view::View;
+use crate::view::{View, copy_strided};
 use crate::work::Work;
 use nn_plugin_api::DType;
 use nn_plugin_api::operands;

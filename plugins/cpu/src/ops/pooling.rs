@@ -1,9 +1,10 @@
 //! Max pooling, a box at a time, with the channels in vectors.
 
 use super::window::Window;
+use crate::grid::Region;
 use crate::simd::math::maximum;
 use crate::simd::{At, Lanes, Real, Select, SimdBase, SimdFloat, V, simd};
-use crate::staging::{BOX_LEN, Boxes, Image, ImageMut, Patch, PatchMut, Pieces, Region};
+use crate::staging::{BOX_LEN, Boxes, Image, ImageMut, Patch, PatchMut, Pieces};
 use crate::work::Work;
 use nn_plugin_api::Dims;
 use nn_plugin_api::operands;

@@ -5,8 +5,9 @@
 
 use super::reduce::bias_gradient;
 use crate::gemm::{Gemm, Left, Product, Right, Target};
+use crate::grid::{Grid, Region, slab_len};
 use crate::simd::Real;
-use crate::staging::{Grid, Input, Needs, Output, Region, Slab, slab_len};
+use crate::staging::{Input, Needs, Output, Slab};
 use crate::threads::Scratch;
 use crate::view::{ROW_MAJOR, View, in_order};
 use crate::work::Work;

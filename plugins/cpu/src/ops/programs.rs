@@ -1,7 +1,7 @@
 //! Users' programs, as recipes of the engine.
 
 use crate::engine::{Fold, Recipe, Source, Value, map, map_on_stack};
-use crate::staging::Region;
+use crate::grid::Region;
 use crate::view::{View, row_major};
 use crate::work::Work;
 use nn_plugin_api::params::Reduce;

@@ -2,9 +2,10 @@
 //! the same sums, transposed. They go a box at a time, with the channels in vectors.
 
 use super::window::Window;
+use crate::grid::Region;
 use crate::simd::math::{at_least, at_most};
 use crate::simd::{At, Lanes, Real, Select, SimdBase, SimdFloat, V, simd};
-use crate::staging::{BOX_LEN, Boxes, Image, Pieces, Region};
+use crate::staging::{BOX_LEN, Boxes, Image, Pieces};
 use crate::work::Work;
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use nn_plugin_api::params::{Pool2d, Upsample2d};

@@ -2,10 +2,10 @@
 
 use super::indices::Indices;
 use crate::engine::steps::by_size;
-use crate::engine::{convert, copy_strided, read_line};
+use crate::engine::{convert, read_line};
 use crate::simd::{Real, simd};
 use crate::threads::{Pool, Split};
-use crate::view::{View, row_major};
+use crate::view::{View, copy_strided, row_major};
 use crate::work::Work;
 use nn_plugin_api::operands;
 use nn_plugin_api::sdk::Result;

@@ -12,8 +12,9 @@ mod vectors;
 pub use exact::{Integers, Place};
 pub use floats::{Extremes, Gradients, Moments, Sums, Variance};
 
+use crate::grid::{Grid, Region};
 use crate::simd::Isa;
-use crate::staging::{BLOCK_LEN, Grid, Input, Needs, Output, Region};
+use crate::staging::{BLOCK_LEN, Input, Needs, Output};
 use crate::threads::{Pool, Scratch, share};
 use crate::view::in_order;
 use crate::work::Work;

@@ -1,7 +1,8 @@
 //! Kernels that compute each box of an image from nearby pixels of others. All are seen as
 //! `[batch, rows, columns, channels]`, so that the channels go in vectors.
 
-use super::{BLOCK_LEN, Grid, Input, Needs, Output, Region, carve, carved_len};
+use super::{BLOCK_LEN, Input, Needs, Output, carve, carved_len};
+use crate::grid::{Grid, Region};
 use crate::simd::Real;
 use crate::threads::Pool;
 use crate::view::CHANNELS_LAST;

@@ -10,23 +10,16 @@
 //! - Products and convolutions divide their work among threads in their own way. They go through
 //!   [`Slab`]s one after another, and all threads stage and compute each one.
 
-mod grid;
 mod images;
 mod operands;
 mod rows;
 
-pub use grid::{Grid, Region};
 pub use images::{BOX_LEN, Boxes, Image, ImageMut, Patch, PatchMut, Pieces};
 pub use operands::{Input, Needs, Output, Slab};
 pub use rows::Rows;
 
 /// How many elements of an operand a task stages at a time, unless a single row is longer.
 pub const BLOCK_LEN: usize = 64 << 10;
-
-/// The most elements of an operand in a slab: enough to keep this many threads busy.
-pub fn slab_len(threads: usize) -> usize {
-    threads.clamp(4, 16) << 18
-}
 
 /// Cuts memory into buffers of at least these lengths, each on cache lines of its own.
 pub fn carve<T, const N: usize>(mut memory: &mut [T], lens: [usize; N]) -> [&mut [T]; N] {

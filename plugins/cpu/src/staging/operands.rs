@@ -1,7 +1,7 @@
 //! Reading and writing one region of an operand.
 
-use super::Region;
 use crate::engine::convert;
+use crate::grid::Region;
 use crate::simd::Isa;
 use crate::threads::Pool;
 use crate::view::{View, dense, in_order, row_major};
@@ -331,5 +331,20 @@ impl<T: Element> Opened<'_, T> {
             // SAFETY: the promise of `open`, and the buffer is still borrowed.
             unsafe { convert(self.pool, self.isa, self.view, staged, 0.0) };
         }
+    }
+}
+
+impl Work<'_> {
+    /// An input that has a value for each channel or column. An absent one is empty.
+    #[inline]
+    pub fn vector<T: Element + Pod>(&self, index: usize) -> Result<&[T]> {
+        Input::new(self, index).whole(self)
+    }
+
+    /// Such an output, with its old contents if it has a factor or is updated in place.
+    #[allow(clippy::mut_from_ref, reason = "an output can be taken once")]
+    #[inline]
+    pub fn vector_output<T: Element + Pod>(&self, index: usize) -> Result<&mut [T]> {
+        Output::new(self, index)?.whole(self)
     }
 }

@@ -1,6 +1,7 @@
 //! Kernels that compute each row of their outputs from the same row of their inputs.
 
-use super::{BLOCK_LEN, Grid, Input, Output, Region};
+use super::{BLOCK_LEN, Input, Output};
+use crate::grid::{Grid, Region};
 use crate::threads::{Pool, Scratch, Split};
 use crate::view::row_major;
 use crate::work::Work;

@@ -1,17 +1,9 @@
 //! The named elementwise operations. Their functions are those that programs call.
 
 use crate::plan::{Operands, Plan, Tensor, Walk};
-use crate::shader::{Code, Name, suffix};
+use crate::shader::{Code, Name, apply, suffix};
 use nn_plugin_api::sdk::{Call, Error, Result};
-use nn_plugin_api::{DType, Op, operands, params};
-
-/// The WGSL that applies a unary or binary operation to arguments of a dtype.
-pub fn apply(op: Op, dtype: DType, arguments: &str) -> String {
-    match op {
-        Op::Floor | Op::Ceil | Op::Round if !dtype.is_float() => arguments.into(),
-        _ => format!("{op}_{}({arguments})", suffix(dtype)),
-    }
-}
+use nn_plugin_api::{operands, params};
 
 /// Runs code that makes `y` from the call's inputs and then `extras`, as `x0`, `x1` and so on.
 fn map(plan: &mut Plan, call: &Call, extras: &[Tensor], code: impl Into<Code>) -> Result<()> {

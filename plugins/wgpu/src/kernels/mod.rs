@@ -16,8 +16,6 @@ mod reduce;
 mod softmax;
 mod tables;
 
-pub use programs::Programs;
-
 use crate::plan::Plan;
 use nn_plugin_api::sdk::{Call, Flags, Result};
 use nn_plugin_api::{DType, DTypes, Op};

@@ -1,8 +1,8 @@
 //! Matrix products and linear layers.
 
-use super::reduce::{field, sum};
+use super::reduce::sum;
 use crate::plan::{Contraction, Epilogue, Fold, Operands, Plan, Tensor, Walk, halves};
-use crate::shader::suffix;
+use crate::shader::{field, suffix};
 use nn_plugin_api::sdk::{Call, Result};
 use nn_plugin_api::{operands, params};
 

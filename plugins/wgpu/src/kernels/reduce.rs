@@ -2,7 +2,7 @@
 
 use super::axes;
 use crate::plan::{Fold, Operands, Plan, Tensor, Walk, narrow};
-use crate::shader::suffix;
+use crate::shader::{field, suffix};
 use nn_plugin_api::sdk::{Call, Result};
 use nn_plugin_api::{DType, Op, operands, params};
 
@@ -15,14 +15,6 @@ pub fn sum(plan: &mut Plan, x: Tensor, axes: &[usize], y: Tensor) -> Result<()> 
 
 fn float_sum() -> Fold {
     Fold::mean("a = term_of(x);").finish("y = sum_of(a);")
-}
-
-/// The dtype of an accumulator's field for elements of this one.
-pub fn field(dtype: DType) -> DType {
-    match dtype.widened() {
-        wide @ (DType::F32 | DType::F64 | DType::I64 | DType::U64) => wide,
-        _ => DType::I32,
-    }
 }
 
 pub fn reduce(plan: &mut Plan, call: &Call) -> Result<()> {

@@ -20,7 +20,7 @@ pub use tensor::{Operands, Place, Tensor};
 pub use tiles::{Class, Tile, Tiles};
 pub use walk::{Walk, is_vectorizable};
 
-use crate::kernels::Programs;
+use crate::shader::Programs;
 use nn_plugin_api::sdk::{Error, Result};
 use nn_plugin_api::{DType, Layout};
 

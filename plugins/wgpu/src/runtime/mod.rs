@@ -283,7 +283,7 @@ impl Runtime {
         }
         self.flush()?;
         self.timings = self.take_timings();
-        let clock = on.then(|| timing::Clock::new(&self.device));
+        let clock = on.then(|| timing::Clock::new(&self.device, queue::MOST_COMMANDS));
         self.health.check()?;
         self.queue.clock = clock;
         Ok(())

@@ -205,7 +205,9 @@ impl Queue {
                 .get_or_insert(Error::internal(format!("queued work was dropped: {error}")));
         }
         if let Some(mut clock) = self.clock.take() {
-            let collected = clock.collect(self);
+            let period = self.timestamp_period();
+            let collected =
+                clock.collect(period, |buffer, bytes| self.fetch(buffer, bytes, <[u8]>::to_vec));
             self.clock = Some(clock);
             return collected;
         }

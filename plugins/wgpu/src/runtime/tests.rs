@@ -1,9 +1,9 @@
 //! Failures that no call through the host can cause.
 
 use super::{Api, Buffer, Runtime};
-use crate::kernels::Programs;
 use crate::options::Options;
 use crate::plan::{Place, Plan, Tensor, Tiles, Walk};
+use crate::shader::Programs;
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{DType, Layout, Op, abi};
 use nn_test_support::{Need, have};

@@ -1,7 +1,6 @@
 //! Timestamps round each dispatch.
 
 use super::create_buffer;
-use super::queue::{MOST_COMMANDS, Queue};
 use nn_plugin_api::Op;
 use nn_plugin_api::sdk::{Result, Timing};
 use wgpu::BufferUsages as Usage;
@@ -19,8 +18,9 @@ pub struct Clock {
 }
 
 impl Clock {
-    pub fn new(device: &wgpu::Device) -> Self {
-        let count = 2 * MOST_COMMANDS as u32;
+    /// A clock for batches of up to `passes` passes.
+    pub fn new(device: &wgpu::Device, passes: usize) -> Self {
+        let count = 2 * passes as u32;
         let descriptor =
             wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count };
         let buffer = |usage| create_buffer(device, 8 * u64::from(count), usage);
@@ -59,18 +59,22 @@ impl Clock {
         }
     }
 
-    /// Waits for the batch that was just submitted, and keeps its timings.
-    pub fn collect(&mut self, queue: &mut Queue) -> Result<()> {
+    /// Keeps the timings of the batch that was just submitted. `period` is the nanoseconds of a tick,
+    /// and `fetch` waits for the batch and gives the first bytes of a buffer.
+    pub fn collect(
+        &mut self,
+        period: f32,
+        fetch: impl FnOnce(&wgpu::Buffer, usize) -> Result<Vec<u8>>,
+    ) -> Result<()> {
         let pending = std::mem::take(&mut self.pending);
-        let period = f64::from(queue.timestamp_period());
-        let nanoseconds = |ticks: u64| (ticks as f64 * period) as u64;
-        queue.fetch(&self.readable, 16 * pending.len().max(1), |bytes| {
-            let room = MOST_TIMINGS.saturating_sub(self.timings.len());
-            for ((op, label), pair) in pending.into_iter().zip(bytes.chunks_exact(16)).take(room) {
-                let [start, end]: [u64; 2] = bytemuck::pod_read_unaligned(pair);
-                let length = nanoseconds(end.saturating_sub(start));
-                self.timings.push(Timing::new(op, label, nanoseconds(start), length));
-            }
-        })
+        let nanoseconds = |ticks: u64| (ticks as f64 * f64::from(period)) as u64;
+        let bytes = fetch(&self.readable, 16 * pending.len().max(1))?;
+        let room = MOST_TIMINGS.saturating_sub(self.timings.len());
+        for ((op, label), pair) in pending.into_iter().zip(bytes.chunks_exact(16)).take(room) {
+            let [start, end]: [u64; 2] = bytemuck::pod_read_unaligned(pair);
+            let length = nanoseconds(end.saturating_sub(start));
+            self.timings.push(Timing::new(op, label, nanoseconds(start), length));
+        }
+        Ok(())
     }
 }

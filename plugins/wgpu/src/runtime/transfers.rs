@@ -2,8 +2,8 @@
 
 use super::queue::MOST_STAGED;
 use super::{Buffer, Runtime, create_buffer};
-use crate::kernels::Programs;
 use crate::plan::{Place, Plan, Tensor, Tiles, Walk};
+use crate::shader::Programs;
 use nn_plugin_api::sdk::{Error, Result};
 use nn_plugin_api::{DType, Layout, Op};
 

@@ -3,11 +3,13 @@
 
 mod access;
 mod library;
+mod programs;
 mod sections;
 mod source;
 mod values;
 
-pub use values::{cast, constant, suffix};
+pub use programs::{Programs, Translation, result_dtypes};
+pub use values::{apply, field, suffix};
 
 use nn_plugin_api::DType;
 use std::borrow::Cow;

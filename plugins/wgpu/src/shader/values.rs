@@ -1,9 +1,10 @@
-//! How each dtype is held in a shader, and the casts between them.
+//! How each dtype is held in a shader, the casts between them, and the functions of each.
 //!
 //! Halves are `f32`, integers of up to 32 bits are `i32`, and everything of 64 bits is a
 //! `vec2<u32>` with the low word first. So no shader needs an optional numeric feature.
 
 use nn_plugin_api::DType::{self, Bf16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
+use nn_plugin_api::Op;
 
 /// The letter that ends the names of the library's functions for this dtype.
 pub fn suffix(dtype: DType) -> char {
@@ -97,5 +98,21 @@ fn loose_cast(from: DType, to: DType, value: &str) -> String {
         (_, I64 | U64) => long(),
         (_, U32) => format!("({}).x", long()),
         _ => format!("bitcast<i32>(({}).x)", long()),
+    }
+}
+
+/// The dtype of an accumulator's field for elements of this one.
+pub fn field(dtype: DType) -> DType {
+    match dtype.widened() {
+        wide @ (F32 | F64 | I64 | U64) => wide,
+        _ => I32,
+    }
+}
+
+/// The WGSL that applies a unary or binary operation to arguments of a dtype.
+pub fn apply(op: Op, dtype: DType, arguments: &str) -> String {
+    match op {
+        Op::Floor | Op::Ceil | Op::Round if !dtype.is_float() => arguments.into(),
+        _ => format!("{op}_{}({arguments})", suffix(dtype)),
     }
 }

@@ -7,9 +7,10 @@
 
 use super::{BLOCK, Head, Matrix, Problem, Softmax, pieces, positions};
 use crate::gemm::{Left, Product, Right};
+use crate::grid::{Grid, Region};
 use crate::simd::math::{at_most, exp_bounded};
 use crate::simd::{Lanes, Real, simd};
-use crate::staging::{Grid, Input, Needs, Output, Region, carve, carved_len};
+use crate::staging::{Input, Needs, Output, carve, carved_len};
 use crate::threads::Pool;
 use crate::work::Work;
 use bytemuck::{Pod, Zeroable};

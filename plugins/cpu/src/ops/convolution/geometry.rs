@@ -1,8 +1,8 @@
 //! The sizes of a convolution, or of a part of one.
 
 use crate::gemm::Axes;
+use crate::grid::Region;
 use crate::ops::window::Window;
-use crate::staging::Region;
 use nn_plugin_api::params::Conv2d;
 
 #[derive(Clone, Copy)]

@@ -1,8 +1,9 @@
 //! A convolution cut into smaller ones, whose images are dense and channels-last.
 
 use super::Geometry;
+use crate::grid::{Grid, Region, slab_len};
 use crate::simd::Real;
-use crate::staging::{Grid, Input, Output, Region, carve, carved_len, slab_len};
+use crate::staging::{Input, Output, carve, carved_len};
 use crate::threads::Pool;
 use crate::work::Work;
 use nn_plugin_api::Dims;

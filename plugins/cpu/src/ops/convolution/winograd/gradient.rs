@@ -9,10 +9,11 @@ use super::{
     run_len, runs, scatter, transform_image,
 };
 use crate::gemm::{Gemm, Left, Product, Right, Target};
+use crate::grid::{Grid, Region};
 use crate::ops::convolution::slabs::{Cut, Images, Part, Slabs};
 use crate::ops::convolution::{Geometry, Job};
 use crate::simd::{Isa, Lanes, Real, simd};
-use crate::staging::{Grid, Region, carve, carved_len};
+use crate::staging::{carve, carved_len};
 use crate::threads::share;
 use crate::work::Work;
 use std::ops::Range;

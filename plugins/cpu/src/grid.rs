@@ -3,6 +3,11 @@
 use nn_plugin_api::{Dims, Layout};
 use std::ops::Range;
 
+/// The most elements of an operand in a slab: enough to keep this many threads busy.
+pub fn slab_len(threads: usize) -> usize {
+    threads.clamp(4, 16) << 18
+}
+
 /// A range along each of an operand's first axes. Any further axes are whole.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Region {
