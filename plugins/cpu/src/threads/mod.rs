@@ -1,164 +1,26 @@
-//! The thread pool.
-//!
-//! A job is a range of tasks, dealt out evenly. Each thread takes its own from the front, so it
-//! meets the same data from one operation to the next, and then steals from the back of the
-//! others'. The caller works too, and waits for tasks, never for threads: a worker that is asleep
-//! or descheduled holds nothing up. Workers spin briefly between jobs, so that a
-//! training step never pays for a wake-up, and then park.
+//! The thread pool, and how work and memory are divided among its tasks.
 //!
 //! What a task computes depends only on its number, so the schedule changes no result. The
 //! instruction set and the number of threads can.
 
+mod sync;
+mod workers;
+
+pub use workers::share;
+
 use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use workers::{Task, Workers};
 
-/// How long an idle worker stays awake.
-const SPIN_TIME: Duration = Duration::from_micros(400);
 /// How many tasks a thread gets where the work allows it, so that a slow one can be helped.
 const TASKS_PER_THREAD: usize = 4;
-
-/// It takes the task's number and the thread's.
-type Task<'a> = &'a (dyn Fn(usize, usize) + Sync);
-
-/// A value on cache lines of its own.
-#[repr(align(128))]
-#[derive(Default)]
-struct CachePadded<T>(T);
-
-#[derive(Default)]
-struct State {
-    /// Each thread's unclaimed tasks: the end in the high half, and the first in the low one.
-    queues: Box<[CachePadded<AtomicU64>]>,
-    /// How many jobs have begun, and the current one's `Task`.
-    job: CachePadded<(AtomicUsize, AtomicPtr<()>)>,
-    unfinished: CachePadded<AtomicUsize>,
-    panic: Mutex<Option<Box<dyn Send + std::any::Any>>>,
-    closing: AtomicBool,
-}
-
-impl State {
-    fn claim(&self, queue: usize, own: bool) -> Option<usize> {
-        let take = |ends: u64| {
-            ((ends as u32) < (ends >> 32) as u32)
-                .then(|| if own { ends + 1 } else { ends - (1 << 32) })
-        };
-        let ends = self.queues[queue].0.fetch_update(Acquire, Relaxed, take).ok()?;
-        Some(if own { ends as u32 } else { (ends >> 32) as u32 - 1 } as usize)
-    }
-
-    fn work(&self, thread: usize) {
-        let mut done = 0;
-        for queue in (thread..self.queues.len()).chain(0..thread) {
-            while let Some(number) = self.claim(queue, queue == thread) {
-                // SAFETY: a claimed task is unfinished, so `run` is still waiting and its `Task`
-                // is alive. The claim synchronizes with the store of the queue, which follows
-                // that of the pointer.
-                let task = unsafe { *self.job.0.1.load(Relaxed).cast::<Task>() };
-                if let Err(payload) = catch_unwind(AssertUnwindSafe(|| task(number, thread))) {
-                    *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
-                }
-                done += 1;
-            }
-        }
-        if done > 0 {
-            self.unfinished.0.fetch_sub(done, AcqRel);
-        }
-    }
-
-    fn serve(&self, thread: usize) {
-        let mut seen = 0;
-        while !self.closing.load(Acquire) {
-            let begun = || self.job.0.0.load(Acquire);
-            if !spin_until(|| begun() != seen, SPIN_TIME) {
-                // `run` unparks after it counts the job, so no job is missed.
-                std::thread::park();
-            }
-            seen = begun();
-            self.work(thread);
-        }
-    }
-}
-
-/// Whether `done` came true in time. It yields now and then, for when threads outnumber cores.
-fn spin_until(done: impl Fn() -> bool, limit: Duration) -> bool {
-    let mut start = None;
-    loop {
-        for _ in 0..256 {
-            if done() {
-                return true;
-            }
-            std::hint::spin_loop();
-        }
-        if start.get_or_insert_with(Instant::now).elapsed() > limit {
-            return false;
-        }
-        std::thread::yield_now();
-    }
-}
 
 /// It is not `Sync`, so a task cannot start a job of its own.
 pub struct Pool {
     threads: usize,
     /// They start with the first job.
     workers: RefCell<Option<Workers>>,
-}
-
-/// How many forks lie between the process that first started workers and this one.
-fn forks() -> usize {
-    static FORKS: AtomicUsize = AtomicUsize::new(0);
-    #[cfg(unix)]
-    {
-        static WATCHING: AtomicBool = AtomicBool::new(false);
-        extern "C" fn count() {
-            FORKS.fetch_add(1, Relaxed);
-        }
-        // Threads that race here only make a fork count twice, where a `Once` could hang a child.
-        if !WATCHING.load(Acquire) {
-            // SAFETY: the handler only adds to a counter, and plugins are never unloaded.
-            WATCHING.store(unsafe { libc::pthread_atfork(None, None, Some(count)) } == 0, Release);
-        }
-    }
-    FORKS.load(Relaxed)
-}
-
-/// Running workers. A forked child has none of its parent's, and must not even wake them.
-struct Workers {
-    state: Arc<State>,
-    handles: Vec<JoinHandle<()>>,
-    forks: usize,
-}
-
-impl Workers {
-    fn start(threads: usize) -> Self {
-        let queues = (0..threads).map(|_| CachePadded::default()).collect();
-        let (state, forks) = (Arc::new(State { queues, ..State::default() }), forks());
-        // A worker that cannot be started is simply one that never helps.
-        let start = |thread| {
-            let (state, name) = (state.clone(), format!("nn-cpu-{thread}"));
-            std::thread::Builder::new().name(name).spawn(move || state.serve(thread)).ok()
-        };
-        Self { handles: (1..threads).filter_map(start).collect(), state, forks }
-    }
-}
-
-impl Drop for Workers {
-    fn drop(&mut self) {
-        let handles = std::mem::take(&mut self.handles);
-        if self.forks != forks() {
-            return std::mem::forget(handles);
-        }
-        self.state.closing.store(true, Release);
-        self.state.job.0.0.fetch_add(1, Release);
-        handles.iter().for_each(|worker| worker.thread().unpark());
-        handles.into_iter().for_each(|worker| drop(worker.join()));
-    }
 }
 
 impl Pool {
@@ -183,25 +45,9 @@ impl Pool {
     }
 
     fn run_in_parallel(&self, count: usize, task: Task) {
-        assert!(count < u32::MAX as usize, "a job of {count} tasks");
-        let (mut workers, threads) = (self.workers.borrow_mut(), self.threads.min(count));
-        workers.take_if(|workers| workers.forks != forks());
-        let Workers { state, handles, .. } =
-            workers.get_or_insert_with(|| Workers::start(self.threads));
-        state.unfinished.0.store(count, Relaxed);
-        state.job.0.1.store(std::ptr::from_ref(&task).cast_mut().cast(), Relaxed);
-        for (thread, queue) in state.queues[..threads].iter().enumerate() {
-            let Range { start, end } = share(count, threads, thread);
-            queue.0.store((end as u64) << 32 | start as u64, Release);
-        }
-        state.job.0.0.fetch_add(1, Release);
-        handles.iter().take(threads - 1).for_each(|worker| worker.thread().unpark());
-        state.work(0);
-        spin_until(|| state.unfinished.0.load(Acquire) == 0, Duration::MAX);
-        let panic = state.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
-        if let Some(payload) = panic {
-            resume_unwind(payload);
-        }
+        let mut workers = self.workers.borrow_mut();
+        workers.take_if(|workers| workers.are_orphaned());
+        workers.get_or_insert_with(|| Workers::start(self.threads)).run(count, task);
     }
 
     /// Divides `count` items into parts that are worth a task each. `cost` is about how many
@@ -223,13 +69,6 @@ impl Pool {
     pub fn split_into(&self, count: usize, parts: usize) -> Split<'_> {
         Split { pool: self, count, parts: parts.min(count) }
     }
-}
-
-/// One of `parts` nearly equal ranges that make up `0..count`.
-#[inline]
-pub fn share(count: usize, parts: usize, part: usize) -> Range<usize> {
-    let (each, extra) = (count / parts, count % parts);
-    part * each + part.min(extra)..(part + 1) * each + (part + 1).min(extra)
 }
 
 /// Items divided into parts.
@@ -391,6 +230,8 @@ impl Split<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
     #[test]
     fn every_task_runs_once_whatever_the_thread_count() {
