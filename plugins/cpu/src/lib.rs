@@ -13,7 +13,7 @@
 //! Scratch is a block for each thread that has work, plus what an algorithm itself needs, such as
 //! transformed weights or the pixels that one window spans.
 //!
-//! Its options are `threads`, `winograd`, and `isa` (also the variable `NN_CPU_ISA`): `avx2`,
+//! Its options are `threads`, `grain`, `winograd`, and `isa` (also the variable `NN_CPU_ISA`): `avx2`,
 //! `avx512`, `neon` or `portable`. On one machine, the same options and operands give the same bits.
 
 mod engine;
@@ -81,6 +81,11 @@ impl Plugin for Cpu {
                 "threads must be at most {MOST_THREADS}, not {threads}"
             )));
         }
+        let grain = request.option::<usize>("grain")?.unwrap_or(threads::GRAIN);
+        if !(1..=threads::GRAIN).contains(&grain) {
+            let most = threads::GRAIN;
+            return Err(Error::invalid(format!("grain must be from 1 to {most}, not {grain}")));
+        }
         let asked = request.option::<String>("isa")?.or_else(|| std::env::var("NN_CPU_ISA").ok());
         let (name, isa) =
             Isa::choose(asked.as_deref().map(str::trim).filter(|name| !name.is_empty()))?;
@@ -93,6 +98,7 @@ impl Plugin for Cpu {
             }
         };
         log(Level::Info, &format!("cpu runs {name} on {threads} threads"));
-        Ok(Self { isa, cache: machine::cache(), winograd, pool: threads::Pool::new(threads) })
+        let pool = threads::Pool::with_grain(threads, grain);
+        Ok(Self { isa, cache: machine::cache(), winograd, pool })
     }
 }

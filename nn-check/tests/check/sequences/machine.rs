@@ -10,20 +10,42 @@ use nn_host::params::Value;
 use nn_host::{Backend, DType, ErrorKind, Op, Options, Out, Registry, Result, Scalar, Tensor};
 use std::sync::LazyLock;
 
-/// `cpu` with its best and its portable kernels, and `reference`.
-static BACKENDS: LazyLock<[Backend; 3]> = LazyLock::new(|| {
+/// `cpu` with its best and its portable kernels: on one thread, and on three that divide even the
+/// smallest operands.
+static BACKENDS: LazyLock<[Backend; 4]> = LazyLock::new(|| {
     let registry = Registry::in_folders([""; 0]);
-    let options = Options::new().strict(true).threads(1);
-    let open = |options: &Options| registry.open_with("cpu", options).unwrap();
-    [open(&options), open(&options.set("isa", "portable")), nn_check::reference().unwrap()]
+    let serial = Options::new().strict(true).threads(1);
+    let parallel = Options::new().strict(true).threads(3).set("grain", "1");
+    let portable = |options: Options| options.set("isa", "portable");
+    [serial.clone(), parallel.clone(), portable(serial), portable(parallel)]
+        .map(|options| registry.open_with("cpu", &options).unwrap())
 });
 
-/// Runs the sequence that the bytes stand for, and panics at a fault. It gives the operations
-/// whose values were compared.
+static ORACLE: LazyLock<Backend> = LazyLock::new(|| nn_check::reference().unwrap());
+
+/// Runs what the bytes stand for, and panics at a fault. It gives the operations whose values were
+/// compared.
+///
+/// The first two bytes choose a backend and how many threads call it at once. Each of those takes a
+/// share of the rest as its sequence. They have no tensor in common, but pass buffers to each other
+/// through the pool.
 pub fn run(bytes: &[u8]) -> Vec<Op> {
     let mut bytes = Bytes(bytes);
-    let backend = BACKENDS[usize::from(bytes.one_in(4))].clone();
-    let (mut source, mut compared) = (Operands { bytes, backend, kept: Vec::new() }, Vec::new());
+    let backend = &BACKENDS[bytes.pick(&[0, 1, 0, 1, 0, 1, 2, 3])];
+    let callers = bytes.pick(&[1, 1, 2, 3]);
+    let mut shares = bytes.0.chunks(bytes.0.len().div_ceil(callers).max(1));
+    let own = shares.next().unwrap_or_default();
+    std::thread::scope(|scope| {
+        let others: Vec<_> = shares.map(|share| scope.spawn(|| sequence(backend, share))).collect();
+        let mut compared = sequence(backend, own);
+        compared.extend(others.into_iter().flat_map(|other| other.join().unwrap()));
+        compared
+    })
+}
+
+fn sequence(backend: &Backend, bytes: &[u8]) -> Vec<Op> {
+    let mut source = Operands { bytes: Bytes(bytes), backend: backend.clone(), kept: Vec::new() };
+    let mut compared = Vec::new();
     while !source.bytes.0.is_empty() {
         let Some(step) = Step::draw(&mut source) else { continue };
         compared.extend(step.check(&mut source).map(|()| step.op));
@@ -108,7 +130,7 @@ impl Step {
 
     /// Nothing if no value could be compared.
     fn check(&self, source: &mut Operands) -> Option<()> {
-        let oracle = &BACKENDS[2];
+        let oracle = &*ORACLE;
         let copy = |it: &Operand| upload(oracle, &it.bits(), it.view.dtype(), it.view.shape());
         let copies: Vec<_> = self.tensors().map(copy).collect();
         let floats = copies.iter().filter(|copy| copy.dtype().is_float());
@@ -149,7 +171,8 @@ impl Step {
             let targets = targets.iter().flatten();
             let into: String =
                 targets.map(|it| format!("{} * {}", describe(&it.operand), it.factor)).collect();
-            format!("{} {:?} on {:?} of{inputs}\ninto{into}", self.op, self.params, source.backend)
+            let backend = BACKENDS.iter().position(|backend| *backend == source.backend).unwrap();
+            format!("{} {:?} on BACKENDS[{backend}] of{inputs}\ninto{into}", self.op, self.params)
         };
 
         // Outputs that overlap each other are written in no stated order.

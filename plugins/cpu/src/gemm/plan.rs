@@ -7,8 +7,8 @@ use crate::threads::{Scratch, share};
 use crate::work::Work;
 use nn_plugin_api::sdk::Result;
 
-/// How many multiplications are worth a thread.
-const WORTH_A_THREAD: usize = 128 << 10;
+/// How many multiplications take as long as reading or writing an element.
+const PER_ELEMENT: usize = 8;
 /// Parts are halved further, so that a slow thread can be helped, while they stay this large.
 const LEAST_PART: [usize; 3] = [768, 256, 4096];
 /// A thin product takes as long to read B as this many rows take to multiply.
@@ -21,7 +21,7 @@ impl<T: Real> Gemm<T> {
     #[inline]
     pub fn workers(&self, work: &Work, count: usize, [m, n, k]: [usize; 3]) -> usize {
         let effort = self.effort(count, [m.max(THIN_ROWS), n, k]);
-        (effort / WORTH_A_THREAD).clamp(1, work.pool.threads())
+        work.pool.tasks_for(effort / PER_ELEMENT).clamp(1, work.pool.threads())
     }
 
     /// Scratch for those threads.
@@ -41,13 +41,20 @@ impl<T: Real> Gemm<T> {
     }
 
     /// Into how many parts to cut the rows, the columns and the depth of each of `count` products.
-    fn divide(&self, product: &Product<T>, count: usize, threads: usize) -> [usize; 3] {
+    fn divide(
+        &self,
+        work: &Work,
+        product: &Product<T>,
+        count: usize,
+        threads: usize,
+    ) -> [usize; 3] {
         let size = [product.a.rows.len(), product.columns, product.a.depth.len()];
         let is_thin = thin::suits(product);
         let rows = if is_thin { THIN_ROWS } else { size[0] };
         // It streams fastest where each thread reads whole rows of B.
         let streams = is_thin && matches!(product.b, Right::Matrix { strides: [_, 1], .. });
-        let threads = threads.min(self.effort(count, [rows, size[1], size[2]]) / WORTH_A_THREAD);
+        let effort = self.effort(count, [rows, size[1], size[2]]);
+        let threads = threads.min(work.pool.tasks_for(effort / PER_ELEMENT));
         let mut parts = [1; 3];
         if threads <= 1 {
             return parts;
@@ -98,7 +105,7 @@ impl<T: Real> Gemm<T> {
     ) {
         let first = products(0);
         let [m, n, k] = [first.a.rows.len(), first.columns, first.a.depth.len()];
-        let [row_parts, column_parts, layers] = self.divide(&first, count, scratch.workers);
+        let [row_parts, column_parts, layers] = self.divide(work, &first, count, scratch.workers);
         // Without room for the partial products, the depth stays whole.
         let take = || work.call.scratch().take(layers * m * n * size_of::<T>()).ok();
         let mut memory = (layers > 1).then(take).flatten();
@@ -110,7 +117,7 @@ impl<T: Real> Gemm<T> {
             (*self, if layers > 1 { Product { c: partial, ..first } } else { first });
         let each = row_parts * column_parts * layers;
         let split = match each {
-            1 => work.pool.split(count, m.saturating_mul(n).saturating_mul(k.max(8)) / 8),
+            1 => work.pool.split(count, m.saturating_mul(n).saturating_mul(k.max(8)) / PER_ELEMENT),
             _ => work.pool.split_into(count * each, count * each),
         };
         split.ranges_with_scratch(scratch, move |tasks, scratch| {

@@ -28,8 +28,6 @@ use std::ops::Range;
 const MOST_RESULTS: usize = 1024;
 /// A contiguous run of this many elements is a block of its own, so that it needs no staging.
 const LONG_RUN: usize = 2048;
-/// The most elements that are not worth a second thread.
-const SMALL: usize = 32 << 10;
 
 /// A part of the operands, which is not empty. Its inner axis is contiguous.
 pub struct InputBlock<'a, T> {
@@ -77,7 +75,7 @@ pub fn reduce_into<'a, T: Element + Pod, F: Fold<T>, Y: Element + Pod>(
     (y, results): (Output<'a, Y>, &Layout),
     set: impl Fn(&mut Y, F::Total) + Sync,
 ) -> Result<()> {
-    let Some(block) = single_block(&x, results).filter(|_| y.is_ready()) else {
+    let Some(block) = single_block(work.pool, &x, results).filter(|_| y.is_ready()) else {
         Reduction::new(work, [x, Input::absent(work)], results)?.store(fold, y, set);
         return Ok(());
     };
@@ -91,11 +89,15 @@ pub fn reduce_into<'a, T: Element + Pod, F: Fold<T>, Y: Element + Pod>(
 /// call would otherwise spend most of its time on its plan.
 #[inline]
 fn single_block<'a, T: Element + Pod>(
+    pool: &Pool,
     x: &Input<'a, T>,
     results: &Layout,
 ) -> Option<InputBlock<'a, T>> {
     let layout = &x.view()?.layout;
-    if !((1..=SMALL).contains(&layout.len()) && results.len() <= MOST_RESULTS && x.is_ready()) {
+    if !((1..=2 * pool.grain()).contains(&layout.len())
+        && results.len() <= MOST_RESULTS
+        && x.is_ready())
+    {
         return None;
     }
     let mut shape = [1; 3];

@@ -13,12 +13,15 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use workers::{Task, Workers};
 
+/// The usual [`Pool::grain`].
+pub const GRAIN: usize = 16 << 10;
 /// How many tasks a thread gets where the work allows it, so that a slow one can be helped.
 const TASKS_PER_THREAD: usize = 4;
 
 /// It is not `Sync`, so a task cannot start a job of its own.
 pub struct Pool {
     threads: usize,
+    grain: usize,
     /// They start with the first job.
     workers: RefCell<Option<Workers>>,
 }
@@ -27,7 +30,25 @@ impl Pool {
     /// `threads` counts the caller's.
     #[inline]
     pub fn new(threads: usize) -> Self {
-        Self { threads, workers: RefCell::new(None) }
+        Self::with_grain(threads, GRAIN)
+    }
+
+    /// `grain` is not 0.
+    #[inline]
+    pub fn with_grain(threads: usize, grain: usize) -> Self {
+        Self { threads, grain, workers: RefCell::new(None) }
+    }
+
+    /// The fewest elements whose reading and writing is worth a task.
+    #[inline]
+    pub fn grain(&self) -> usize {
+        self.grain
+    }
+
+    /// How many tasks this many elements are worth. A tiny call pays for no division.
+    #[inline]
+    pub fn tasks_for(&self, elements: usize) -> usize {
+        if elements < self.grain { 0 } else { elements / self.grain }
     }
 
     #[inline]
@@ -54,9 +75,8 @@ impl Pool {
     /// elements one item reads and writes.
     #[inline]
     pub fn split(&self, count: usize, cost: usize) -> Split<'_> {
-        const WORTH_A_TASK: usize = 16 << 10;
         let threads = self.threads();
-        let parts = match count.saturating_mul(cost) / WORTH_A_TASK {
+        let parts = match self.tasks_for(count.saturating_mul(cost)) {
             _ if threads == 1 => 1,
             few if few < threads => few.max(1),
             many => threads * (many / threads).min(TASKS_PER_THREAD),
@@ -243,6 +263,23 @@ mod tests {
                     .run([&mut marks[..]], |_, [marks]| marks.iter_mut().for_each(|m| *m += 1));
                 assert!(marks.iter().all(|&mark| mark == 1));
             }
+        }
+    }
+
+    #[test]
+    fn the_grain_decides_how_little_is_divided() {
+        let parts = |grain| Pool::with_grain(3, grain).split(10, 2).parts;
+        assert_eq!([GRAIN, 21, 10, 1].map(parts), [1, 1, 2, 10]);
+    }
+
+    #[test]
+    fn a_part_cannot_leave_its_slice() {
+        for (first, len, fits) in
+            [(1, 3, true), (2, 3, false), (5, 0, false), (1, usize::MAX, false)]
+        {
+            // SAFETY: it is the only part.
+            let part = || unsafe { SharedSlice::new(&mut [0; 4]).part(first, len).len() };
+            assert_eq!(catch_unwind(part).ok(), fits.then_some(len));
         }
     }
 
