@@ -1,10 +1,12 @@
 //! Copies. Those that keep the dtype move bytes, so that every bit survives.
 
-use crate::arrays::{Output, numbers, store};
+use crate::arrays::{Output, View, numbers, store};
 use crate::elementwise::apply_binary;
 use crate::number::Number::Float;
+use crate::unknown;
+use ndarray::{Dimension, indices};
 use nn_plugin_api::sdk::{Call, Operand, Result};
-use nn_plugin_api::{Op, operands, params};
+use nn_plugin_api::{Op, PadMode, operands, params};
 
 pub fn copy(call: &Call) -> Result<()> {
     use operands::copy::{X, out};
@@ -69,4 +71,45 @@ pub fn slice_assign(call: &Call) -> Result<()> {
             apply_binary(Op::Add, apply_binary(Op::Mul, scale, values[place])?, source)?;
     }
     target.store(values)
+}
+
+pub fn flip(call: &Call) -> Result<()> {
+    use operands::flip::{X, out};
+    let axes = call.params::<params::Flip>()?.axes;
+    let shape = call.input(X)?.shape();
+    let x = View::of(call, X)?;
+    let mut y = Output::take(call, out::Y)?;
+    for to in indices(&shape[..]) {
+        let mut from = to.clone();
+        for axis in axes.iter().map(|&axis| axis as usize) {
+            from[axis] = shape[axis] - 1 - to[axis];
+        }
+        y.element(to.slice()).copy_from_slice(x.element(from.slice()));
+    }
+    Ok(())
+}
+
+pub fn pad(call: &Call) -> Result<()> {
+    use operands::pad::{X, out};
+    let params::Pad { axis, before, mode, value, .. } = call.params()?;
+    let axis = axis as usize;
+    let last = call.input(X)?.shape()[axis] as i64 - 1;
+    let x = View::of(call, X)?;
+    let mut y = Output::take(call, out::Y)?;
+    for to in indices(&call.output(out::Y)?.shape()[..]) {
+        let at = to[axis] as i64 - before;
+        let mut from = to.clone();
+        from[axis] = match mode {
+            _ if (0..=last).contains(&at) => at,
+            PadMode::Constant => {
+                y.set(to.slice(), value.into());
+                continue;
+            }
+            PadMode::Reflect => last - (last - at.abs()).abs(),
+            PadMode::Replicate => at.clamp(0, last),
+            other => return Err(unknown(other)),
+        } as usize;
+        y.element(to.slice()).copy_from_slice(x.element(from.slice()));
+    }
+    Ok(())
 }

@@ -12,15 +12,19 @@ mod convolution;
 mod copies;
 mod create;
 mod elementwise;
+mod indexing;
 mod losses;
 mod moments;
 mod norms;
 mod number;
 mod optimizers;
+mod ordering;
 mod pooling;
+mod positions;
 mod products;
 mod programs;
 mod reduce;
+mod scans;
 mod softmax;
 mod tables;
 
@@ -42,6 +46,12 @@ const READ_IN_PLACE: &[Op] = &[
     Op::NllLoss,
     Op::GatherRows,
     Op::ScatterAddRows,
+    Op::Gather,
+    Op::Scatter,
+    Op::IndexSelect,
+    Op::IndexAdd,
+    Op::Topk,
+    Op::Pad,
     Op::Attention,
     Op::AttentionBackward,
 ];
@@ -72,6 +82,8 @@ fn kernel(op: Op) -> Option<fn(&Call) -> Result<()>> {
         Op::Cast => copies::cast,
         Op::Cat => copies::cat,
         Op::SliceAssign => copies::slice_assign,
+        Op::Flip => copies::flip,
+        Op::Pad => copies::pad,
         _ if Op::UNARY.contains(&op) => elementwise::unary,
         _ if Op::BINARY.contains(&op) => elementwise::binary,
         Op::Clamp => elementwise::clamp,
@@ -94,12 +106,24 @@ fn kernel(op: Op) -> Option<fn(&Call) -> Result<()>> {
         Op::LayerNormBackward => norms::layer_norm_backward,
         Op::BatchNorm => norms::batch_norm,
         Op::BatchNormBackward => norms::batch_norm_backward,
+        Op::RmsNorm => norms::rms_norm,
+        Op::RmsNormBackward => norms::rms_norm_backward,
+        Op::GroupNorm => norms::group_norm,
+        Op::GroupNormBackward => norms::group_norm_backward,
+        Op::Rope => positions::rope,
         Op::Conv2d => convolution::conv2d,
         Op::Conv2dBackward => convolution::conv2d_backward,
-        Op::MaxPool2d | Op::AvgPool2d | Op::Upsample2d => pooling::forward,
-        Op::MaxPool2dBackward | Op::AvgPool2dBackward | Op::Upsample2dBackward => pooling::backward,
+        Op::MaxPool2d | Op::AvgPool2d | Op::AdaptiveAvgPool2d | Op::Upsample2d => pooling::forward,
+        Op::MaxPool2dBackward
+        | Op::AvgPool2dBackward
+        | Op::AdaptiveAvgPool2dBackward
+        | Op::Upsample2dBackward => pooling::backward,
         Op::GatherRows => tables::gather_rows,
         Op::ScatterAddRows => tables::scatter_add_rows,
+        Op::Gather | Op::IndexSelect => indexing::gather,
+        Op::Scatter | Op::IndexAdd => indexing::scatter,
+        Op::Sort | Op::Topk => ordering::sort,
+        Op::Cumsum | Op::Cumprod => scans::scan,
         Op::SgdUpdate => optimizers::sgd_update,
         Op::AdamUpdate => optimizers::adam_update,
         Op::Attention => attention::attention,

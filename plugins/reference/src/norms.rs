@@ -1,10 +1,10 @@
-//! Layer and batch normalization. Both standardize each subview along one axis: a row of
-//! `[rows, width]`, or a channel of `[batch, channels, rest]`.
+//! Layer, RMS, batch and group normalization. They scale each subview along one axis: a row of
+//! `[rows, width]`, or a channel of `[batch, channels, rest]`. A group is made a row first.
 
-use crate::arrays::{Output, floats, floats_or, store};
+use crate::arrays::{Output, View, array, floats, floats_or, store};
 use crate::elementwise::activate;
-use crate::moments::moments;
-use ndarray::{Array, Array1, Axis, Ix1, Ix2, Ix3, RemoveAxis};
+use crate::moments::{Squares, moments};
+use ndarray::{Array, Array1, Array2, Array3, Axis, Ix1, Ix2, Ix3, RemoveAxis};
 use nn_plugin_api::sdk::{Call, Result};
 use nn_plugin_api::{operands, params};
 
@@ -50,6 +50,10 @@ fn through_statistics<D: RemoveAxis>(
         d.zip_mut_with(&standard, |d, standard| *d = rstd * (*d - mean - standard * mean_product));
     }
     d
+}
+
+fn channel_sums(x: &Array3<f64>) -> impl Iterator<Item = f64> {
+    x.axis_iter(CHANNEL).map(|channel| channel.sum())
 }
 
 pub fn layer_norm(call: &Call) -> Result<()> {
@@ -120,6 +124,63 @@ pub fn batch_norm_backward(call: &Call) -> Result<()> {
         false => d * rstd.insert_axis(Axis(1)),
     };
     store(call, out::DX, dx)?;
-    store(call, out::DGAMMA, (&dy * &standard).axis_iter(CHANNEL).map(|channel| channel.sum()))?;
-    store(call, out::DBETA, dy.axis_iter(CHANNEL).map(|channel| channel.sum()))
+    store(call, out::DGAMMA, channel_sums(&(&dy * &standard)))?;
+    store(call, out::DBETA, channel_sums(&dy))
+}
+
+pub fn rms_norm(call: &Call) -> Result<()> {
+    use operands::rms_norm::{GAMMA, X, out};
+    let eps = call.params::<params::RmsNorm>()?.eps;
+    let x = floats::<Ix2>(call, X)?;
+    let gamma = floats_or(call, GAMMA, Ix1(x.ncols()), 1.0)?;
+    let squares = x.axis_iter(ROW).map(|row| Squares::between(row.iter().map(|&x| (x, 0.0))));
+    let rstd: Array1<f64> = squares.map(|squares| squares.rstd(x.ncols() as f64, eps)).collect();
+    store(call, out::Y, x * rstd.view().insert_axis(Axis(1)) * gamma)?;
+    store(call, out::RSTD, rstd)
+}
+
+pub fn rms_norm_backward(call: &Call) -> Result<()> {
+    use operands::rms_norm_backward::{DY, GAMMA, RSTD, X, out};
+    let dy = floats::<Ix2>(call, DY)?;
+    let rstd = floats::<Ix1>(call, RSTD)?.insert_axis(Axis(1));
+    let scaled = floats::<Ix2>(call, X)? * &rstd;
+    let d = &dy * floats_or(call, GAMMA, Ix1(dy.ncols()), 1.0)?;
+    let mean_product = (&d * &scaled).sum_axis(Axis(1)).insert_axis(Axis(1)) / dy.ncols() as f64;
+    store(call, out::DX, (d - &scaled * mean_product) * rstd)?;
+    store(call, out::DGAMMA, (dy * scaled).sum_axis(ROW))
+}
+
+/// `[batch, channels, rest]` with a row for each group.
+fn by_group(x: Array3<f64>, groups: usize) -> Result<Array2<f64>> {
+    let (batch, channels, rest) = x.dim();
+    array(&[batch * groups, channels / groups * rest], x)
+}
+
+pub fn group_norm(call: &Call) -> Result<()> {
+    use operands::group_norm::{BETA, GAMMA, X, out};
+    let params::GroupNorm { groups, eps, .. } = call.params()?;
+    let shape @ [_, channels, _] = call.input(X)?.dims()?;
+    let x = by_group(floats(call, X)?, groups)?;
+    let gamma = floats_or(call, GAMMA, Ix1(channels), 1.0)?.insert_axis(Axis(1));
+    let beta = floats_or(call, BETA, Ix1(channels), 0.0)?.insert_axis(Axis(1));
+    let [mean, rstd, _] = statistics(&x, ROW, eps);
+    let standard: Array3<f64> = array(&shape, standardize(x, ROW, &mean, &rstd))?;
+    store(call, out::Y, standard * gamma + beta)?;
+    store(call, out::MEAN, mean)?;
+    store(call, out::RSTD, rstd)
+}
+
+pub fn group_norm_backward(call: &Call) -> Result<()> {
+    use operands::group_norm_backward::{DY, GAMMA, MEAN, RSTD, X, out};
+    let groups = call.params::<params::GroupNormBackward>()?.groups;
+    let shape @ [_, channels, _] = call.input(X)?.dims()?;
+    let dy = floats::<Ix3>(call, DY)?;
+    let mean = View::of(call, MEAN)?.floats().collect();
+    let rstd = View::of(call, RSTD)?.floats().collect();
+    let standard = standardize(by_group(floats(call, X)?, groups)?, ROW, &mean, &rstd);
+    let d = &dy * floats_or(call, GAMMA, Ix1(channels), 1.0)?.insert_axis(Axis(1));
+    store(call, out::DX, through_statistics(by_group(d, groups)?, &standard, ROW, &rstd))?;
+    let standard: Array3<f64> = array(&shape, standard)?;
+    store(call, out::DGAMMA, channel_sums(&(&dy * &standard)))?;
+    store(call, out::DBETA, channel_sums(&dy))
 }

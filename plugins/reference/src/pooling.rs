@@ -22,6 +22,12 @@ fn window(pool: &Pool2d, axis: usize, length: usize, i: usize) -> Taps {
     inside.map(|at| (at, 1.0 / count as f64)).collect()
 }
 
+fn adaptive_window(from: usize, to: usize, i: usize) -> Taps {
+    let inside = i * from / to..((i + 1) * from).div_ceil(to);
+    let weight = 1.0 / inside.len() as f64;
+    inside.map(|at| (at, weight)).collect()
+}
+
 fn interpolation(resize: &Upsample2d, from: usize, to: usize, i: usize) -> Result<Taps> {
     Ok(match resize.mode {
         Interpolation::Nearest => vec![(i * from / to, 1.0)],
@@ -50,6 +56,9 @@ fn each_tap(
         let (from, to) = (from[2 + axis], to[2 + axis]);
         let taps = |i| match call.op() {
             Op::Upsample2d | Op::Upsample2dBackward => interpolation(&call.params()?, from, to, i),
+            Op::AdaptiveAvgPool2d | Op::AdaptiveAvgPool2dBackward => {
+                Ok(adaptive_window(from, to, i))
+            }
             _ => Ok(window(&call.params()?, axis, from, i)),
         };
         (0..to).map(taps).collect()
@@ -71,7 +80,7 @@ fn each_tap(
 }
 
 pub fn forward(call: &Call) -> Result<()> {
-    // avg_pool2d and upsample2d have the same operands.
+    // The other pools and upsample2d have the same operands.
     use operands::max_pool2d::{X, out};
     let from = call.input(X)?.dims()?;
     let to = call.output(out::Y)?.dims()?;
@@ -83,7 +92,7 @@ pub fn forward(call: &Call) -> Result<()> {
 }
 
 pub fn backward(call: &Call) -> Result<()> {
-    // The gradients of avg_pool2d and upsample2d have the same operands.
+    // The gradients of the other pools and upsample2d have the same operands.
     use operands::max_pool2d_backward::{DY, X, out};
     let from = call.output(out::DX)?.dims()?;
     let to = call.input(DY)?.dims()?;

@@ -82,6 +82,7 @@ impl Machine {
                 Code::Select => arg(if arg(0).is_true() { 1 } else { 2 }),
                 Code::Fma => Float(arg(0).float().mul_add(arg(1).float(), arg(2).float())),
                 Code::Rem => Int(arg(0).int().checked_rem(arg(1).int()).unwrap_or(0)),
+                Code::Fmod => Float(arg(0).float() % arg(1).float()),
                 Code::And => Int(arg(0).int() & arg(1).int()),
                 Code::Or => Int(arg(0).int() | arg(1).int()),
                 Code::Xor => Int(arg(0).int() ^ arg(1).int()),
