@@ -252,7 +252,9 @@ fn drop_needless_inputs(draw: &mut Draw, case: &mut Case) {
     let needless = match case.op {
         _ if case.into.is_empty() || matches!(case.into[0], Target::Input(_)) => [false; 2],
         Op::LinearBackward | Op::Conv2dBackward => [skips(1), skips(0)],
-        Op::AvgPool2dBackward | Op::Upsample2dBackward => [true, false],
+        Op::AvgPool2dBackward | Op::AdaptiveAvgPool2dBackward | Op::Upsample2dBackward => {
+            [true, false]
+        }
         _ => [false; 2],
     };
     for (input, needless) in case.inputs.iter_mut().zip(needless) {

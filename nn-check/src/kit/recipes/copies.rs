@@ -1,12 +1,15 @@
 //! Cases of copies and casts.
 
-use crate::kit::draw::{Draw, INF, NAN, Role};
+use super::argument;
+use super::lanes::Lanes;
+use super::reduce::axes;
+use crate::kit::draw::{Draw, Flavor, INF, NAN, Role};
 use crate::kit::plan::Plan;
-use nn_host::{DType, Result};
+use nn_host::{DType, PadMode, Result};
 use nn_plugin_api::DTypes;
 use serde_json::json;
 
-const UNUSUAL: &[f64] = &[NAN, INF, -INF, -0.0, 1e30];
+pub const UNUSUAL: &[f64] = &[NAN, INF, -INF, -0.0, 1e30];
 
 /// Besides those: the ends of the integer ranges, and ties and the ends of f16 and bf16.
 const HARD_TO_CAST: &[f64] = &[
@@ -86,4 +89,35 @@ pub fn slice_assign(draw: &mut Draw) -> Result<Plan> {
     let plan =
         Plan::new(json!({"axis": written, "start": start, "scale": scale}), [target, source]);
     Ok(if scale == 0.0 { plan } else { plan.terms(0.0) })
+}
+
+pub fn flip(draw: &mut Draw) -> Result<Plan> {
+    let shape = draw.shape(0);
+    let axes = if draw.number % 16 == 8 { Vec::new() } else { axes(draw, &shape).0 };
+    Ok(Plan::new(json!({"axes": axes}), [draw.sprinkled(&shape, 2, UNUSUAL)?]))
+}
+
+pub fn pad(draw: &mut Draw) -> Result<Plan> {
+    let Lanes { shape, written, length, .. } = Lanes::draw(draw, 1);
+    let mode = draw.in_turn(PadMode::ALL);
+    let widest = if mode == PadMode::Reflect { length.saturating_sub(1) } else { length + 1 };
+    let mut uncut = length;
+    let [before, after] = [(); 2].map(|()| {
+        if draw.flavor != Flavor::Direct && draw.one_in(4) {
+            let most = draw.pick(&[2, uncut]).min(uncut);
+            let cut = draw.below(most + 1);
+            uncut -= cut;
+            return -(cut as i64);
+        }
+        let any = draw.below(widest + 1);
+        draw.pick(&[0, 1, 3, any, widest]).min(widest) as i64
+    });
+    let mut args = json!({"axis": written, "before": before, "after": after, "mode": mode.name()});
+    if mode == PadMode::Constant && !draw.one_in(4) {
+        let is_unusual = draw.one_in(2);
+        let value =
+            if is_unusual { draw.extreme(draw.dtype, UNUSUAL) } else { draw.value(draw.dtype) };
+        args["value"] = argument(value);
+    }
+    Ok(Plan::new(args, [draw.sprinkled(&shape, 2, UNUSUAL)?]))
 }

@@ -1,12 +1,11 @@
 //! The cases that bind plugins of ABI 1.2 and later: huge scores, exact powers, magnitudes near the
-//! largest float, and long windows. In each, the right answer fits the dtype, and the inputs are such
+//! largest float, and long sums. In each, the right answer fits the dtype, and the inputs are such
 //! that arithmetic in f32 can reach it.
 
-use super::{attention, norms};
+use super::{attention, norms, numbered, rounded};
 use crate::case::Input;
-use crate::data::Data;
+use crate::kit::draw::Draw;
 use crate::kit::draw::Size::{self, Medium, Small};
-use crate::kit::draw::{Draw, Role};
 use crate::kit::plan::Plan;
 use nn_host::{Backend, DType, Op, Result, Scalar};
 use serde_json::json;
@@ -20,9 +19,11 @@ pub fn sizes(op: Op, dtype: DType) -> &'static [Size] {
         }
         Op::Pow | Op::Pointwise | Op::Mean | Op::Var | Op::Mse => &[Small; 3],
         Op::Sqrt | Op::Rsqrt | Op::LayerNorm | Op::BatchNorm => &[Small; 2],
+        Op::RmsNorm | Op::GroupNorm => &[Small; 3],
         Op::Softmax | Op::LogSoftmax | Op::CrossEntropy => &[Small; 2],
-        Op::AvgPool2d => &[Small, Medium, Medium],
+        Op::AvgPool2d | Op::AdaptiveAvgPool2d => &[Small, Medium, Medium],
         Op::Upsample2dBackward => &[Medium],
+        Op::Cumsum => &[Medium; 2],
         _ => &[],
     }
 }
@@ -34,8 +35,11 @@ pub fn plan(draw: &mut Draw, oracle: &Backend, turn: usize) -> Result<Plan> {
         Op::Softmax | Op::LogSoftmax | Op::CrossEntropy => huge_logits(draw, turn),
         Op::Pow | Op::Pointwise => exact_powers(draw, turn),
         Op::Sqrt | Op::Rsqrt => exact_roots(draw),
-        Op::AvgPool2d | Op::Upsample2dBackward if draw.size == Medium => long_window(draw, turn),
-        Op::Mean | Op::AvgPool2d => huge_terms(draw, turn),
+        Op::Cumsum => long_scan(draw, turn),
+        Op::AvgPool2d | Op::AdaptiveAvgPool2d | Op::Upsample2dBackward if draw.size == Medium => {
+            long_window(draw, turn)
+        }
+        Op::Mean | Op::AvgPool2d | Op::AdaptiveAvgPool2d => huge_terms(draw, turn),
         _ => huge_squares(draw, oracle, turn),
     }
 }
@@ -44,19 +48,6 @@ pub fn plan(draw: &mut Draw, oracle: &Backend, turn: usize) -> Result<Plan> {
 fn largest(dtype: DType) -> f64 {
     let infinity = Scalar::Float(f64::INFINITY).to_bits(dtype).unwrap_or(1);
     Scalar::from_bits(dtype, infinity - 1).to_f64()
-}
-
-/// An input whose elements come from their row-major numbers.
-fn numbered(
-    draw: &mut Draw,
-    shape: &[usize],
-    mut value: impl FnMut(&mut Draw, usize) -> f64,
-) -> Result<Data> {
-    let mut count = 0;
-    draw.tensor_of(draw.dtype, shape, Role::Derived, |draw| {
-        count += 1;
-        value(draw, count - 1).into()
-    })
 }
 
 /// What all of a query's scores lie near, in turn. Without a mask, that comes from q and k.
@@ -132,8 +123,7 @@ fn huge_logits(draw: &mut Draw, turn: usize) -> Result<Plan> {
 
 /// Whether a dtype holds this value, and not as a subnormal f32, which a device may flush.
 fn holds(dtype: DType, value: f64) -> bool {
-    let bits = Scalar::Float(value).to_bits(dtype).unwrap_or(0);
-    (value as f32).is_normal() && Scalar::from_bits(dtype, bits).to_f64() == value
+    (value as f32).is_normal() && rounded(dtype, value) == value
 }
 
 /// A number whose powers with both of these exponents are values of the row's dtype.
@@ -198,6 +188,9 @@ fn huge_terms(draw: &mut Draw, turn: usize) -> Result<Plan> {
     let (shape, axes) = reduction(draw, turn);
     let plan = match draw.op {
         Op::Mean => Plan::new(json!({"axes": axes}), [numbered(draw, &shape, term)?]),
+        Op::AdaptiveAvgPool2d => {
+            Plan::new(json!({"size": [2, 4]}), [numbered(draw, &[1, 9, 4, 9], term)?])
+        }
         _ => {
             let args = json!({"kernel": [2, 3], "stride": 2});
             Plan::new(args, [numbered(draw, &[1, 9, 4, 9], term)?])
@@ -208,9 +201,10 @@ fn huge_terms(draw: &mut Draw, turn: usize) -> Result<Plan> {
 
 /// A mean of squares whose sum overflows. So does one of the squares by itself.
 fn huge_squares(draw: &mut Draw, oracle: &Backend, turn: usize) -> Result<Plan> {
-    let (shape @ [rows, columns], axes) = reduction(draw, turn);
+    let ([rows, columns], axes) = reduction(draw, turn);
+    let shape = if draw.op == Op::GroupNorm { vec![2, 4, columns] } else { vec![rows, columns] };
     let edge = largest(draw.dtype).sqrt();
-    let outlier = draw.below(rows * columns);
+    let outlier = draw.below(shape.iter().product());
     let x = numbered(draw, &shape, |draw, i| {
         edge * if i == outlier { 1.5 } else { draw.real(-0.7, 0.7) }
     })?;
@@ -220,6 +214,8 @@ fn huge_squares(draw: &mut Draw, oracle: &Backend, turn: usize) -> Result<Plan> 
             let args = json!({"reduction": if turn == 0 { "none" } else { "mean" }});
             return Ok(Plan::new(args, [x, draw.tensor(&shape)?]).floors(&[0.0]));
         }
+        Op::RmsNorm => return Ok(Plan::new(json!({"eps": 1e-6}), [x]).floors(&[0.0])),
+        Op::GroupNorm => (json!({"groups": 2}), 2 * columns),
         Op::LayerNorm => (json!({}), columns),
         _ => (json!({"training": true}), rows),
     };
@@ -232,7 +228,14 @@ fn long_window(draw: &mut Draw, turn: usize) -> Result<Plan> {
     let image = numbered(draw, &[1, 1, size[0], size[1]], |_, _| 0.1)?;
     let plan = match draw.op {
         Op::AvgPool2d => Plan::new(json!({"kernel": size, "stride": 1}), [image]),
+        Op::AdaptiveAvgPool2d => Plan::new(json!({"size": [1, 1]}), [image]),
         _ => Plan::new(json!({"size": size}), [draw.tensor(&[1; 4])?, image]),
     };
     Ok(plan.terms(0.0))
+}
+
+/// The same along one lane, and along two that lie side by side.
+fn long_scan(draw: &mut Draw, turn: usize) -> Result<Plan> {
+    let x = numbered(draw, [&[200_000][..], &[100_000, 2]][turn], |_, _| 0.1)?;
+    Ok(Plan::new(json!({"axis": 0}), [x]).floors(&[0.0]))
 }

@@ -6,17 +6,22 @@ mod copies;
 mod create;
 pub mod demanding;
 mod elementwise;
+mod indexing;
+mod lanes;
 mod losses;
 mod norms;
 mod optimizers;
+mod ordering;
 mod pooling;
+mod positions;
 mod products;
 mod programs;
 mod reduce;
+mod scans;
 mod softmax;
 mod tables;
 
-use super::draw::{Draw, Flavor};
+use super::draw::{Draw, Flavor, Role};
 use super::plan::Plan;
 use crate::data::Data;
 use crate::invalid;
@@ -36,6 +41,8 @@ pub fn plan(draw: &mut Draw, oracle: &Backend) -> Result<Plan> {
         Op::Cast => copies::cast(draw),
         Op::Cat => copies::cat(draw),
         Op::SliceAssign => copies::slice_assign(draw),
+        Op::Flip => copies::flip(draw),
+        Op::Pad => copies::pad(draw),
         op if Op::UNARY.contains(&op) => elementwise::unary(draw),
         op if Op::BINARY.contains(&op) => elementwise::binary(draw),
         Op::Clamp => elementwise::clamp(draw),
@@ -55,11 +62,20 @@ pub fn plan(draw: &mut Draw, oracle: &Backend) -> Result<Plan> {
         Op::Mse => losses::mse(draw),
         Op::LayerNorm | Op::LayerNormBackward => norms::layer_norm(draw, oracle),
         Op::BatchNorm | Op::BatchNormBackward => norms::batch_norm(draw, oracle),
+        Op::RmsNorm | Op::RmsNormBackward => norms::rms_norm(draw, oracle),
+        Op::GroupNorm | Op::GroupNormBackward => norms::group_norm(draw, oracle),
+        Op::Rope => positions::rope(draw),
         Op::Conv2d | Op::Conv2dBackward => convolution::conv2d(draw),
         Op::MaxPool2d | Op::MaxPool2dBackward => pooling::pool(draw, oracle, Op::MaxPool2d),
         Op::AvgPool2d | Op::AvgPool2dBackward => pooling::pool(draw, oracle, Op::AvgPool2d),
+        Op::AdaptiveAvgPool2d | Op::AdaptiveAvgPool2dBackward => pooling::adaptive(draw),
         Op::Upsample2d | Op::Upsample2dBackward => pooling::upsample(draw),
         Op::GatherRows | Op::ScatterAddRows => tables::rows(draw),
+        Op::Gather | Op::IndexSelect => indexing::gather(draw),
+        Op::Scatter | Op::IndexAdd => indexing::scatter(draw),
+        Op::Sort | Op::Topk => ordering::sort(draw),
+        Op::Cumsum => scans::cumsum(draw),
+        Op::Cumprod => scans::cumprod(draw),
         Op::SgdUpdate => optimizers::sgd_update(draw),
         Op::AdamUpdate => optimizers::adam_update(draw),
         Op::Attention | Op::AttentionBackward => attention::attention(draw, oracle),
@@ -75,6 +91,8 @@ pub fn count(op: Op, dtype: DType) -> usize {
         Op::Cast => return 4 * DType::ALL.len(),
         Op::Matmul | Op::Linear | Op::LinearBackward | Op::Conv2d | Op::Conv2dBackward => 160,
         Op::Attention | Op::AttentionBackward | Op::ActivationBackward => 96,
+        Op::Scatter | Op::Sort | Op::Topk => 128,
+        Op::Pad => 96,
         _ if Op::UNARY.contains(&op) => 32,
         _ => 64,
     };
@@ -85,6 +103,24 @@ pub fn count(op: Op, dtype: DType) -> usize {
 fn forward<const N: usize>(op: Op, plan: &Plan, oracle: &Backend) -> Result<[Data; N]> {
     let outputs: Vec<_> = plan.case(op).run(oracle)?.into_iter().flatten().take(N).collect();
     outputs.try_into().map_err(|_| invalid(format!("{op} gave fewer than {N} results")))
+}
+
+/// An input whose elements come from their row-major numbers.
+fn numbered(
+    draw: &mut Draw,
+    shape: &[usize],
+    mut value: impl FnMut(&mut Draw, usize) -> f64,
+) -> Result<Data> {
+    let mut count = 0;
+    draw.tensor_of(draw.dtype, shape, Role::Derived, |draw| {
+        count += 1;
+        value(draw, count - 1).into()
+    })
+}
+
+/// The nearest value of a float dtype.
+fn rounded(dtype: DType, value: f64) -> f64 {
+    Scalar::from_bits(dtype, Scalar::Float(value).to_bits(dtype).unwrap_or(0)).to_f64()
 }
 
 /// A number as an argument.

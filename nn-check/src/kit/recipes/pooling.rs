@@ -68,3 +68,19 @@ pub fn upsample(draw: &mut Draw) -> Result<Plan> {
     }
     Ok(plan.terms(floor))
 }
+
+pub fn adaptive(draw: &mut Draw) -> Result<Plan> {
+    let shape @ [batch, channels, height, width] = images(draw);
+    let size = match draw.below(5) {
+        0 => [1, 1],
+        1 => [height, width].map(|side| side.div_ceil(2)),
+        2 => [height, width].map(|side| 1 + draw.below(side)),
+        _ => [height, width].map(|side| 1 + draw.below(2 * side + 2)),
+    };
+    let mut inputs = vec![draw.sprinkled(&shape, height * width + 1, &[NAN, INF])?];
+    if draw.op == Op::AdaptiveAvgPool2dBackward {
+        let rarity = size[0] * size[1] + 1;
+        inputs.push(draw.sprinkled(&[batch, channels, size[0], size[1]], rarity, &[NAN, INF])?);
+    }
+    Ok(Plan::new(json!({"size": size}), inputs).terms(0.0))
+}
