@@ -16,6 +16,7 @@ pub const CASE_FILES: &[(&str, &str)] = &[
     ("edges.jsonl", include_str!("../cases/edges.jsonl")),
     ("attention.jsonl", include_str!("../cases/attention.jsonl")),
     ("pointwise.jsonl", include_str!("../cases/pointwise.jsonl")),
+    ("models.jsonl", include_str!("../cases/models.jsonl")),
     ("pitfalls.jsonl", include_str!("../cases/pitfalls.jsonl")),
 ];
 

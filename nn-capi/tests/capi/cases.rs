@@ -168,7 +168,7 @@ fn is_plain(case: &Json) -> bool {
 fn every_operation_gives_its_cases_results_in_every_form() {
     let Some(tree) = Tree::new(&[]) else { return };
     let mut by_operation: BTreeMap<Op, Vec<String>> = BTreeMap::new();
-    for file in ["operations", "attention", "pointwise", "edges"] {
+    for file in ["operations", "attention", "pointwise", "models", "edges"] {
         let text =
             std::fs::read_to_string(root().join(format!("nn-check/cases/{file}.jsonl"))).unwrap();
         for case in text.lines().map(|line| serde_json::from_str(line).unwrap()).filter(is_plain) {
