@@ -2,15 +2,18 @@
 
 use super::builder::{Builder, Value};
 use super::diagnostic::quote;
+use super::library;
 use nn_plugin_api::program::Code;
 use nn_plugin_api::{DType, Op};
 
 type Typed<T = Value> = Result<T, String>;
 
-/// The functions other than the unary operations, each with the number of its arguments.
+/// The functions other than the unary operations and the library's, each with the number of its arguments.
 const FUNCTIONS: &[(&str, usize)] = &[
     ("fabs", 1),
     ("rint", 1),
+    ("trunc", 1),
+    ("fmod", 2),
     ("pow", 2),
     ("min", 2),
     ("max", 2),
@@ -37,7 +40,7 @@ fn common(values: &[Value]) -> Typed<DType> {
 
 fn integers_only(symbol: &str, values: &[Value]) -> Typed<()> {
     let remedy = match symbol {
-        "%" => "for positive floats, write a - b * floor(a / b)",
+        "%" => "use fmod(a, b)",
         _ => "cast it to long only if it is a whole number",
     };
     match values.iter().find(|value| value.dtype.is_float()) {
@@ -52,7 +55,7 @@ impl Builder {
         Ok(values.map(|value| self.cast(value, dtype)))
     }
 
-    fn floats<const N: usize>(&mut self, values: [Value; N]) -> [Value; N] {
+    pub(super) fn floats<const N: usize>(&mut self, values: [Value; N]) -> [Value; N] {
         let dtype = common(&values).ok().filter(|dtype| dtype.is_float()).unwrap_or(self.real);
         values.map(|value| self.cast(value, dtype))
     }
@@ -122,6 +125,17 @@ impl Builder {
         Ok(match (name, arguments, unary) {
             ("round", &[x], _) if x.dtype.is_float() => self.round_half_away(x),
             ("rint", &[x], _) => self.function(Op::Round, x)?,
+            ("trunc", &[x], _) => {
+                let zero = self.constant(x.dtype, 0.0);
+                let is_negative = self.infix("<", x, zero)?;
+                let up = self.function(Op::Ceil, x)?;
+                let down = self.function(Op::Floor, x)?;
+                self.select(is_negative, up, down)
+            }
+            ("fmod", &[a, b], _) => {
+                let args = self.floats([a, b]);
+                self.emit(Code::Fmod, args[0].dtype, &args, 0)
+            }
             ("fabs", &[x], _) => {
                 let [x] = self.floats([x]);
                 self.unary(Op::Abs, x)
@@ -195,7 +209,11 @@ impl Builder {
 }
 
 fn bad_call(name: &str, count: usize) -> String {
-    let all = || Op::UNARY.iter().map(|op| (op.name(), 1)).chain(FUNCTIONS.iter().copied());
+    let all = || {
+        let unary = Op::UNARY.iter().map(|op| (op.name(), 1));
+        let library = library::FUNCTIONS.iter().map(|function| (function.name, function.arity));
+        unary.chain(library).chain(FUNCTIONS.iter().copied())
+    };
     match all().find(|&(known, _)| known == name) {
         Some((_, 1)) => format!("`{name}` takes 1 argument, not {count}"),
         Some((_, wanted)) => format!("`{name}` takes {wanted} arguments, not {count}"),

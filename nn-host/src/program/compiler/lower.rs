@@ -5,9 +5,10 @@ use super::constants::Literal;
 use super::diagnostic::{Fault, quote};
 use super::parser::{Located, Step};
 use super::variables::Variables;
-use super::{MAX_INSTRUCTIONS, MAX_OUTPUTS, Signature};
+use super::{MAX_INSTRUCTIONS, MAX_OUTPUTS, Signature, lexer, library, parser};
 use nn_plugin_api::DType;
 use nn_plugin_api::program::{Block, Code};
+use std::mem::replace;
 
 /// Which text of a program is being lowered. Each sees other names.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -124,7 +125,10 @@ impl<'a> Machine<'a> {
             }
             Step::Call(name, count) => {
                 let arguments = self.stack.split_off(self.stack.len() - count);
-                self.builder.call(name, &arguments)?
+                match library::FUNCTIONS.iter().find(|f| (f.name, f.arity) == (name, count)) {
+                    Some(function) => self.inline(function.text, &arguments)?,
+                    None => self.builder.call(name, &arguments)?,
+                }
             }
             Step::Assign(name) => self.assign(name)?,
             Step::Choose => {
@@ -136,6 +140,28 @@ impl<'a> Machine<'a> {
         };
         self.stack.push(value);
         Ok(())
+    }
+
+    /// Runs the text of a library function, which sees none of the program's names.
+    fn inline(&mut self, text: &str, arguments: &[Value]) -> Result<Value, String> {
+        let [a, b] = self.builder.floats([arguments[0], arguments[arguments.len() - 1]]);
+        let mut variables = Variables::default();
+        for (name, held) in [("y", None), ("t", None), ("a", Some(a)), ("b", Some(b))] {
+            variables.add(name.into(), a.dtype, held);
+        }
+        let variables = replace(&mut self.variables, variables);
+        let real = replace(&mut self.builder.real, a.dtype);
+        let outputs = self.outputs;
+
+        let tokens = lexer::tokens(text).expect("the library is valid");
+        for (step, _) in parser::parse(&tokens).expect("the library is valid") {
+            self.step(step)?;
+        }
+        let result = self.read("y");
+        self.variables = variables;
+        self.builder.real = real;
+        self.outputs = outputs;
+        result
     }
 
     /// The steps that leave no value.

@@ -12,6 +12,7 @@ mod constants;
 mod diagnostic;
 mod fold;
 mod lexer;
+mod library;
 mod lower;
 mod parser;
 #[cfg(test)]

@@ -63,7 +63,7 @@ fn well_typed(
         Code::Unary => applies(Op::UNARY),
         Code::Binary => applies(Op::BINARY),
         Code::Select => args == [DType::Bool, dtype, dtype],
-        Code::Fma => uniform && matches!(dtype, DType::F32 | DType::F64),
+        Code::Fma | Code::Fmod => uniform && matches!(dtype, DType::F32 | DType::F64),
         Code::Rem | Code::Shl | Code::Shr => uniform && integer,
         Code::And | Code::Or | Code::Xor => uniform && (integer || dtype == DType::Bool),
         _ => false,

@@ -29,6 +29,7 @@ const GRAMMAR: &[Rule] = &[
     ('E', &["x0", "x1", "w0", "e", "y1", "0.5", "2.f", "25e-2", "(-1.5f)"], &[
         "(- @E)", "fabs(@E)", "abs(@E)", "neg(@E)", "sign(@E)", "relu(@E)", "relu6(@E)",
         "floor(@E)", "ceil(@E)", "round(@E)", "rint(@E)", "min(@E, @E)", "max(@E, 1)",
+        "trunc(@E)", "fmod(@W, 2.5)",
         "fmin(@E, @E)", "fmax(@C ? NAN : @E, @E)", "(@C ? @E : @C ? @E : 3)", "(float)(@I % 8)",
         "clamp(round(@W) / 4, -8, 8)", "((@C) * @E)", "(dtype)(int)@E", "(@C ? (float)x4 : @E)",
     ]),
@@ -40,7 +41,9 @@ const GRAMMAR: &[Rule] = &[
         "tanh(@S)", "sigmoid(@S)", "cos(@S)", "atan(@S)", "erf(@S)", "silu(@S)", "gelu(@S)",
         "gelu_tanh(@S)", "exp(@S / 8)", "log(9 + @S)", "log1p(fabs(@S))", "sqrt(@S + 9)",
         "rsqrt(@S + 9)", "pow(2, @S / 4)", "pow(@S / 8, 3)", "sqrt(@I & 63)", "max(@S, @S)",
-        "(@C ? @S : @S)", "fma(@S, 0.1, 1)",
+        "(@C ? @S : @S)", "fma(@S, 0.1, 1)", "tan(@S / 16)", "asin(@S / 16)", "acos(@S / 16)",
+        "atan2(@S, 9 + @S)", "sinh(@S / 8)", "cosh(@S / 8)", "expm1(@S / 8)", "exp2(@S / 4)",
+        "log2(9 + @S)", "log10(9 + @S)", "hardswish(@S)", "hardsigmoid(@S)",
     ]),
     // An integer operand.
     ('I', &["x2", "x3", "x4", "w1", "i", "n", "y2", "index", "index.s[0]", "index.s[1]", "3", "0x1f",

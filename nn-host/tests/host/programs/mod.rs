@@ -1,6 +1,7 @@
 //! The pointwise language, on every backend that this machine can run.
 
 mod calls;
+mod functions;
 mod generate;
 mod random;
 

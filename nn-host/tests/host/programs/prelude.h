@@ -30,6 +30,8 @@ static double relu6(double x) { return clamp(x, 0, 6); }
 static double rsqrt(double x) { return 1 / sqrt(x); }
 static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 static double silu(double x) { return x * sigmoid(x); }
+static double hardsigmoid(double x) { return relu6(x + 3) / 6; }
+static double hardswish(double x) { return x * hardsigmoid(x); }
 static double gelu(double x) { return x / 2 * (1 + erf(x / sqrt(2))); }
 static double gelu_tanh(double x) {
   return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
