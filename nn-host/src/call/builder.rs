@@ -103,7 +103,7 @@ impl<'a> Call<'a> {
         self
     }
 
-    fn request(&self) -> Result<Request<'_>> {
+    pub(crate) fn request(&self) -> Result<Request<'_>> {
         let check = || {
             self.mistake.clone().map_or(Ok(()), Err)?;
             for (at, field) in self.params.iter().flat_map(|params| params.def().fields).enumerate()

@@ -1,5 +1,6 @@
 //! Two-dimensional convolution.
 
+use super::activations::allow_unfused;
 use crate::call::{Request, Rule, Step};
 use crate::error::{ensure, error};
 use crate::layouts::packed;
@@ -79,7 +80,9 @@ pub(super) fn conv2d(rule: &mut Rule) -> Result<()> {
     use operands::conv2d::{B, RESIDUAL, W, X};
     let x = rule.dims(X, IMAGE)?;
     let w = rule.dims(W, "[outputs, inputs, height, width]")?;
-    let shape = output_shape(x, w, &rule.params()?)?;
+    let conv = rule.params::<Conv2d>()?;
+    let shape = output_shape(x, w, &conv)?;
+    allow_unfused(rule, conv.activation);
     rule.expect(W, &w)?;
     rule.expect(B, &[w[0]])?;
     rule.expect(RESIDUAL, &shape)?;

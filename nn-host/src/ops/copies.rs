@@ -165,6 +165,42 @@ pub(super) fn slice_assign_by_copy(lowering: &Lowering, job: Job) -> Result<()> 
     lowering.apply(Op::Add, &[(&scaled).into(), source.into()], Out::Into(place)).map(drop)
 }
 
+pub(super) fn flip_by_index(lowering: &Lowering, job: Job) -> Result<()> {
+    use operands::flip::{X, out};
+    let mut x = job.input(X)?.clone();
+    for &axis in job.params::<Flip>()?.axes.iter() {
+        let len = x.shape()[axis as usize];
+        let backwards = lowering.steps(len as i64 - 1, len, -1)?;
+        x = lowering.with(Op::IndexSelect, &[&x, &backwards], Axis::new(axis))?;
+    }
+    lowering.apply(Op::Copy, &[(&x).into()], job.out(out::Y)).map(drop)
+}
+
+/// Joins x and its two borders, and then cuts off what negative counts ask.
+pub(super) fn pad_by_cat(lowering: &Lowering, job: Job) -> Result<()> {
+    use operands::pad::{X, out};
+    let Pad { axis, before, after, mode, value, .. } = job.params()?;
+    let x = job.input(X)?;
+    let len = x.shape()[axis as usize] as i64;
+    // The element at that end, and the first of those that are mirrored.
+    let border = |count: i64, end: i64, mirrored: i64| {
+        let shape = with_length(x.layout().shape(), axis as usize, count.max(0) as usize);
+        match mode {
+            PadMode::Replicate if count > 0 => x.slice(axis, end..=end)?.expand(shape),
+            PadMode::Reflect if count > 0 => {
+                let part = x.slice(axis, mirrored..mirrored + count)?;
+                lowering.with(Op::Flip, &[&part], Flip::new([axis].into()))
+            }
+            _ => lowering.full(shape, value, x.dtype()),
+        }
+    };
+    let first = border(before, 0, 1)?;
+    let last = border(after, len - 1, len - 1 - after)?;
+    let whole = lowering.cat(&[&first, x, &last], axis as usize)?;
+    let y = whole.slice(axis, (-before).max(0)..before.max(0) + len + after)?;
+    lowering.apply(Op::Copy, &[(&y).into()], job.out(out::Y)).map(drop)
+}
+
 /// Copies.
 impl Tensor {
     /// A copy with a storage of its own, in the same stride order.

@@ -3,8 +3,8 @@
 use super::broadcast;
 use crate::call::{Arg, Rule, Step};
 use crate::layouts::{dense_like, packed};
-use crate::params::{ActivationBackward, Clamp, MaskedFill, Packed};
-use crate::{Activation, DType, Dims, Input, Op, Result, Scalar, Tensor};
+use crate::params::{Clamp, MaskedFill, Packed};
+use crate::{DType, Dims, Input, Op, Result, Scalar, Tensor};
 use nn_plugin_api::Layout;
 use nn_plugin_api::operands;
 
@@ -90,11 +90,6 @@ pub(super) fn masked_fill(rule: &mut Rule) -> Result<()> {
     let value = rule.number(rule.params::<MaskedFill>()?.value)?;
     rule.set_params(MaskedFill::new(value));
     finish(rule, rule.dtype())
-}
-
-pub(super) fn activation_backward(rule: &mut Rule) -> Result<()> {
-    rule.params::<ActivationBackward>()?;
-    function(rule)
 }
 
 macro_rules! unary {
@@ -230,7 +225,7 @@ fn bounds(min: impl Into<Scalar>, max: impl Into<Scalar>) -> Packed {
     Clamp::new().min(Some(min.into())).max(Some(max.into())).into()
 }
 
-/// Choices between elements, and activations.
+/// Choices between elements.
 impl Tensor {
     /// Each element kept within two bounds. NaN stays NaN.
     pub fn clamp(&self, min: impl Into<Scalar>, max: impl Into<Scalar>) -> Result<Tensor> {
@@ -264,21 +259,6 @@ impl Tensor {
             Op::MaskedFill,
             &[self.into(), mask.into()],
             Some(&MaskedFill::new(value.into()).into()),
-        )
-    }
-
-    /// An activation that is chosen at run time.
-    pub fn activate(&self, kind: Activation) -> Result<Tensor> {
-        self.apply(kind.op(), &[self.into()])
-    }
-
-    /// The gradient of an activation's input. This tensor is what the forward pass saved: its
-    /// input where [`Activation::saves_input`], and otherwise its output.
-    pub fn activation_backward(&self, dy: &Tensor, kind: Activation) -> Result<Tensor> {
-        self.apply_with(
-            Op::ActivationBackward,
-            &[self.into(), dy.into()],
-            ActivationBackward::new(kind),
         )
     }
 }

@@ -1,10 +1,11 @@
 //! Elements and slices along an axis, picked by index.
 
-use super::with_length;
-use crate::call::{Job, Lowering, Request, Rule, Support};
+use super::scans::{doublings, shifted};
+use super::{around, with_length};
+use crate::call::{Job, Lowering, Request, Rule, Support, inconsistent};
 use crate::error::ensure;
-use crate::params::{Axis, Scatter};
-use crate::{Dims, Input, Int, Op, Result, ScatterReduction, Tensor, ints};
+use crate::params::{Axis, Scatter, Sort};
+use crate::{DType, Dims, Input, Int, Op, Out, Result, ScatterReduction, Tensor, ints};
 use nn_plugin_api::DTypes;
 // x and target have one position, as have the indices of all four.
 use nn_plugin_api::operands::gather::{INDICES, X, out};
@@ -125,6 +126,157 @@ pub(super) fn index_add(rule: &mut Rule) -> Result<()> {
     let shape = picked(rule)?;
     rule.expect_shape(SOURCE, &shape)?;
     update_target(rule)
+}
+
+/// The view of a tensor in which an axis comes first.
+fn axis_first(tensor: &Tensor, axis: i64) -> Result<Tensor> {
+    if tensor.rank() == 0 { tensor.view(1) } else { tensor.swap_axes(0, axis) }
+}
+
+/// A tensor as a table, with a row for each position of its first axis.
+fn table(lowering: &Lowering, tensor: &Tensor) -> Result<Tensor> {
+    let shape = around(tensor.shape(), 0);
+    lowering.reshape(tensor, &shape[1..])
+}
+
+/// A tensor's elements as a table of width 1.
+fn column(lowering: &Lowering, tensor: &Tensor) -> Result<Tensor> {
+    lowering.reshape(tensor, &[tensor.len(), 1])
+}
+
+/// The column of the elements of a column at a column of positions.
+fn take(lowering: &Lowering, from: &Tensor, positions: &Tensor) -> Result<Tensor> {
+    lowering.binary(Op::GatherRows, from, &positions.squeeze(1)?)
+}
+
+/// Adds rows to `table`, which holds the elements of `target` as a view or as a copy.
+fn add_rows(
+    lowering: &Lowering,
+    target: &Tensor,
+    [table, indices, rows]: [&Tensor; 3],
+) -> Result<()> {
+    lowering.call(Request::new(Op::ScatterAddRows, &[table, indices, rows].map(Input::from)))?;
+    match table.shares_storage(target) {
+        true => Ok(()),
+        false => lowering.copy(&table.view(target.shape())?, target, 0.0),
+    }
+}
+
+pub(super) fn index_select_by_rows(lowering: &Lowering, job: Job) -> Result<()> {
+    let axis = job.params::<Axis>()?.axis;
+    let x = table(lowering, &axis_first(job.input(X)?, axis)?)?;
+    let rows = lowering.binary(Op::GatherRows, &x, job.input(INDICES)?)?;
+    let y = job.target(out::Y).ok_or_else(inconsistent)?;
+    let rows = rows.view(axis_first(y, axis)?.shape())?;
+    lowering.deliver(job, &[Some(rows.swap_axes(0, axis)?)])
+}
+
+pub(super) fn index_add_by_rows(lowering: &Lowering, job: Job) -> Result<()> {
+    let axis = job.params::<Axis>()?.axis;
+    let target = axis_first(job.input(TARGET)?, axis)?;
+    let rows = table(lowering, &axis_first(job.input(SOURCE)?, axis)?)?;
+    let indices = job.input(INDICES)?.view(-1)?;
+    add_rows(lowering, &target, [&table(lowering, &target)?, &indices, &rows])
+}
+
+pub(super) fn index_add_by_scatter(lowering: &Lowering, job: Job) -> Result<()> {
+    let axis = job.params::<Axis>()?.axis;
+    let source = job.input(SOURCE)?;
+    let indices = job.input(INDICES)?;
+    let along = with_length(&source.layout().shape().map(|_| 1), axis as usize, indices.len());
+    let indices = indices.view(along)?.expand(source.shape())?;
+    let params = Scatter::new(axis).reduce(ScatterReduction::Add);
+    lowering.with(Op::Scatter, &[job.input(TARGET)?, &indices, source], params).map(drop)
+}
+
+/// The column of the row-major numbers of the elements of x that a gather or a scatter reaches.
+fn places(lowering: &Lowering, job: Job, axis: i64) -> Result<Tensor> {
+    let shape = around(job.input(X)?.shape(), axis as usize);
+    let [outer, len, inner] = [shape[0], shape[1], shape[2]];
+    // Looking an index up, where a product would do, is what finds one that is out of range.
+    let offsets = lowering.steps(0, len, inner as i64)?.unsqueeze(1)?;
+    let indices = column(lowering, job.input(INDICES)?)?;
+    let along = take(lowering, &offsets, &indices)?.view([outer as i64, -1, inner as i64])?;
+    let starts = lowering.steps(0, outer, (len * inner) as i64)?.view([outer, 1, 1])?;
+    let starts = lowering.binary(Op::Add, &starts, &lowering.steps(0, inner, 1)?)?;
+    column(lowering, &lowering.binary(Op::Add, &along, &starts)?)
+}
+
+pub(super) fn gather_by_rows(lowering: &Lowering, job: Job) -> Result<()> {
+    let places = places(lowering, job, job.params::<Axis>()?.axis)?;
+    let y = take(lowering, &column(lowering, job.input(X)?)?, &places)?;
+    lowering.deliver(job, &[Some(y)])
+}
+
+/// Unless the plugin can add rows, this sorts the writers by place. Each element of the target
+/// then searches for its last writer, into which the others have been folded.
+pub(super) fn scatter_by_rows(lowering: &Lowering, job: Job) -> Result<()> {
+    let Scatter { axis, reduce, .. } = job.params()?;
+    let target = job.input(TARGET)?;
+    let places = places(lowering, job, axis)?;
+    let old = column(lowering, target)?;
+    let source = column(lowering, job.input(SOURCE)?)?;
+    let fold = match reduce {
+        ScatterReduction::Add if lowering.table.row(Op::ScatterAddRows, old.dtype()).is_some() => {
+            return add_rows(lowering, target, [&old, &places.squeeze(1)?, &source]);
+        }
+        ScatterReduction::Add => Some(Op::Add),
+        ScatterReduction::Max => Some(Op::Maximum),
+        ScatterReduction::Min => Some(Op::Minimum),
+        _ => None,
+    };
+    let by_place = Sort::new(0).into();
+    let (_, sorted) = lowering.call(Request::new(Op::Sort, &[(&places).into()]).with(&by_place))?;
+    let [Some(places), Some(order)] = &sorted[..] else { return Err(inconsistent()) };
+    let writers = take(lowering, &source, order)?;
+    let (last, is_written) = last_writers(lowering, places, target.len())?;
+    let new = match fold {
+        Some(op) => {
+            fold_runs(lowering, op, places, &writers)?;
+            lowering.binary(op, &old, &take(lowering, &writers, &last)?)?
+        }
+        None => take(lowering, &writers, &last)?,
+    };
+    // `where` takes only ordered dtypes.
+    let choice = "y0 = x0 ? index + w0 : index;";
+    let choice = target.backend().pointwise(choice).input(&is_written).weight(target.len());
+    let [choice] = choice.output_as(DType::I64).lowered(lowering)?;
+    let result = take(lowering, &lowering.cat(&[&old, &new], 0)?, &choice)?;
+    lowering.deliver(job, &[Some(result)])
+}
+
+/// For each of `count` places, by bisection: the last position in the sorted column `places` that
+/// holds no later one, and whether that holds this very one.
+fn last_writers(lowering: &Lowering, places: &Tensor, count: usize) -> Result<(Tensor, Tensor)> {
+    let program = |text| places.backend().pointwise(text);
+    let mut last = lowering.full([count, 1], 0.into(), DType::I64)?;
+    for step in doublings(places.len()).rev() {
+        let next = program("y0 = min(x0 + w0, w1);").input(&last).weights([step, places.len() - 1]);
+        let [next] = next.lowered(lowering)?;
+        let found = take(lowering, places, &next)?;
+        let further = program("y0 = x2 <= index ? x1 : x0;").inputs([&last, &next, &found]);
+        [last] = further.lowered(lowering)?;
+    }
+    let found = take(lowering, places, &last)?;
+    let is_written = program("y0 = x0 == index;").input(&found).output_as(DType::Bool);
+    let [is_written] = is_written.lowered(lowering)?;
+    Ok((last, is_written))
+}
+
+/// Folds into each of `values` those before it that have the same place.
+fn fold_runs(lowering: &Lowering, op: Op, places: &Tensor, values: &Tensor) -> Result<()> {
+    for distance in doublings(places.len()) {
+        let [earlier, later] = shifted(values, 0, distance)?;
+        let [from, to] = shifted(places, 0, distance)?;
+        let is_same = lowering.binary(Op::Eq, &from, &to)?;
+        let folded = lowering.binary(op, &earlier, &later)?;
+        lowering.apply(
+            Op::Where,
+            &[&is_same, &folded, &later].map(Input::from),
+            Out::Into(&later),
+        )?;
+    }
+    Ok(())
 }
 
 /// Indexing along an axis. Indices are i32 or i64, and not negative.

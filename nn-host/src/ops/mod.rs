@@ -5,7 +5,9 @@
 //! that the kernel sees. It runs before anything is allocated or written. A rule that serves
 //! several operations takes the names of its operands from one of them.
 
+mod activations;
 mod attention;
+mod compose;
 mod convolution;
 mod copies;
 mod create;
@@ -25,15 +27,15 @@ mod softmax;
 mod tables;
 mod views;
 
+pub(crate) use compose::composition;
 pub use convolution::conv_output_size;
 pub use pooling::pool_output_size;
 pub(crate) use views::view_by_name;
 
-use crate::call::{Composition, Request, Rule, Support, can_widen, widen};
+use crate::call::{Request, Rule};
 use crate::error::error;
 use crate::params::{Axis, Packed};
-use crate::table::Table;
-use crate::{DType, Dims, Input, Op, Out, Result, Tensor, ints};
+use crate::{Dims, Input, Op, Out, Result, Tensor, ints};
 
 /// An operation's rule. A view has none.
 #[inline]
@@ -50,7 +52,7 @@ pub(crate) fn rule(op: Op) -> Option<fn(&mut Rule) -> Result<()>> {
         Op::Clamp => elementwise::clamp,
         Op::Where => elementwise::select,
         Op::MaskedFill => elementwise::masked_fill,
-        Op::ActivationBackward => elementwise::activation_backward,
+        Op::ActivationBackward => activations::activation_backward,
         Op::Sum | Op::SumAbs | Op::Mean | Op::Max | Op::Min | Op::Var => reduce::reduce,
         Op::Argmax | Op::Argmin => reduce::arg_reduce,
         Op::Matmul => products::matmul,
@@ -91,33 +93,6 @@ pub(crate) fn rule(op: Op) -> Option<fn(&mut Rule) -> Result<()>> {
         Op::Pointwise | Op::PointwiseReduce => programs::program,
         op if Op::BINARY.contains(&op) || Op::UNARY.contains(&op) => elementwise::function,
         _ => return None,
-    })
-}
-
-/// How an operation is computed from a plugin's other kernels, if it has the main one of them.
-pub(crate) fn composition(table: &Table, op: Op, dtype: DType) -> Option<Composition> {
-    let has = |op| table.row(op, dtype).is_some();
-    let can_copy = table.uses_host_memory() || has(Op::Copy);
-    let widens = dtype.is_half() && op != Op::Cast && can_widen(table, op, dtype);
-    let lower = match op {
-        Op::Copy => copies::by_copies,
-        Op::Cat if can_copy => copies::by_copies,
-        Op::SliceAssign if can_copy => copies::slice_assign_by_copy,
-        // The first two would need a copy in f32 too, and a program is compiled for its dtypes.
-        Op::Cat | Op::SliceAssign | Op::Pointwise | Op::PointwiseReduce => return None,
-        Op::Full | Op::Arange | Op::Random if widens => create::in_f32,
-        _ if widens => widen,
-        // In 16 bits these would round after each step.
-        _ if dtype.is_half() => return None,
-        Op::Linear if has(Op::Matmul) => products::linear_by_matmul,
-        Op::LinearBackward if has(Op::Matmul) => products::linear_backward_by_matmul,
-        _ => return None,
-    };
-    // On a device, a copy with no kernel goes through the host's memory.
-    let leaves_device = op == Op::Copy && !table.uses_host_memory();
-    Some(Composition {
-        lower,
-        support: if leaves_device { Support::Fallback } else { Support::Composed },
     })
 }
 

@@ -1,13 +1,14 @@
 //! Layer, RMS, batch and group normalization.
 
+use super::activations::allow_unfused;
 use super::{around, as_rows, with_width};
-use crate::call::{Batch, Job, Lowering, Request, Rule, Support};
+use crate::call::{Batch, Job, Lowering, Request, Rule, Support, inconsistent};
 use crate::error::ensure;
 use crate::layouts::packed;
 use crate::params::{
-    BatchNorm, BatchNormBackward, GroupNorm, GroupNormBackward, LayerNorm, RmsNorm,
+    BatchNorm, BatchNormBackward, Clamp, GroupNorm, GroupNormBackward, LayerNorm, RmsNorm,
 };
-use crate::{Dims, Op, Out, Result, Tensor};
+use crate::{DType, Dims, Input, Op, Out, Result, Tensor};
 use nn_plugin_api::operands;
 use nn_plugin_api::operands::layer_norm::X;
 
@@ -97,7 +98,8 @@ fn by_channel(rule: &Rule) -> Result<Dims> {
 
 pub(super) fn batch_norm(rule: &mut Rule) -> Result<()> {
     use operands::batch_norm::{BETA, GAMMA, RUNNING_MEAN, RUNNING_VAR};
-    let BatchNorm { training, momentum, eps, .. } = rule.params()?;
+    let BatchNorm { training, momentum, eps, activation, .. } = rule.params()?;
+    allow_unfused(rule, activation);
     check_eps(eps)?;
     ensure!(momentum.is_finite(), Invalid, "momentum must be finite, not {momentum}");
     let x = rule.tensor(X)?;
@@ -185,6 +187,90 @@ pub(super) fn group_norm(rule: &mut Rule) -> Result<()> {
 pub(super) fn group_norm_backward(rule: &mut Rule) -> Result<()> {
     let (seen, statistics) = by_group(rule, rule.params::<GroupNormBackward>()?.groups)?;
     backward(rule, seen, &statistics, seen[1])
+}
+
+pub(super) fn rms_norm_by_means(lowering: &Lowering, job: Job) -> Result<()> {
+    use operands::rms_norm::GAMMA;
+    let x = job.input(X)?;
+    // Large rows are scaled down, so that their squares cannot overflow.
+    let most = if x.dtype() == DType::F64 { 1e300 } else { 1e30 };
+    let bounds = Clamp::new().min(Some(1.into())).max(Some(most.into()));
+    let largest = lowering.reduce(Op::Max, &lowering.unary(Op::Abs, x)?, -1)?;
+    let scale = lowering.with(Op::Clamp, &[&largest], bounds)?;
+    let unscaled = |tensor: &Tensor| lowering.binary(Op::Div, tensor, &scale);
+
+    let small = unscaled(x)?;
+    let power = lowering.reduce(Op::Mean, &lowering.binary(Op::Mul, &small, &small)?, -1)?;
+    let eps = lowering.full((), job.params::<RmsNorm>()?.eps.into(), x.dtype())?;
+    let power = lowering.binary(Op::Add, &power, &unscaled(&unscaled(&eps)?)?)?;
+    let factor = lowering.unary(Op::Rsqrt, &power)?;
+    let y =
+        lowering.times(&lowering.binary(Op::Mul, &small, &factor)?, job.request.tensor(GAMMA))?;
+    lowering.deliver(job, &[Some(y), Some(unscaled(&factor)?)])
+}
+
+pub(super) fn rms_norm_backward_by_means(lowering: &Lowering, job: Job) -> Result<()> {
+    use operands::rms_norm_backward::{DY, GAMMA, RSTD, out};
+    let mul = |a: &Tensor, b: &Tensor| lowering.binary(Op::Mul, a, b);
+    let dy = lowering.kernel_input(job, DY)?;
+    let rstd = lowering.kernel_input(job, RSTD)?.unsqueeze(1)?;
+    let normal = mul(&lowering.kernel_input(job, X)?, &rstd)?;
+    let slope = lowering.times(&dy, job.request.tensor(GAMMA))?;
+    let along = lowering.reduce(Op::Mean, &mul(&slope, &normal)?, 1)?;
+    let dx = mul(&lowering.binary(Op::Sub, &slope, &mul(&normal, &along)?)?, &rstd)?;
+    let dgamma = job.target(out::DGAMMA).map(|_| lowering.reduce(Op::Sum, &mul(&dy, &normal)?, 0));
+    lowering.deliver(job, &[Some(dx), dgamma.transpose()?])
+}
+
+/// `[batch, channels, rest]` as `[batch, groups, width]`, whose rows layer_norm normalizes.
+fn group_rows(lowering: &Lowering, x: &Tensor, groups: usize) -> Result<Tensor> {
+    let [batch, channels, rest] = x.dims()?;
+    lowering.reshape(x, &[batch, groups, channels / groups * rest])
+}
+
+/// An optional input of `[channels]`, to broadcast against `[batch, channels, rest]`.
+fn per_channel(job: Job, input: usize) -> Result<Option<Tensor>> {
+    job.request.tensor(input).map(|weights| weights.unsqueeze(1)).transpose()
+}
+
+pub(super) fn group_norm_by_rows(lowering: &Lowering, job: Job) -> Result<()> {
+    use operands::group_norm::{BETA, GAMMA, out};
+    let GroupNorm { groups, eps, .. } = job.params()?;
+    let x = lowering.kernel_input(job, X)?;
+    let rows = group_rows(lowering, &x, groups)?;
+    let params = LayerNorm::new().eps(eps).into();
+    let (_, mut results) =
+        lowering.call(Request::new(Op::LayerNorm, &[(&rows).into()]).with(&params))?;
+    let normal = results[out::Y].as_ref().ok_or_else(inconsistent)?;
+    let mut y =
+        lowering.times(&lowering.reshape(normal, x.shape())?, per_channel(job, GAMMA)?.as_ref())?;
+    if let Some(beta) = per_channel(job, BETA)? {
+        y = lowering.binary(Op::Add, &y, &beta)?;
+    }
+    results[out::Y] = Some(y);
+    lowering.deliver(job, &results)
+}
+
+pub(super) fn group_norm_backward_by_rows(lowering: &Lowering, job: Job) -> Result<()> {
+    use operands::group_norm_backward::{DY, GAMMA, MEAN, RSTD, out};
+    let groups = job.params::<GroupNormBackward>()?.groups;
+    let dy = lowering.kernel_input(job, DY)?;
+    let x = group_rows(lowering, &lowering.kernel_input(job, X)?, groups)?;
+    let slope = lowering.times(&dy, per_channel(job, GAMMA)?.as_ref())?;
+    let slope = group_rows(lowering, &slope, groups)?;
+    let mean = job.input(MEAN)?.unsqueeze(2)?;
+    let rstd = job.input(RSTD)?.unsqueeze(2)?;
+    let inputs = [&x, &slope, &mean, &rstd].map(Input::from);
+    let only_dx = [Out::New, Out::Skip, Out::Skip];
+    let dx = lowering.tensor(Request::new(Op::LayerNormBackward, &inputs).to(&only_dx))?;
+
+    let total = |terms: &Tensor| lowering.reduce(Op::Sum, terms, [0, 2]);
+    let dgamma = job.target(out::DGAMMA).map(|_| {
+        let normal = lowering.binary(Op::Mul, &lowering.binary(Op::Sub, &x, &mean)?, &rstd)?;
+        total(&lowering.binary(Op::Mul, &dy, &lowering.reshape(&normal, dy.shape())?)?)
+    });
+    let dbeta = job.target(out::DBETA).map(|_| total(&dy));
+    lowering.deliver(job, &[Some(dx), dgamma.transpose()?, dbeta.transpose()?])
 }
 
 /// Normalization. The statistics of f16 and bf16 are f32.

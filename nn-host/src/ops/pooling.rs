@@ -1,11 +1,13 @@
 //! Pooling and upsampling.
 
 use super::convolution::{IMAGE, check_steps, image_layout};
-use crate::call::{Rule, Step};
+use super::with_length;
+use crate::call::{Job, Lowering, Rule, Step, inconsistent};
 use crate::error::{ensure, error};
 use crate::params::{AdaptivePool2d, Pool2d, Upsample2d};
-use crate::{Interpolation, Op, Result, Tensor};
+use crate::{Interpolation, Op, Out, Result, Tensor};
 use nn_plugin_api::operands;
+use std::ops::Range;
 
 /// The length of a pooling's result along one axis. With `ceil_mode` a last window may hang over
 /// the edge, as long as it starts inside the input or its leading padding.
@@ -83,6 +85,48 @@ pub(super) fn backward(rule: &mut Rule) -> Result<()> {
     let like = if x.strides().contains(&0) { rule.tensor(DY)? } else { x };
     rule.output(rule.dtype(), image_layout(rule, shape, like)?, None);
     Ok(())
+}
+
+/// The windows of an adaptive pooling along one axis.
+fn adaptive_windows(input: usize, output: usize) -> impl Iterator<Item = Range<usize>> {
+    let (input, output) = (input as u128, output as u128);
+    (0..output)
+        .map(move |i| (i * input / output) as usize..((i + 1) * input).div_ceil(output) as usize)
+}
+
+/// Takes a mean for each row of windows, and then for each column.
+pub(super) fn adaptive_by_means(lowering: &Lowering, job: Job) -> Result<()> {
+    let mut x = job.input(operands::adaptive_avg_pool2d::X)?.clone();
+    for (axis, size) in (2..).zip(job.params::<AdaptivePool2d>()?.size) {
+        let windows = adaptive_windows(x.shape()[axis], size);
+        let means = windows.map(|window| lowering.reduce(Op::Mean, &x.slice(axis, window)?, axis));
+        let means = means.collect::<Result<Vec<_>>>()?;
+        x = lowering.cat(&Vec::from_iter(&means), axis)?;
+    }
+    lowering.deliver(job, &[Some(x)])
+}
+
+/// Shares each row of dy out among its window's rows, and then each column.
+pub(super) fn adaptive_backward_by_shares(lowering: &Lowering, job: Job) -> Result<()> {
+    use operands::adaptive_avg_pool2d_backward::{DY, out};
+    let shape = job.target(out::DX).ok_or_else(inconsistent)?.shape();
+    let mut dy = job.input(DY)?.clone();
+    for axis in [2, 3] {
+        let spread = with_length(dy.layout().shape(), axis, shape[axis]);
+        let dx = lowering.full(spread, 0.into(), dy.dtype())?;
+        for (i, window) in adaptive_windows(shape[axis], dy.shape()[axis]).enumerate() {
+            let count = window.len();
+            let place = dx.slice(axis, window)?;
+            let slope = dy.slice(axis, i..=i)?.expand(place.shape())?;
+            lowering.apply(
+                Op::Div,
+                &[(&slope).into(), count.into()],
+                Out::Accumulate(&place, 1.0),
+            )?;
+        }
+        dy = dx;
+    }
+    lowering.deliver(job, &[Some(dy)])
 }
 
 /// Pooling and upsampling of `[batch, channels, height, width]`. In each backward, this tensor is x.

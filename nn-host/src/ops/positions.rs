@@ -1,10 +1,11 @@
 //! Rotary position embedding.
 
 use super::{as_rows, with_width};
-use crate::call::{Rule, Step};
+use crate::call::{Job, Lowering, Rule, Step};
 use crate::error::ensure;
+use crate::layouts::packed;
 use crate::params::Rope;
-use crate::{Op, Result, Tensor};
+use crate::{Op, Out, Result, Tensor};
 use nn_plugin_api::operands::rope::{COS, SIN, X};
 
 pub(super) fn rope(rule: &mut Rule) -> Result<()> {
@@ -28,6 +29,27 @@ pub(super) fn rope(rule: &mut Rule) -> Result<()> {
         }
     }
     rule.output_like(x, None)
+}
+
+pub(super) fn rope_by_halves(lowering: &Lowering, job: Job) -> Result<()> {
+    let x = job.input(X)?;
+    let half = x.shape()[x.rank() - 1] / 2;
+    let interleaved = job.params::<Rope>()?.interleaved;
+    let sides = |pairs: &Tensor| -> Result<[Tensor; 2]> {
+        Ok(match interleaved {
+            true => [pairs.slice_step(-1, 0.., 2)?, pairs.slice_step(-1, 1.., 2)?],
+            false => [pairs.slice(-1, ..half)?, pairs.slice(-1, half..)?],
+        })
+    };
+    let y = lowering.temporary(x.dtype(), &packed(x.shape())?);
+    let [a, b] = sides(x)?;
+    let [first, second] = sides(&y)?;
+    for (op, own, other, place) in [(Op::Sub, &a, &b, &first), (Op::Add, &b, &a, &second)] {
+        let kept = lowering.binary(Op::Mul, own, job.input(COS)?)?;
+        let turned = lowering.binary(Op::Mul, other, job.input(SIN)?)?;
+        lowering.apply(op, &[(&kept).into(), (&turned).into()], Out::Into(place))?;
+    }
+    lowering.deliver(job, &[Some(y)])
 }
 
 /// Positions.

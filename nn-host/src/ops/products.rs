@@ -1,10 +1,11 @@
 //! Matrix products.
 
+use super::activations::allow_unfused;
 use super::{as_rows, broadcast, with_width};
 use crate::call::{Batch, Job, Lowering, Request, Rule, Step, inconsistent};
 use crate::error::{ensure, error};
 use crate::layouts::packed;
-use crate::params::{Linear, Reduce};
+use crate::params::Linear;
 use crate::{Activation, Dims, Op, Out, Result, Tensor};
 use nn_plugin_api::operands;
 
@@ -35,7 +36,7 @@ pub(super) fn matmul(rule: &mut Rule) -> Result<()> {
 
 pub(super) fn linear(rule: &mut Rule) -> Result<()> {
     use operands::linear::{B, RESIDUAL, W, X, out};
-    rule.params::<Linear>()?;
+    allow_unfused(rule, rule.params::<Linear>()?.activation);
     rule.expect_weight(W)?;
     let x = rule.tensor(X)?;
     let [rows, width] = as_rows(rule, X)?;
@@ -91,21 +92,17 @@ fn matrix(lowering: &Lowering, tensor: &Tensor) -> Result<Tensor> {
     lowering.reshape(tensor, &[leading.iter().product(), width])
 }
 
-fn product(lowering: &Lowering, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    lowering.apply(Op::Matmul, &[a.into(), b.into()], Out::New)
-}
-
 pub(super) fn linear_by_matmul(lowering: &Lowering, job: Job) -> Result<()> {
     use operands::linear::{B, RESIDUAL, W, X};
     let x = matrix(lowering, job.input(X)?)?;
-    let pre = product(lowering, &x, &job.input(W)?.transpose()?)?;
+    let pre = lowering.binary(Op::Matmul, &x, &job.input(W)?.transpose()?)?;
     for term in [B, RESIDUAL].into_iter().filter_map(|input| job.request.tensor(input)) {
         let term = matrix(lowering, term)?;
         lowering.apply(Op::Add, &[(&pre).into(), (&term).into()], Out::Into(&pre))?;
     }
     let y = match job.params::<Linear>()?.activation {
         Activation::Identity => pre.clone(),
-        activation => lowering.apply(activation.op(), &[(&pre).into()], Out::New)?,
+        activation => lowering.unary(activation.op(), &pre)?,
     };
     lowering.deliver(job, &[Some(y), Some(pre)])
 }
@@ -113,15 +110,14 @@ pub(super) fn linear_by_matmul(lowering: &Lowering, job: Job) -> Result<()> {
 pub(super) fn linear_backward_by_matmul(lowering: &Lowering, job: Job) -> Result<()> {
     use operands::linear_backward::{DY, W, X, out};
     let dy = &matrix(lowering, job.input(DY)?)?;
-    let dx = job.target(out::DX).map(|_| product(lowering, dy, job.input(W)?)).transpose()?;
+    let dx =
+        job.target(out::DX).map(|_| lowering.binary(Op::Matmul, dy, job.input(W)?)).transpose()?;
     let dw = job.target(out::DW).map(|_| {
         let x = matrix(lowering, job.input(X)?)?;
-        product(lowering, &dy.transpose()?, &x)
+        lowering.binary(Op::Matmul, &dy.transpose()?, &x)
     });
     let dw = dw.transpose()?;
-    let down = Reduce::new().axes([0].into()).into();
-    let sum = |_| lowering.tensor(Request::new(Op::Sum, &[dy.into()]).with(&down));
-    let db = job.target(out::DB).map(sum).transpose()?;
+    let db = job.target(out::DB).map(|_| lowering.reduce(Op::Sum, dy, 0)).transpose()?;
     lowering.deliver(job, &[dx, dw, db])
 }
 

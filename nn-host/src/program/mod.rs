@@ -3,7 +3,7 @@
 mod cache;
 mod compiler;
 
-use crate::call::{Arg, Compiled, List};
+use crate::call::{Arg, Call, Compiled, List, Lowering};
 use crate::error::{ensure, error};
 use crate::params::Reduce;
 use crate::{Backend, DType, Dims, Input, Ints, Op, Out, Result, Scalar, Tensor};
@@ -160,7 +160,7 @@ impl<'a> Pointwise<'a> {
     /// [`ErrorKind::Program`](crate::ErrorKind::Program), with a line, a column and a caret, for a
     /// fault in the text. Otherwise as for [`Call::run`](crate::Call::run).
     pub fn run(self) -> Result<Vec<Option<Tensor>>> {
-        self.launch(None).map_err(|error| error.during(self.op()))
+        self.launch(None, |call| call.run()).map_err(|error| error.during(self.op()))
     }
 
     /// Runs a program, and gives the `N` outputs that it does not skip: `let [y, slope] = ...`.
@@ -168,7 +168,19 @@ impl<'a> Pointwise<'a> {
     /// # Errors
     /// As for [`run`](Self::run), or it has another number of them. It has then not run.
     pub fn tensors<const N: usize>(self) -> Result<[Tensor; N]> {
-        let outputs = self.launch(Some(N)).map_err(|error| error.during(self.op()))?;
+        self.exactly(|call| call.run()).map_err(|error| error.during(self.op()))
+    }
+
+    /// The same as a part of a call that is being lowered.
+    pub(crate) fn lowered<const N: usize>(self, lowering: &Lowering) -> Result<[Tensor; N]> {
+        self.exactly(|call| Ok(lowering.call(call.request()?)?.1.into_vec()))
+    }
+
+    fn exactly<const N: usize>(
+        &self,
+        run: impl FnOnce(Call) -> Result<Vec<Option<Tensor>>>,
+    ) -> Result<[Tensor; N]> {
+        let outputs = self.launch(Some(N), run)?;
         let outputs: SmallVec<[Tensor; N]> = outputs.into_iter().flatten().collect();
         outputs.into_inner().map_err(|all| miscounted(all.len(), N))
     }
@@ -210,7 +222,11 @@ impl<'a> Pointwise<'a> {
         Ok((cache::compiled(self.source, signature)?, weights))
     }
 
-    fn launch(&self, wanted: Option<usize>) -> Result<Vec<Option<Tensor>>> {
+    fn launch(
+        &self,
+        wanted: Option<usize>,
+        run: impl FnOnce(Call) -> Result<Vec<Option<Tensor>>>,
+    ) -> Result<Vec<Option<Tensor>>> {
         let (compiled, weight_dtypes) = self.compile()?;
         let skipped = self.outputs.iter().filter(|(out, _)| matches!(out, Out::Skip)).count();
         let kept = compiled.outputs().len() - skipped;
@@ -237,7 +253,7 @@ impl<'a> Pointwise<'a> {
                 Invalid,
                 "only a reduction takes axes or an alpha"
             );
-            return call.run();
+            return run(call);
         }
         let (alphas, outputs) = (self.alphas.len(), compiled.outputs().len());
         ensure!(alphas <= outputs, Invalid, "it has {alphas} alphas, but only {outputs} outputs");
@@ -250,7 +266,7 @@ impl<'a> Pointwise<'a> {
             );
             call = call.input(Input(Arg::Typed(DType::F64, alpha.to_bits())));
         }
-        call.params(Reduce::new().axes(self.axes.clone().transpose()?.unwrap_or_default())).run()
+        run(call.params(Reduce::new().axes(self.axes.clone().transpose()?.unwrap_or_default())))
     }
 }
 

@@ -3,6 +3,7 @@
 mod adapters;
 mod broadcasts;
 mod builders;
+mod compositions;
 mod detours;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod endurance;

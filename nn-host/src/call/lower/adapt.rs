@@ -43,6 +43,19 @@ impl Lowering<'_> {
         }
         Ok(None)
     }
+
+    /// An input in the shape that its kernel would see: a view if strides allow, or else a copy.
+    pub fn kernel_input(&self, job: Job, index: usize) -> Result<Tensor> {
+        self.take_steps(job, index, job.input(index)?.clone())
+    }
+
+    fn take_steps(&self, job: Job, index: usize, input: Tensor) -> Result<Tensor> {
+        job.checked.steps(index).try_fold(input, |current, step| match step {
+            Step::Reshape(shape) => self.reshape(&current, shape),
+            Step::Broadcast(shape) => current.expand(&shape[..]),
+            Step::Omit => Ok(current),
+        })
+    }
 }
 
 impl<'a> Adapter<'a> {
@@ -210,13 +223,7 @@ impl<'a> Adapter<'a> {
         if self.overlaps_output(tensor) || self.is_written_import(tensor) {
             current = tensor.map_distinct(|distinct| lowering.row_major_copy(distinct))?;
         }
-        for step in checked.steps(index) {
-            current = match step {
-                Step::Reshape(shape) => lowering.reshape(&current, shape)?,
-                Step::Broadcast(shape) => current.expand(&shape[..])?,
-                Step::Omit => current,
-            };
-        }
+        current = lowering.take_steps(self.job, index, current)?;
         if !takes(self.row, current.layout()) {
             current = lowering.row_major_copy(&current)?;
         }

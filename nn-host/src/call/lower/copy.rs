@@ -63,7 +63,7 @@ impl Lowering<'_> {
     pub fn deliver(&self, job: Job, results: &[Option<Tensor>]) -> Result<()> {
         job.targets().try_for_each(|(index, target)| {
             let result = results[index].as_ref().ok_or_else(inconsistent)?;
-            self.copy(&result.view(target.shape())?, target, job.request.factor(index))
+            self.copy(&self.reshape(result, target.shape())?, target, job.request.factor(index))
         })
     }
 }

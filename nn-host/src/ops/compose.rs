@@ -1,0 +1,107 @@
+//! Which operations can be made from which others, and the steps that compositions are written in.
+//! Each composition is in its family's file.
+
+use super::{
+    activations, copies, create, indexing, norms, ordering, pooling, positions, products, scans,
+};
+use crate::call::{Composition, Job, Lowering, Request, Support, can_widen, widen};
+use crate::params::{Arange, Axis, Full, Packed, Reduce};
+use crate::table::Table;
+use crate::{DType, Input, Ints, Op, Out, Result, Scalar, Tensor};
+
+/// How an operation is computed from a plugin's other kernels, if it has the main ones of them.
+pub(crate) fn composition(table: &Table, op: Op, dtype: DType) -> Option<Composition> {
+    use Op::*;
+    let has_in = |ops: &[Op], dtype| ops.iter().all(|&op| table.row(op, dtype).is_some());
+    let has = |ops: &[Op]| has_in(ops, dtype);
+    let can_copy = table.uses_host_memory() || has(&[Copy]);
+    let can_pick = can_copy && has(&[GatherRows]);
+    let can_place = can_pick && has_in(&[Arange, Add, GatherRows], DType::I64);
+    let can_sort = has_in(&[Arange, Pointwise], DType::I64);
+    let widens = dtype.is_half() && op != Cast && can_widen(table, op, dtype);
+    let lower: fn(&Lowering, Job) -> Result<()> = match op {
+        Copy => copies::by_copies,
+        Cat if can_copy => copies::by_copies,
+        SliceAssign if can_copy => copies::slice_assign_by_copy,
+        // The first two would need a copy in f32 too, and a program is compiled for its dtypes.
+        Cat | SliceAssign | Pointwise | PointwiseReduce => return None,
+        IndexSelect if can_pick => indexing::index_select_by_rows,
+        Gather if can_place => indexing::gather_by_rows,
+        Flip if can_place => copies::flip_by_index,
+        Pad if can_place && has(&[Full]) => copies::pad_by_cat,
+        Full | Arange | Random if widens => create::in_f32,
+        _ if widens => widen,
+        // In 16 bits these would round after each step.
+        _ if dtype.is_half() => return None,
+        Linear if has(&[Matmul]) => products::linear_by_matmul,
+        LinearBackward if has(&[Matmul]) => products::linear_backward_by_matmul,
+        Hardswish | Hardsigmoid if has(&[Add, Relu6, Div, Mul]) => activations::hard_by_relu6,
+        Scatter if can_place && can_sort => indexing::scatter_by_rows,
+        IndexAdd if can_copy && has(&[ScatterAddRows]) => indexing::index_add_by_rows,
+        IndexAdd if can_place && can_sort => indexing::index_add_by_scatter,
+        Sort | Topk if can_copy && can_sort => ordering::by_network,
+        Cumsum if can_copy && has(&[Add]) => scans::by_doubling,
+        Cumprod if can_copy && has(&[Mul]) => scans::by_doubling,
+        RmsNorm if has(&[Mul, Mean, Max, Rsqrt]) => norms::rms_norm_by_means,
+        RmsNormBackward if has(&[Mul, Mean, Sum]) => norms::rms_norm_backward_by_means,
+        GroupNorm if has(&[LayerNorm, Mul, Add]) => norms::group_norm_by_rows,
+        GroupNormBackward if has(&[LayerNormBackward, Mul, Sum]) => {
+            norms::group_norm_backward_by_rows
+        }
+        Rope if has(&[Mul, Add, Sub]) => positions::rope_by_halves,
+        AdaptiveAvgPool2d if has(&[Mean]) => pooling::adaptive_by_means,
+        AdaptiveAvgPool2dBackward if has(&[Full, Div]) => pooling::adaptive_backward_by_shares,
+        _ => return None,
+    };
+    // On a device, a copy with no kernel goes through the host's memory.
+    let leaves_device = op == Copy && !table.uses_host_memory();
+    Some(Composition {
+        lower,
+        support: if leaves_device { Support::Fallback } else { Support::Composed },
+    })
+}
+
+/// Each of these lowers one call into a new tensor.
+impl Lowering<'_> {
+    pub(super) fn with(
+        &self,
+        op: Op,
+        inputs: &[&Tensor],
+        params: impl Into<Packed>,
+    ) -> Result<Tensor> {
+        let inputs = Vec::from_iter(inputs.iter().map(|&x| Input::from(x)));
+        self.tensor(Request::new(op, &inputs).with(&params.into()))
+    }
+
+    pub(super) fn unary(&self, op: Op, x: &Tensor) -> Result<Tensor> {
+        self.apply(op, &[x.into()], Out::New)
+    }
+
+    pub(super) fn binary<'a>(&self, op: Op, a: &Tensor, b: impl Into<Input<'a>>) -> Result<Tensor> {
+        self.apply(op, &[a.into(), b.into()], Out::New)
+    }
+
+    /// `a`, or its product with an optional `b`.
+    pub(super) fn times(&self, a: &Tensor, b: Option<&Tensor>) -> Result<Tensor> {
+        b.map_or_else(|| Ok(a.clone()), |b| self.binary(Op::Mul, a, b))
+    }
+
+    /// A reduction that keeps its axes.
+    pub(super) fn reduce(&self, op: Op, x: &Tensor, axes: impl Ints) -> Result<Tensor> {
+        self.with(op, &[x], Reduce::new().axes(axes.into_dims()?).keepdim(true))
+    }
+
+    pub(super) fn cat(&self, parts: &[&Tensor], axis: usize) -> Result<Tensor> {
+        self.with(Op::Cat, parts, Axis::new(axis as i64))
+    }
+
+    pub(super) fn full(&self, shape: impl Ints, value: Scalar, dtype: DType) -> Result<Tensor> {
+        self.with(Op::Full, &[], Full::new(shape.into_dims()?, value).dtype(dtype))
+    }
+
+    /// `count` values of i64, `step` apart.
+    pub(super) fn steps(&self, start: i64, count: usize, step: i64) -> Result<Tensor> {
+        let range = Arange::new(start.into(), (start + count as i64 * step).into());
+        self.with(Op::Arange, &[], range.step(step.into()).dtype(DType::I64))
+    }
+}
