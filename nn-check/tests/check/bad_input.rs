@@ -5,7 +5,7 @@
 
 use nn_check::{Kit, check_line, eval_line};
 use nn_host::params::Kind;
-use nn_host::{Backend, Op, Result};
+use nn_host::{Backend, Op, Out, Result};
 use serde_json::{Value as Json, json};
 
 /// A valid f32 case with row-major operands and given outputs.
@@ -118,6 +118,8 @@ fn a_wrong_axis_or_an_unknown_parameter(backend: &Backend) -> Result<()> {
 fn a_parameter_out_of_range(backend: &Backend) -> Result<()> {
     let convolutions = [Op::Conv2d, Op::Conv2dBackward];
     let pools = [Op::MaxPool2d, Op::MaxPool2dBackward, Op::AvgPool2d, Op::AvgPool2dBackward];
+    let adaptive = [Op::AdaptiveAvgPool2d, Op::AdaptiveAvgPool2dBackward];
+    let grouped = [Op::GroupNorm, Op::GroupNormBackward];
     let rows: &[(&[Op], &str, Json, &str)] = &[
         (&convolutions, "stride", json!([0, 1]), "stride"),
         (&convolutions, "dilation", json!([1, 0]), "dilation"),
@@ -128,7 +130,15 @@ fn a_parameter_out_of_range(backend: &Backend) -> Result<()> {
         (&pools, "stride", json!([1, 0]), "stride"),
         (&pools, "padding", json!([99, 0]), "padding 99"),
         (&[Op::Upsample2d, Op::Upsample2dBackward], "size", json!([0, 1]), "size"),
-        (&[Op::LayerNorm, Op::BatchNorm], "eps", json!(-1), "eps"),
+        (&adaptive, "size", json!([0, 1]), "size"),
+        (&[Op::LayerNorm, Op::BatchNorm, Op::RmsNorm, Op::GroupNorm], "eps", json!(-1), "eps"),
+        (&grouped, "groups", json!(0), "0 groups"),
+        (&grouped, "groups", json!(77), "77 groups"),
+        (&[Op::Topk], "k", json!(99), "k is 99"),
+        (&[Op::Pad], "before", json!(-99), "-99 before"),
+        // The valid case reflects.
+        (&[Op::Pad], "after", json!(99), "99 after"),
+        (&[Op::Pad], "value", json!(2.5), "2.5"),
         (&[Op::Arange], "step", json!(0), "steps of 0"),
         (&[Op::Random], "p2", json!(-1), "-1"),
         (&[Op::SliceAssign], "start", json!(99), "99"),
@@ -183,6 +193,25 @@ fn an_index_out_of_range(backend: &Backend) -> Result<()> {
             let error = refusal(backend, op, &case).unwrap_or_else(|| panic!("it ran: {case}"));
             assert!(error.contains(&index.to_string()), "{error}");
         }
+    }
+    Ok(())
+}
+
+/// A kernel that checked each index as it came to it would have begun by the last.
+#[test]
+fn the_reference_writes_nothing_before_a_bad_index() -> Result<()> {
+    let backend = nn_check::reference()?;
+    let (indices, x) = (backend.tensor(&[0, 1, 3])?, backend.tensor(&[4, 5, 6])?);
+    let y = backend.tensor(&[7, 8, 9])?;
+    for op in [Op::Gather, Op::IndexSelect, Op::Scatter, Op::IndexAdd] {
+        let call = backend.call(op).param("axis", 0).output(Out::Into(&y));
+        let call = match op {
+            Op::Gather | Op::IndexSelect => call.inputs([&x, &indices]),
+            _ => call.inputs([&y, &indices, &x]),
+        };
+        let error = call.run().unwrap_err().to_string();
+        assert!(error.contains("index 3 is out of the range 0..3"), "{error}");
+        assert_eq!(y.to_vec::<i32>()?, [7, 8, 9]);
     }
     Ok(())
 }

@@ -24,6 +24,7 @@ struct Faulty<const FAULT: u8, const OUTPUT: usize = 0>;
 
 impl<const FAULT: u8, const OUTPUT: usize> Plugin for Faulty<FAULT, OUTPUT> {
     const NAME: &'static str = "faulty";
+    const ABI_MINOR: u32 = 2;
 
     fn define(plugin: &mut Definition<Self>) {
         let flags = if FAULT == NO_FACTOR { Flags::ACCUMULATE } else { Flags::NONE };
@@ -84,7 +85,11 @@ fn overwrites(op: Op) -> bool {
 
 #[test]
 fn a_thousandth_in_one_tail_element_is_caught_in_every_output() {
-    let has = |output| move |op: Op| gives_floats(op) && output < op.def().outputs.len();
+    let float_outputs = |op: Op| match op {
+        Op::Sort | Op::Topk => 1,
+        _ => op.def().outputs.len(),
+    };
+    let has = |output| move |op: Op| gives_floats(op) && output < float_outputs(op);
     assert_caught(&check::<Faulty<TAIL, 0>>().0, "output 0 is", has(0));
     assert_caught(&check::<Faulty<TAIL, 1>>().0, "output 1 is", has(1));
     assert_caught(&check::<Faulty<TAIL, 2>>().0, "output 2 is", has(2));
@@ -122,7 +127,9 @@ fn reading_old_contents_is_caught() {
 #[test]
 fn a_changed_input_is_caught() {
     let has_input = |op: Op| overwrites(op) && !op.def().inputs.is_empty();
-    let is_dropped = |op| matches!(op, Op::AvgPool2dBackward | Op::Upsample2dBackward);
+    let is_dropped = |op| {
+        matches!(op, Op::AvgPool2dBackward | Op::AdaptiveAvgPool2dBackward | Op::Upsample2dBackward)
+    };
     let report = check::<Faulty<SPOILS_INPUT>>().0;
     assert_caught(&report, "changed input 0", |op| has_input(op) && !is_dropped(op));
 }

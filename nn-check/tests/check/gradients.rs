@@ -151,6 +151,35 @@ fn norms(backend: &Backend) -> Result<()> {
     })
 }
 
+fn rms_and_group_norms(backend: &Backend) -> Result<()> {
+    let norm = |[x, gamma]: &[Tensor; 2]| x.rms_norm(Some(gamma), 0.1);
+    check(
+        backend,
+        "rms_norm",
+        [&[2, 3, 5], &[5]],
+        |inputs| Ok(norm(inputs)?.0),
+        |inputs @ [x, gamma], dy| {
+            let gradients =
+                x.rms_norm_backward(dy, &norm(inputs)?.1, Some(gamma), [Out::New; 2])?;
+            Ok(gradients.map(Option::unwrap))
+        },
+    )?;
+    [1, 2, 6].into_iter().try_for_each(|groups| {
+        let norm =
+            |[x, gamma, beta]: &[Tensor; 3]| x.group_norm(Some(gamma), Some(beta), groups, 0.1);
+        check(
+            backend,
+            ("group_norm", groups),
+            [&[2, 6, 2, 3], &[6], &[6]],
+            |inputs| Ok(norm(inputs)?.0),
+            |inputs @ [x, gamma, _], dy| {
+                let (_, mean, rstd) = norm(inputs)?;
+                all(x.group_norm_backward(dy, [&mean, &rstd], Some(gamma), groups, ALL))
+            },
+        )
+    })
+}
+
 fn convolutions(backend: &Backend) -> Result<()> {
     let conv = Conv2d::new();
     [
@@ -192,6 +221,15 @@ fn pooling(backend: &Backend) -> Result<()> {
             shape,
             |[x]| x.avg_pool2d(pool),
             |[x], dy| Ok([x.avg_pool2d_backward(dy, pool)?]),
+        )?;
+    }
+    for size in [[1, 1], [4, 3], [9, 15]] {
+        check(
+            backend,
+            ("adaptive", size),
+            shape,
+            |[x]| x.adaptive_avg_pool2d(size),
+            |[x], dy| Ok([x.adaptive_avg_pool2d_backward(dy, size)?]),
         )?;
     }
     let modes = Interpolation::ALL.iter().map(|&mode| Upsample2d::new([13, 4]).mode(mode));
@@ -247,5 +285,6 @@ fn attention(backend: &Backend) -> Result<()> {
 
 // The GPU plugins leave f64 to a fallback, and the kit compares their f32 with the reference.
 on_every_backend!(@on reference, cpu: {
-    activations, linear, softmaxes, losses, norms, convolutions, pooling, tables, attention
+    activations, linear, softmaxes, losses, norms, rms_and_group_norms, convolutions, pooling,
+    tables, attention
 });

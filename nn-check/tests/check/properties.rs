@@ -1,7 +1,8 @@
 //! Properties over random shapes, strides and offsets, against a model that only indexes a list.
 //! The elements are small integers, so every backend must be exact.
 
-use nn_host::{Backend, Op, Out, Result, Tensor};
+use nn_host::params::Pad;
+use nn_host::{Backend, Op, Out, PadMode, Result, ScatterReduction, Tensor};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
@@ -195,10 +196,67 @@ fn matmul_takes_any_strides_and_broadcasts_batches(backend: &Backend) -> Result<
     })
 }
 
+/// Any view and one of its axes.
+fn views_and_axes() -> impl Strategy<Value = (View, usize)> {
+    shapes(1).prop_flat_map(|shape| (views(shape.clone()), 0..shape.len()))
+}
+
+/// The view's elements along an axis, through an index.
+fn lane(view: &View, model: &[f32], index: &[usize], axis: usize) -> Vec<f32> {
+    let start = view.place(index) - index[axis] * view.strides[axis];
+    (0..view.shape[axis]).map(|i| model[start + i * view.strides[axis]]).collect()
+}
+
+fn a_sort_is_stable_and_its_indices_lead_there_and_back(backend: &Backend) -> Result<()> {
+    holds(
+        backend,
+        (views_and_axes(), any::<bool>()),
+        |((view, axis), descending), storage, model| {
+            let x = view.of(storage)?;
+            let source = |index: Vec<usize>| {
+                let lane = lane(&view, model, &index, axis);
+                let mut order: Vec<_> = (0..lane.len()).collect();
+                order.sort_by_key(|&i| if descending { -lane[i] } else { lane[i] } as i32);
+                order[index[axis]] as i64
+            };
+            let (values, order) = x.sort(axis, descending)?;
+            let want: Vec<_> = indices(&view.shape).into_iter().map(source).collect();
+            prop_assert_eq!(order.to_vec::<i64>()?, want);
+            prop_assert_eq!(x.gather(&order, axis)?.to_vec::<f32>()?, values.to_vec::<f32>()?);
+            let restored = x.zeros_like()?;
+            restored.scatter(&order, &values, axis, ScatterReduction::None)?;
+            prop_assert_eq!(restored.to_vec::<f32>()?, x.to_vec::<f32>()?);
+            let k = view.shape[axis].div_ceil(2);
+            let first = x.topk(k, axis, descending)?.1;
+            prop_assert_eq!(first.to_vec::<i64>()?, order.slice(axis, ..k)?.to_vec::<i64>()?);
+            Ok(())
+        },
+    )
+}
+
+fn scans_flips_and_pads_follow_their_axis(backend: &Backend) -> Result<()> {
+    holds(backend, views_and_axes(), |(view, axis), storage, model| {
+        let x = view.of(storage)?;
+        let each = |pick: fn(&[f32], usize) -> f32| -> Vec<f32> {
+            let all = indices(&view.shape).into_iter();
+            all.map(|index| pick(&lane(&view, model, &index, axis), index[axis])).collect()
+        };
+        prop_assert_eq!(x.cumsum(axis)?.to_vec::<f32>()?, each(|lane, i| lane[..=i].iter().sum()));
+        prop_assert_eq!(x.flip(axis)?.to_vec::<f32>()?, each(|lane, i| lane[lane.len() - 1 - i]));
+        if view.shape[axis] > 1 {
+            let shifted = x.pad(Pad::new(axis as i64, 1, -1).mode(PadMode::Reflect))?;
+            prop_assert_eq!(shifted.to_vec::<f32>()?, each(|lane, i| lane[i.abs_diff(1)]));
+        }
+        Ok(())
+    })
+}
+
 on_every_backend!(
     a_view_reads_copies_and_reshapes_in_row_major_order,
     slices_join_into_the_whole,
     a_result_is_right_whatever_it_overlaps,
     reductions_group_the_right_elements,
     matmul_takes_any_strides_and_broadcasts_batches,
+    a_sort_is_stable_and_its_indices_lead_there_and_back,
+    scans_flips_and_pads_follow_their_axis,
 );

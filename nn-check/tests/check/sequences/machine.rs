@@ -185,7 +185,8 @@ impl Step {
                 new[place] = if got.is_ok() { old[place] } else { new[place] };
             }
             // Only a kernel finds a bad index, and it may have begun by then.
-            let may_have_begun = self.op == Op::ScatterAddRows && wanted.is_err();
+            let may_have_begun = matches!(self.op, Op::ScatterAddRows | Op::Scatter | Op::IndexAdd)
+                && wanted.is_err();
             assert!(new == *old || may_have_begun, "it wrote where it must not: {}", call());
         }
         let (got, wanted) = match (got, wanted) {
@@ -245,6 +246,7 @@ impl Step {
         let target = target.filter(|target| target.factor != 0.0);
         let only_moves = self.op.def().key == nn_plugin_api::Key::View
             || matches!(self.op, Full | Copy | Cast | Cat | Where | MaskedFill | GatherRows)
+            || matches!(self.op, Gather | IndexSelect | Sort | Topk | Flip | Pad)
             || matches!(
                 self.op,
                 Neg | Abs | Relu | Clamp | Minimum | Maximum | Max | Min | MaxPool2d
@@ -254,6 +256,10 @@ impl Step {
         let scale = scale.max(target.map_or(0.0, |target| largest(dtype, &target.old)));
         let mut finite = wanted.clone();
         finite.retain(|&bits| float(dtype, bits).is_finite());
+        // A product that leaves f32's range on the way may or may not come back.
+        if self.op == Cumprod && dtype.is_float() && largest(dtype, &wanted) > 1e30 {
+            return None;
+        }
         let floor = match scale <= 16.0 {
             true => 1.0 + scale + if is_elementwise { 0.0 } else { largest(dtype, &finite) },
             false if is_exact || (is_elementwise && target.is_none()) => 1.0,

@@ -34,8 +34,8 @@ enum Want {
     /// A tensor of the call's dtype.
     Plain(Vec<usize>),
     Typed(DType, Vec<usize>),
-    /// This many indices below this bound.
-    Indices(usize, usize),
+    /// Indices of this shape, below this bound.
+    Indices(Vec<usize>, usize),
 }
 
 fn plain(shape: &[usize]) -> Want {
@@ -69,7 +69,10 @@ impl Step {
                 (63, _) => source.earlier(|_| true).map_or(Argument::Absent, Argument::Tensor),
                 (_, Want::Plain(shape)) => Argument::Tensor(source.draw(dtype, &shape)?),
                 (_, Want::Typed(dtype, shape)) => Argument::Tensor(source.draw(dtype, &shape)?),
-                (_, Want::Indices(count, bound)) => Argument::Tensor(source.indices(count, bound)?),
+                (_, Want::Indices(shape, bound)) => {
+                    let list = source.indices(shape.iter().product(), bound)?;
+                    Argument::Tensor(Operand { view: list.view.view(&shape).unwrap(), ..list })
+                }
             });
         }
         Some(step)
@@ -90,6 +93,8 @@ impl Step {
                 ("axes", _) => list(&(0..rank).filter(|_| bytes.one_in(2)).collect::<Vec<_>>()),
                 ("padding", _) => list(&[bytes.below(3), bytes.below(2)]),
                 ("size", _) => list(&[bytes.length(), bytes.length()]),
+                ("k", _) => bytes.pick(&[1, 2, 1, 3, 0, 8]).into(),
+                ("before" | "after", _) => bytes.pick(&[1, 0, 2, 1, -1, -2, 16]).into(),
                 (_, Kind::Pair) => list(&[(); 2].map(|()| bytes.pick(&[1, 3, 2, 1, 3]))),
                 (_, Kind::Int | Kind::Number) => bytes.pick(&[0, 1, 2, 5, -1, -3, 40]).into(),
                 (_, Kind::Real) => bytes.pick(&[0.5, 1.0, 0.25]).into(),
@@ -139,11 +144,11 @@ impl Step {
         let mut narrowed = shape[bytes.below(shape.len() + 1) / 2..].to_vec();
         narrowed.iter_mut().filter(|_| bytes.one_in(4)).for_each(|length| *length = 1);
         let axis = self.integer("axis", 0).rem_euclid(shape.len().max(1) as i128) as usize;
-        let along = |length| {
-            Want::Plain(
-                (0..shape.len()).map(|i| if i == axis { length } else { shape[i] }).collect(),
-            )
+        let resized = |length| -> Vec<usize> {
+            (0..shape.len()).map(|i| if i == axis { length } else { shape[i] }).collect()
         };
+        let along = |length| Want::Plain(resized(length));
+        let bound = shape.get(axis).copied().unwrap_or(1);
         let weight = |half: bool, shape: Vec<usize>| {
             Want::Typed(if half && dtype == DType::F32 { DType::Bf16 } else { dtype }, shape)
         };
@@ -168,10 +173,10 @@ impl Step {
                 ]
             }
             LinearBackward => vec![plain(&[m, k]), plain(&[n, k]), plain(&[m, n])],
-            NllLoss | CrossEntropy => vec![plain(&[m, n]), Want::Indices(m, n), plain(&[m])],
+            NllLoss | CrossEntropy => vec![plain(&[m, n]), Want::Indices(vec![m], n), plain(&[m])],
             NllLossBackward => {
                 let is_by_row = self.param("reduction") == Some(&"none".into());
-                let labels = Want::Indices(m, self.integer("classes", 1) as usize);
+                let labels = Want::Indices(vec![m], self.integer("classes", 1) as usize);
                 vec![labels, plain(&[m][..is_by_row.into()])]
             }
             Mse => vec![plain(&[m, n]), plain(&[m, n]), plain(&[m])],
@@ -185,6 +190,23 @@ impl Step {
             }
             BatchNormBackward => {
                 vec![plain(&image), plain(&image), statistic(&[k]), statistic(&[k]), plain(&[k])]
+            }
+            RmsNorm => vec![plain(&[m, n]), plain(&[n])],
+            RmsNormBackward => {
+                vec![plain(&[m, n]), plain(&[m, n]), statistic(&[m, 1]), plain(&[n])]
+            }
+            GroupNorm | GroupNormBackward => {
+                let groups = self.integer("groups", 1) as usize;
+                let x = plain(&[batch, k * groups, h, w][..2 + n % 3]);
+                let (gamma, each) = (plain(&[k * groups]), statistic(&[batch, groups]));
+                match self.op {
+                    GroupNorm => vec![x, gamma.clone(), gamma],
+                    _ => vec![x.clone(), x, each.clone(), each, gamma],
+                }
+            }
+            Rope => {
+                let angles = plain(&[&narrowed[..], &[k]].concat());
+                vec![plain(&[&shape[..], &[2 * k]].concat()), angles.clone(), angles]
             }
             Conv2d | Conv2dBackward => {
                 let groups = self.integer("groups", 1) as usize;
@@ -200,10 +222,18 @@ impl Step {
             MaxPool2d | MaxPool2dBackward | AvgPool2d | AvgPool2dBackward => {
                 vec![plain(&image), slope(k, self.windows([h, w], self.pair("kernel", 1)))]
             }
-            Upsample2d | Upsample2dBackward => vec![plain(&image), slope(k, self.pair("size", 1))],
-            GatherRows | ScatterAddRows => {
-                vec![plain(&[m, n]), Want::Indices(k, m), plain(&[k, n])]
+            Upsample2d | Upsample2dBackward | AdaptiveAvgPool2d | AdaptiveAvgPool2dBackward => {
+                vec![plain(&image), slope(k, self.pair("size", 1))]
             }
+            GatherRows | ScatterAddRows => {
+                vec![plain(&[m, n]), Want::Indices(vec![k], m), plain(&[k, n])]
+            }
+            Gather | Scatter => {
+                let mut covered = resized(m);
+                covered.iter_mut().filter(|_| bytes.one_in(6)).for_each(|length| *length /= 2);
+                vec![same, Want::Indices(covered, bound), along(m)]
+            }
+            IndexSelect | IndexAdd => vec![same, Want::Indices(vec![m], bound), along(m)],
             Attention | AttentionBackward => {
                 let heads = 1 + bytes.below(2);
                 let mut wants =
