@@ -73,6 +73,7 @@ impl Translation {
     pub fn turns(&self) -> usize {
         let steps = self.program.body.instructions.iter().chain(&self.program.combine.instructions);
         let turns = steps.map(|step| match (step.dtype, step.code, step.op()) {
+            (_, Code::Fmod, _) => 33,
             (DType::F32, ..) => 0,
             (_, _, Some(Op::Pow)) | (DType::I64, Code::Rem, _) | (DType::I64, _, Some(Op::Div)) => {
                 65
@@ -149,7 +150,7 @@ fn expression(block: &Block, step: &Instruction) -> Result<String> {
         _ if from == DType::F64 => return Err(no_doubles()),
         (_, Some(op)) => apply(op, from, &names.join(", ")),
         (Code::Fma, _) => format!("fma({})", names.join(", ")),
-        (Code::Rem | Code::Shl | Code::Shr, _) => {
+        (Code::Rem | Code::Fmod | Code::Shl | Code::Shr, _) => {
             format!("{code}_{}({})", suffix(from), names.join(", "))
         }
         (Code::And, _) => bitwise("&", "&"),

@@ -33,6 +33,23 @@ fn le_f(a: f32, b: f32) -> bool { return !either_nan(a, b) & (a <= b); }
 fn gt_f(a: f32, b: f32) -> bool { return lt_f(b, a); }
 fn ge_f(a: f32, b: f32) -> bool { return le_f(b, a); }
 
+// C's fmod, exactly: a long division of the significands as integers, eight bits at a turn.
+fn fmod_f(a: f32, b: f32) -> f32 {
+  let sizes = vec2(magnitude_bits(a), magnitude_bits(b));
+  if !is_finite(a) || isnan_f(b) || sizes.y == 0u { return not_a_number(); }
+  if sizes.x < sizes.y { return a; }
+  // Each size is its significand times 2^(scale - 149).
+  let scales = max(sizes >> vec2(23u), vec2(1u)) - 1u;
+  let significands = sizes - (scales << vec2(23u));
+  var rest = significands.x % significands.y;
+  for (var left = scales.x - scales.y; left > 0u; left -= min(left, 8u)) {
+    rest = (rest << min(left, 8u)) % significands.y;
+  }
+  let shift = min(countLeadingZeros(rest) - 8u, scales.y);
+  let bits = select((rest << shift) + ((scales.y - shift) << 23u), 0u, rest == 0u);
+  return bitcast<f32>(bits | (bitcast<u32>(a) & 0x80000000u));
+}
+
 fn neg_f(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ 0x80000000u); }
 fn abs_f(x: f32) -> f32 { return bitcast<f32>(magnitude_bits(x)); }
 fn sign_f(x: f32) -> f32 { return select(with_sign(1.0, x), 0.0, isnan_f(x) | (magnitude_bits(x) == 0u)); }

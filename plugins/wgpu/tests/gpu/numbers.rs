@@ -158,3 +158,21 @@ fn long_integers_are_exact() {
     });
     assert!(got.to_vec::<i64>().unwrap() == want.to_vec::<i64>().unwrap());
 }
+
+#[test]
+fn fmod_is_exact_for_any_quotient() -> nn_host::Result<()> {
+    let Some(rig) = Rig::new(&[]) else { return Ok(()) };
+    let gpu = rig.open();
+    let special = [0.0, -0.0, 1.0, -3.0, 1e-45, 1e-39, f32::MAX, f32::INFINITY, f32::NAN];
+    let special = special.into_iter().flat_map(|a| special.map(|b| (a, b)));
+    let floats = |word: u64| (f32::from_bits((word >> 32) as u32), f32::from_bits(word as u32));
+    let (a, b): (Vec<f32>, Vec<f32>) = patterns(32_768).map(floats).chain(special).unzip();
+    let inputs = [gpu.from_slice(&a, [a.len()])?, gpu.from_slice(&b, [b.len()])?];
+    let got = gpu.pointwise("y0 = fmod(x0, x1);").inputs(&inputs).tensor()?.to_vec::<f32>()?;
+    for ((a, b), got) in a.into_iter().zip(b).zip(got) {
+        let want = a % b;
+        let same = got.to_bits() == want.to_bits() || (got.is_nan() && want.is_nan());
+        assert!(same, "fmod({a:e}, {b:e}) is {got:e}, not {want:e}");
+    }
+    Ok(())
+}
