@@ -3,7 +3,7 @@
 //! A call goes one way:
 //!
 //! - `kernels` turns it into a plan, from its shapes and the device's limits alone.
-//! - `plan` has the three shapes that nearly every kernel takes: a map, a fold and a tiled product.
+//! - `plan` has the shapes that nearly every kernel takes: map, fold, scan, sort and tiled product.
 //! - `shader` generates the WGSL for a launch, around the functions in `wgsl/`.
 //! - `runtime` compiles, caches, records and submits.
 //!

@@ -1,28 +1,18 @@
-//! Copies and casts.
+//! Copies and casts, and joining, reversing and padding.
 
+use super::axes;
 use crate::plan::{Launch, Operands, Plan, THREADS, Tensor, Walk};
 use crate::shader::{Access, suffix};
 use nn_plugin_api::sdk::{Call, Error, Result};
-use nn_plugin_api::{DType, Layout, Scalar, operands, params};
+use nn_plugin_api::{DType, Layout, PadMode, Scalar, operands, params};
 
 /// The side of a tile in `copies.wgsl`.
 const TILE: usize = 32;
 
-/// The same elements as unsigned integers, which keep every bit and share shaders.
-pub fn as_bits(tensor: Tensor) -> Tensor {
-    let dtype = match tensor.dtype.size() {
-        1 => DType::U8,
-        2 => DType::U16,
-        4 => DType::U32,
-        _ => DType::U64,
-    };
-    Tensor { dtype, ..tensor }
-}
-
 /// Stores x in y, with y's dtype and factor.
 pub fn copy(plan: &mut Plan, mut x: Tensor, mut y: Tensor) -> Result<()> {
     if x.dtype == y.dtype && y.factor == 0.0 {
-        (x, y) = (as_bits(x), as_bits(y));
+        (x, y) = (x.as_bits(), y.as_bits());
         if x.dtype == DType::U32 && transpose(plan, x, y)? {
             return Ok(());
         }
@@ -104,4 +94,71 @@ pub fn slice_assign(plan: &mut Plan, call: &Call) -> Result<()> {
     walk.read("scale", Tensor::scalar(dtype, scale)?)?;
     let kind = suffix(dtype);
     walk.map(plan, format!("y = add_{kind}(mul_{kind}(scale, old), x);"))
+}
+
+/// Stores x in y, in reverse along some axes. Each piece of x is read with negative steps.
+fn reverse(plan: &mut Plan, x: Tensor, axes: &[usize], y: Tensor) -> Result<()> {
+    if y.layout.is_empty() {
+        return Ok(());
+    }
+    for (origin, piece) in x.as_bits().pieces(plan.limits)? {
+        let mut part = y.as_bits();
+        let mut steps = Vec::new();
+        let mut far_end = 0;
+        for (axis, (length, stride)) in piece.layout.axes().enumerate() {
+            if axes.contains(&axis) {
+                part = part.slice(axis, y.shape()[axis] - origin[axis] - length, length)?;
+                steps.push(-(stride as isize));
+                far_end += (length - 1) * stride;
+            } else {
+                part = part.slice(axis, origin[axis], length)?;
+                steps.push(stride as isize);
+            }
+        }
+        let mut walk = Walk::new("reverse", part.shape())?;
+        walk.write("y", part)?.position("at", &steps, far_end as isize)?;
+        walk.launch.table("x", &piece, plan.limits)?;
+        walk.map(plan, "y = x_get(at);")?;
+    }
+    Ok(())
+}
+
+pub fn flip(plan: &mut Plan, call: &Call) -> Result<()> {
+    use operands::flip::{X, out};
+    let axes = axes(&call.params::<params::Flip>()?.axes);
+    reverse(plan, call.source(X)?, &axes, call.target(out::Y)?)
+}
+
+/// Copies what is kept of x, and then fills each border.
+pub fn pad(plan: &mut Plan, call: &Call) -> Result<()> {
+    use operands::pad::{X, out};
+    let params::Pad { axis, before, after, mode, value, .. } = call.params()?;
+    let x = call.source(X)?;
+    let y = call.target(out::Y)?;
+    if y.layout.is_empty() {
+        return Ok(());
+    }
+    let axis = axis as usize;
+    let length = x.shape()[axis];
+    let [cut_before, cut_after] = [before, after].map(|count| (-count).max(0) as usize);
+    let [before, after] = [before, after].map(|count| count.max(0) as usize);
+    let kept = length - cut_before - cut_after;
+    copy(plan, x.slice(axis, cut_before, kept)?, y.slice(axis, before, kept)?)?;
+
+    for (is_first, start, count) in [(true, 0, before), (false, before + kept, after)] {
+        if count == 0 {
+            continue;
+        }
+        let border = y.slice(axis, start, count)?;
+        // So many elements of x, which lie `gap` away from the border's end of it.
+        let near =
+            |gap, count| x.slice(axis, if is_first { gap } else { length - gap - count }, count);
+        match mode {
+            PadMode::Constant => copy(plan, Tensor::scalar(y.dtype, value)?, border)?,
+            PadMode::Reflect => reverse(plan, near(1, count)?, &[axis], border)?,
+            PadMode::Replicate => copy(plan, near(0, 1)?.broadcast(border.shape())?, border)?,
+            _ => return Err(Error::unsupported(format!("the mode {mode}"))),
+        }
+    }
+    Ok(())
 }

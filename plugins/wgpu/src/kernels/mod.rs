@@ -6,13 +6,17 @@ mod copies;
 mod create;
 mod decoding;
 mod elementwise;
+pub mod indexing;
 mod losses;
 mod norms;
 mod optimizers;
+mod ordering;
 mod pooling;
+mod positions;
 mod products;
 mod programs;
 mod reduce;
+mod scans;
 mod softmax;
 mod tables;
 
@@ -49,6 +53,8 @@ pub fn kernel(op: Op) -> Option<Kernel> {
         Op::Copy | Op::Cast => (any, usual | Flags::IN_PLACE, copies::copy_or_cast),
         Op::Cat => (any, usual, copies::cat),
         Op::SliceAssign => (any, Flags::STRIDED, copies::slice_assign),
+        Op::Flip => (any, Flags::STRIDED, copies::flip),
+        Op::Pad => (any, Flags::STRIDED, copies::pad),
         _ if Op::UNARY.contains(&op) || Op::BINARY.contains(&op) => {
             (COMPUTED, each, elementwise::function)
         }
@@ -72,15 +78,27 @@ pub fn kernel(op: Op) -> Option<Kernel> {
         Op::LayerNormBackward => (FLOATS, usual, norms::layer_norm_backward),
         Op::BatchNorm => (FLOATS, usual, norms::batch_norm),
         Op::BatchNormBackward => (FLOATS, usual, norms::batch_norm_backward),
+        Op::RmsNorm => (FLOATS, usual, norms::rms_norm),
+        Op::RmsNormBackward => (FLOATS, usual, norms::rms_norm_backward),
+        Op::GroupNorm => (FLOATS, usual, norms::group_norm),
+        Op::GroupNormBackward => (FLOATS, usual, norms::group_norm_backward),
+        Op::Rope => (FLOATS, usual, positions::rope),
         Op::Conv2d => (FLOATS, usual, convolution::conv2d),
         Op::Conv2dBackward => (FLOATS, usual, convolution::conv2d_backward),
         Op::MaxPool2d | Op::AvgPool2d => (FLOATS, usual, pooling::pool),
         Op::MaxPool2dBackward => (FLOATS, usual, pooling::max_pool_backward),
         Op::AvgPool2dBackward => (FLOATS, usual, pooling::avg_pool_backward),
+        Op::AdaptiveAvgPool2d => (FLOATS, usual, pooling::adaptive_avg_pool),
+        Op::AdaptiveAvgPool2dBackward => (FLOATS, usual, pooling::adaptive_avg_pool_backward),
         Op::Upsample2d => (FLOATS, usual, pooling::upsample),
         Op::Upsample2dBackward => (FLOATS, usual, pooling::upsample_backward),
         Op::GatherRows => (any, Flags::STRIDED, tables::gather_rows),
         Op::ScatterAddRows => (FLOATS, Flags::STRIDED, tables::scatter_add_rows),
+        Op::Gather | Op::IndexSelect => (any, Flags::STRIDED, indexing::gather_or_select),
+        Op::Scatter => (any, Flags::STRIDED, indexing::scatter),
+        Op::IndexAdd => (COMPUTED, Flags::STRIDED, indexing::index_add),
+        Op::Sort | Op::Topk => (COMPUTED, Flags::STRIDED, ordering::sort_or_topk),
+        Op::Cumsum | Op::Cumprod => (COMPUTED, usual, scans::scan),
         Op::SgdUpdate => (FLOATS, Flags::STRIDED, optimizers::sgd),
         Op::AdamUpdate => (FLOATS, Flags::STRIDED, optimizers::adam),
         Op::Attention => (FLOATS, Flags::STRIDED, attention::forward),

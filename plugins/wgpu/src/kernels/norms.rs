@@ -1,4 +1,4 @@
-//! Layer and batch normalization.
+//! Layer, RMS, batch and group normalization.
 
 use super::reduce::moments;
 use crate::plan::{Fold, Operands, Plan, Tensor, Walk};
@@ -12,36 +12,119 @@ macro_rules! statistics {
     };
 }
 
-pub fn layer_norm(plan: &mut Plan, call: &Call) -> Result<()> {
-    use operands::layer_norm::{BETA, GAMMA, X, out};
-    let x = call.source(X)?;
-    let per_row = |index| call.target_or_nowhere(index).placed(2, &[0]);
-    let mut walk = Walk::new("layer_norm", x.shape())?;
-    let fold = moments(&mut walk, x, &[1])?;
-    walk.read("gamma", call.source_or(GAMMA, 1.0))?.read("beta", call.source_or(BETA, 0.0))?;
-    walk.write("y", call.target_or_nowhere(out::Y))?;
-    walk.write("mean", per_row(out::MEAN)?)?.write("rstd", per_row(out::RSTD)?)?;
-    walk.float("eps", call.params::<params::LayerNorm>()?.eps);
-    fold.finish(concat!(statistics!(), "a.v2 = scale;"))
-        .then_map("y = (settled(quarter_gap(x, first)) - a.v1) * a.v2 * gamma + beta;")
-        .plan(plan, walk, &[1])
+/// How a norm sees x.
+struct Axes {
+    shape: Vec<usize>,
+    /// The axes that one statistic covers.
+    normalized: &'static [usize],
+    /// The axes along which gamma and beta vary.
+    channels: &'static [usize],
 }
 
-/// The walk of a norm's backward pass. The statistics lie along `axis` and the parameters along 1.
-fn backward_walk(call: &Call, axis: usize) -> Result<Walk> {
-    // batch_norm_backward has the same operands.
-    use operands::layer_norm_backward::{DY, GAMMA, MEAN, RSTD, X, out};
+impl Axes {
+    fn of_rows(x: &Tensor) -> Self {
+        Self { shape: x.shape().to_vec(), normalized: &[1], channels: &[1] }
+    }
+
+    fn of_channels(x: &Tensor) -> Self {
+        Self { shape: x.shape().to_vec(), normalized: &[0, 2], channels: &[1] }
+    }
+
+    fn of_groups(x: &Tensor, groups: usize) -> Result<Self> {
+        let [batch, channels, rest] = x.dims()?;
+        let shape = vec![batch, groups, channels / groups, rest];
+        Ok(Self { shape, normalized: &[2, 3], channels: &[1, 2] })
+    }
+
+    /// A view with x's lengths along the axes that it `spans`, and 1 along the others.
+    fn view(&self, tensor: Tensor, spans: impl Fn(&usize) -> bool) -> Result<Tensor> {
+        let length = |axis| if spans(&axis) { self.shape[axis] } else { 1 };
+        tensor.reshape(&(0..self.shape.len()).map(length).collect::<Vec<_>>())
+    }
+
+    fn whole(&self, tensor: Tensor) -> Result<Tensor> {
+        tensor.reshape(&self.shape)
+    }
+
+    fn statistic(&self, tensor: Tensor) -> Result<Tensor> {
+        self.view(tensor, |axis| !self.normalized.contains(axis))
+    }
+
+    fn parameter(&self, tensor: Tensor) -> Result<Tensor> {
+        self.view(tensor, |axis| self.channels.contains(axis))
+    }
+
+    /// A walk over x. `p.count` is how many elements a statistic covers.
+    fn walk(&self, call: &Call) -> Result<Walk> {
+        let count: usize = self.normalized.iter().map(|&axis| self.shape[axis]).product();
+        let mut walk = Walk::new(call.op().name(), &self.shape)?;
+        walk.float("count", count as f64);
+        Ok(walk)
+    }
+}
+
+pub fn layer_norm(plan: &mut Plan, call: &Call) -> Result<()> {
+    let axes = Axes::of_rows(&call.source(operands::layer_norm::X)?);
+    standardize(plan, call, &axes, call.params::<params::LayerNorm>()?.eps)
+}
+
+pub fn group_norm(plan: &mut Plan, call: &Call) -> Result<()> {
+    let params::GroupNorm { groups, eps, .. } = call.params()?;
+    let axes = Axes::of_groups(&call.source(operands::group_norm::X)?, groups)?;
+    standardize(plan, call, &axes, eps)
+}
+
+fn standardize(plan: &mut Plan, call: &Call, axes: &Axes, eps: f64) -> Result<()> {
+    // group_norm has the same operands.
+    use operands::layer_norm::{BETA, GAMMA, X, out};
+    let mut walk = axes.walk(call)?;
+    let fold = moments(&mut walk, axes.whole(call.source(X)?)?, axes.normalized)?;
+    walk.read("gamma", axes.parameter(call.source_or(GAMMA, 1.0))?)?;
+    walk.read("beta", axes.parameter(call.source_or(BETA, 0.0))?)?;
+    walk.write("y", axes.whole(call.target_or_nowhere(out::Y))?)?;
+    walk.write("mean", axes.statistic(call.target_or_nowhere(out::MEAN))?)?;
+    walk.write("rstd", axes.statistic(call.target_or_nowhere(out::RSTD))?)?;
+    walk.float("eps", eps);
+    fold.finish(concat!(statistics!(), "a.v2 = scale;"))
+        .then_map("y = (settled(quarter_gap(x, first)) - a.v1) * a.v2 * gamma + beta;")
+        .plan(plan, walk, axes.normalized)
+}
+
+pub fn rms_norm(plan: &mut Plan, call: &Call) -> Result<()> {
+    use operands::rms_norm::{GAMMA, X, out};
     let x = call.source(X)?;
-    let along = |tensor: Tensor, axis| tensor.placed(x.layout.rank(), &[axis]);
-    let mut walk = Walk::new(call.op().name(), x.shape())?;
-    walk.read("x", x)?.read("dy", call.source(DY)?)?;
-    walk.read("mean", along(call.source(MEAN)?, axis)?)?
-        .read("rstd", along(call.source(RSTD)?, axis)?)?;
-    walk.read("gamma", along(call.source_or(GAMMA, 1.0), 1)?)?
-        .write("dx", call.target_or_nowhere(out::DX))?;
-    walk.write("dgamma", along(call.target_or_nowhere(out::DGAMMA), 1)?)?;
-    walk.write("dbeta", along(call.target_or_nowhere(out::DBETA), 1)?)?;
-    walk.float("count", (x.layout.len() / x.shape()[axis].max(1)) as f64);
+    let axes = Axes::of_rows(&x);
+    let mut walk = axes.walk(call)?;
+    walk.read("x", x)?.read("gamma", call.source_or(GAMMA, 1.0))?;
+    walk.write("y", call.target_or_nowhere(out::Y))?;
+    walk.write("rstd", axes.statistic(call.target_or_nowhere(out::RSTD))?)?;
+    walk.float("eps", call.params::<params::RmsNorm>()?.eps);
+    Fold::squares("a = square_of(x);")
+        .finish("a.v0 = quarter_rrms(a.v0, a.v1, p.count, p.eps); rstd = 0.25 * a.v0;")
+        .then_map("y = settled(0.25 * x) * a.v0 * gamma;")
+        .plan(plan, walk, axes.normalized)
+}
+
+/// The walk of a backward pass, whose `rstd` and `gamma` are the inputs with these numbers.
+fn backward_walk(call: &Call, axes: &Axes, rstd: usize, gamma: usize) -> Result<Walk> {
+    // These have one position in every norm.
+    use operands::rms_norm_backward::{DY, X, out};
+    let mut walk = axes.walk(call)?;
+    walk.read("x", axes.whole(call.source(X)?)?)?.read("dy", axes.whole(call.source(DY)?)?)?;
+    walk.read("rstd", axes.statistic(call.source(rstd)?)?)?;
+    walk.read("gamma", axes.parameter(call.source_or(gamma, 1.0))?)?;
+    walk.write("dx", axes.whole(call.target_or_nowhere(out::DX))?)?;
+    walk.write("dgamma", axes.parameter(call.target_or_nowhere(out::DGAMMA))?)?;
+    Ok(walk)
+}
+
+/// The same for a norm that has a mean and a beta.
+fn centered_backward_walk(call: &Call, axes: &Axes) -> Result<Walk> {
+    // The batch and group norms have the same operands.
+    use operands::layer_norm_backward::{GAMMA, MEAN, RSTD, out};
+    let mut walk = backward_walk(call, axes, RSTD, GAMMA)?;
+    walk.read("mean", axes.statistic(call.source(MEAN)?)?)?;
+    walk.write("dbeta", axes.parameter(call.target_or_nowhere(out::DBETA))?)?;
     Ok(walk)
 }
 
@@ -52,15 +135,41 @@ fn parameter_gradients() -> Fold {
 }
 
 pub fn layer_norm_backward(plan: &mut Plan, call: &Call) -> Result<()> {
+    let axes = Axes::of_rows(&call.source(operands::layer_norm_backward::X)?);
+    standardize_backward(plan, call, &axes)
+}
+
+pub fn group_norm_backward(plan: &mut Plan, call: &Call) -> Result<()> {
+    let groups = call.params::<params::GroupNormBackward>()?.groups;
+    let axes = Axes::of_groups(&call.source(operands::group_norm_backward::X)?, groups)?;
+    standardize_backward(plan, call, &axes)
+}
+
+fn standardize_backward(plan: &mut Plan, call: &Call, axes: &Axes) -> Result<()> {
     use operands::layer_norm_backward::out;
-    let walk = backward_walk(call, 0)?;
+    let walk = centered_backward_walk(call, axes)?;
     if call.maybe_target(out::DGAMMA).or(call.maybe_target(out::DBETA)).is_some() {
-        parameter_gradients().plan(plan, walk.clone(), &[0])?;
+        let others = (0..axes.shape.len()).filter(|axis| !axes.channels.contains(axis));
+        parameter_gradients().plan(plan, walk.clone(), &others.collect::<Vec<_>>())?;
     }
     Fold::sums(2, "a = Acc(dy * gamma, dy * gamma * standardized(x, mean, rstd));")
         .finish("a = Acc(a.v0 / p.count, a.v1 / p.count);")
         .then_map("dx = (dy * gamma - a.v0 - standardized(x, mean, rstd) * a.v1) * rstd;")
-        .plan(plan, walk, &[1])
+        .plan(plan, walk, axes.normalized)
+}
+
+pub fn rms_norm_backward(plan: &mut Plan, call: &Call) -> Result<()> {
+    use operands::rms_norm_backward::{GAMMA, RSTD, X, out};
+    let axes = Axes::of_rows(&call.source(X)?);
+    let walk = backward_walk(call, &axes, RSTD, GAMMA)?;
+    if call.maybe_target(out::DGAMMA).is_some() {
+        let fold = Fold::sums(1, "a.v0 = dy * settled(x * rstd);").finish("dgamma = a.v0;");
+        fold.plan(plan, walk.clone(), &[0])?;
+    }
+    Fold::sums(1, "a.v0 = dy * gamma * settled(x * rstd);")
+        .finish("a.v0 /= p.count;")
+        .then_map("dx = (dy * gamma - settled(x * rstd) * a.v0) * rstd;")
+        .plan(plan, walk, axes.normalized)
 }
 
 pub fn batch_norm(plan: &mut Plan, call: &Call) -> Result<()> {
@@ -106,8 +215,8 @@ pub fn batch_norm(plan: &mut Plan, call: &Call) -> Result<()> {
 }
 
 pub fn batch_norm_backward(plan: &mut Plan, call: &Call) -> Result<()> {
-    use operands::batch_norm_backward::out;
-    let walk = backward_walk(call, 1)?;
+    use operands::batch_norm_backward::{X, out};
+    let walk = centered_backward_walk(call, &Axes::of_channels(&call.source(X)?))?;
     if call.params::<params::BatchNormBackward>()?.training {
         let map = "let standard = standardized(x, mean, rstd);
             dx = (dy - (a.v0 + standard * a.v1) / p.count) * rstd * gamma;";

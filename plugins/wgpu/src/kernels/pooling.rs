@@ -76,12 +76,12 @@ pub fn pool(plan: &mut Plan, call: &Call) -> Result<()> {
     fold.plan(plan, walk, INNER)
 }
 
-/// The walk over each pixel of dx, at `row` and `column`, and over some outputs, numbered by
-/// `down` and `across`. `plane` is where the pixel's channel of dy starts.
-fn backward(plan: &Plan, op: Op, dy: &Tensor, dx: Tensor, outputs: [usize; 2]) -> Result<Walk> {
-    let mut walk = walk(plan, op.name(), dy, dx, outputs)?;
-    let [batch, channel, row, column] = dy.steps();
-    walk.launch.vector("steps", vector([row as usize, column as usize], plane(dy)));
+/// The walk over each pixel of `out`, at `row` and `column`, and over some pixels of the image,
+/// numbered by `down` and `across`. `plane` is where the pixel's channel of the image starts.
+fn reaching(plan: &Plan, op: Op, image: &Tensor, out: Tensor, reach: [usize; 2]) -> Result<Walk> {
+    let mut walk = walk(plan, op.name(), image, out, reach)?;
+    let [batch, channel, row, column] = image.steps();
+    walk.launch.vector("steps", vector([row as usize, column as usize], plane(image)));
     walk.position("plane", &[batch, channel, 0, 0, 0, 0], 0)?;
     walk.coordinate("row", 2)?
         .coordinate("column", 3)?
@@ -93,7 +93,7 @@ fn backward(plan: &Plan, op: Op, dy: &Tensor, dx: Tensor, outputs: [usize; 2]) -
 /// The walk over the windows that can hold each pixel of dx.
 fn covering(plan: &Plan, op: Op, pool: &Pool2d, dy: &Tensor, dx: Tensor) -> Result<Walk> {
     let count = [0, 1].map(|axis| pool.kernel[axis].div_ceil(pool.stride[axis]));
-    let mut walk = backward(plan, op, dy, dx, count)?;
+    let mut walk = reaching(plan, op, dy, dx, count)?;
     describe(&mut walk, pool, plane(&dx))?;
     walk.launch.vector("outputs", vector(plane(dy), pool.padding));
     Ok(walk)
@@ -135,6 +135,73 @@ pub fn avg_pool_backward(plan: &mut Plan, call: &Call) -> Result<()> {
           a.v0 = image_get(plane + dot(spot, p.steps.xy)) / window_size(corner.x, corner.y);
         }";
     Fold::sums(1, item).finish("y = a.v0;").plan(plan, walk, INNER)
+}
+
+/// Where an adaptive pooling's windows are equal and apart, views of the large and of the small
+/// image as `[batch, channels, rows, window's height, columns, window's width]`.
+fn tiled(large: &Tensor, small: &Tensor) -> Result<Option<[Tensor; 2]>> {
+    let [batch, channels, height, width] = large.dims()?;
+    let [rows, columns] = plane(small);
+    if height % rows != 0 || width % columns != 0 {
+        return Ok(None);
+    }
+    let windows = [batch, channels, rows, height / rows, columns, width / columns];
+    Ok(Some([large.reshape(&windows)?, small.placed(6, &[0, 1, 2, 4])?]))
+}
+
+/// The walk over the pixels of the image that each pixel of `out` overlaps, in either direction
+/// of an adaptive pooling. `p.sizes` is the size of `out` and then of the image.
+fn overlaps(plan: &Plan, op: Op, image: &Tensor, out: Tensor) -> Result<Walk> {
+    let (own, other) = (plane(&out), plane(image));
+    narrow(own[0].max(own[1]) + other[0].max(other[1]))?;
+    let most = |axis: usize| {
+        let is_even =
+            other[axis].is_multiple_of(own[axis]) || own[axis].is_multiple_of(other[axis]);
+        (other[axis].div_ceil(own[axis]) + usize::from(!is_even)).min(other[axis])
+    };
+    let mut walk = reaching(plan, op, image, out, [most(0), most(1)])?;
+    walk.launch.vector("sizes", vector(own, other));
+    Ok(walk)
+}
+
+/// The most turns of the long divisions in one `overlap`.
+const OVERLAP_TURNS: usize = 4 * 33;
+
+pub fn adaptive_avg_pool(plan: &mut Plan, call: &Call) -> Result<()> {
+    use operands::adaptive_avg_pool2d::{X, out};
+    let x = call.source(X)?;
+    let y = call.target(out::Y)?;
+    if let Some([x, y]) = tiled(&x, &y)? {
+        let mut walk = Walk::new(call.op().name(), x.shape())?;
+        walk.read("x", x)?.write("y", y)?.float("count", (x.shape()[3] * x.shape()[5]) as f64);
+        let fold = Fold::mean("a = term_of(x);").finish("y = sum_over(a, p.count);");
+        return fold.plan(plan, walk, &[3, 5]);
+    }
+    let item = "let window = overlap(vec2(row, column), p.sizes);
+        let spot = window.xy + vec2(down, across);
+        if all(spot < window.zw) { a = term_of(image_get(plane + dot(spot, p.steps.xy))); }";
+    let finish = "y = sum_over(a, area(overlap(vec2(row, column), p.sizes)));";
+    let walk = overlaps(plan, call.op(), &x, y)?;
+    Fold::mean(item).finish(finish).turns(2 * OVERLAP_TURNS).plan(plan, walk, INNER)
+}
+
+pub fn adaptive_avg_pool_backward(plan: &mut Plan, call: &Call) -> Result<()> {
+    use operands::adaptive_avg_pool2d_backward::{DY, out};
+    let dy = call.source(DY)?;
+    let dx = call.target(out::DX)?;
+    if let Some([dx, dy]) = tiled(&dx, &dy)? {
+        let mut walk = Walk::new(call.op().name(), dx.shape())?;
+        walk.write("dx", dx)?.read("dy", dy)?;
+        walk.float("count", (dx.shape()[3] * dx.shape()[5]) as f64);
+        return walk.map(plan, "dx = dy / p.count;");
+    }
+    let item = "let windows = overlap(vec2(row, column), p.sizes);
+        let spot = windows.xy + vec2(down, across);
+        if all(spot < windows.zw) {
+          a.v0 = image_get(plane + dot(spot, p.steps.xy)) / area(overlap(spot, p.sizes.zwxy));
+        }";
+    let walk = overlaps(plan, call.op(), &dy, dx)?;
+    Fold::sums(1, item).finish("y = a.v0;").turns(2 * OVERLAP_TURNS).plan(plan, walk, INNER)
 }
 
 /// Along one axis, output i samples the input at `(i * step + start) / scale`.
@@ -198,7 +265,7 @@ pub fn upsample_backward(plan: &mut Plan, call: &Call) -> Result<()> {
     let dy = call.source(DY)?;
     let dx = call.target(out::DX)?;
     let both = Sampling::both(&call.params()?, &dx, &dy)?;
-    let mut walk = backward(plan, call.op(), &dy, dx, both.each_ref().map(Sampling::samplers))?;
+    let mut walk = reaching(plan, call.op(), &dy, dx, both.each_ref().map(Sampling::samplers))?;
     Sampling::declare(&both, &mut walk);
     let item = "a.v0 = resample_backward(plane, vec2(row, column), vec2(down, across));";
     Fold::sums(1, item).finish("y = a.v0;").plan(plan, walk, INNER)

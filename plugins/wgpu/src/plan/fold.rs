@@ -8,7 +8,7 @@
 use super::tensor::valid;
 use super::walk::Operand;
 use super::{MOST_TURNS, Place, Plan, THREADS, Tensor, Walk, halves};
-use crate::shader::{Code, Item, Name, Section};
+use crate::shader::{Code, Item, Name, Neighbours, Section};
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{DType, Dims, Layout};
 use std::cmp::Reverse;
@@ -26,11 +26,11 @@ const ENOUGH_GROUPS: usize = 512;
 #[derive(Clone)]
 pub struct Fold {
     /// The dtypes of the accumulator's fields: f32, i32 or i64.
-    fields: Vec<DType>,
+    pub(super) fields: Vec<DType>,
     /// How a thread folds its run of items: the `KIND` of `walk.wgsl`.
     kind: &'static str,
     /// Sets `a` from one element.
-    item: Code,
+    pub(super) item: Code,
     /// Folds the later accumulator `b` into `a`.
     combine: Code,
     /// Makes the outputs from `a`, which is all zeros where there was no element. It may change `a`.
@@ -41,16 +41,22 @@ pub struct Fold {
     ordered: bool,
     /// The most turns of loops within the code of one item.
     turns: usize,
+    /// The most steps of a thread, where an output's threads are neighbours.
+    pub(super) longest_along: usize,
 }
 
 /// How the threads of a launch share the outputs and their items.
-struct Shares {
+pub(super) struct Shares {
+    /// How many of the walk's axes number the outputs.
+    outer_rank: usize,
+    /// The items in one step of a thread: 1 or 4.
+    pub width: usize,
     /// The threads of one output.
     lanes: usize,
     /// Whether those are neighbours. Otherwise neighbours take neighbouring outputs.
     along: bool,
     /// The workgroups of one output.
-    parts: usize,
+    pub parts: usize,
     part_length: usize,
 }
 
@@ -65,6 +71,7 @@ impl Fold {
             then_map: Code::default(),
             ordered: false,
             turns: 0,
+            longest_along: LONGEST_RUN,
         }
     }
 
@@ -85,6 +92,11 @@ impl Fold {
         Self { kind: "moments", ..Self::new(&[DType::F32; 4], item, "a = merge_moments(a, b);") }
     }
 
+    /// A sum of squares that cannot overflow, which `item` sets by `square_of`.
+    pub fn squares(item: impl Into<Code>) -> Self {
+        Self { kind: "squares", ..Self::sums(2, item) }
+    }
+
     pub fn finish(self, code: impl Into<Code>) -> Self {
         Self { finish: code.into(), ..self }
     }
@@ -103,12 +115,18 @@ impl Fold {
 
     /// Folds a walk along `axes`, which are in rising order.
     pub fn plan(&self, plan: &mut Plan, mut walk: Walk, axes: &[usize]) -> Result<()> {
-        let mut kept: Vec<usize> = (0..walk.shape.len()).filter(|a| !axes.contains(a)).collect();
-        if kept.iter().any(|&axis| walk.shape[axis] == 0) {
+        if (0..walk.shape.len()).any(|axis| walk.shape[axis] == 0 && !axes.contains(&axis)) {
             return Ok(());
         }
         walk.keep_mentioned(&[&self.item, &self.finish, &self.then_map]);
-        let leader = leader(&walk);
+        let outer_rank = self.arrange(&mut walk, axes)?;
+        self.plan_arranged(plan, walk, outer_rank)
+    }
+
+    /// Puts `axes` last and follows the leader's order. It gives the number of axes before them.
+    pub(super) fn arrange(&self, walk: &mut Walk, axes: &[usize]) -> Result<usize> {
+        let mut kept: Vec<usize> = (0..walk.shape.len()).filter(|a| !axes.contains(a)).collect();
+        let leader = leader(walk);
         let stride =
             |&axis: &usize| Reverse(leader.strides().get(axis).copied().filter(|&s| s > 0));
         let by_stride = |axis: &usize| (stride(axis).0.is_some(), stride(axis));
@@ -117,35 +135,46 @@ impl Fold {
         if !self.ordered {
             axes.sort_by_key(by_stride);
         }
-        let outer_rank = walk.arrange(&kept, &axes)?;
-        self.plan_arranged(plan, walk, outer_rank)
+        walk.arrange(&kept, &axes)
     }
 
     fn plan_arranged(&self, plan: &mut Plan, walk: Walk, outer_rank: usize) -> Result<()> {
-        let outputs: usize = walk.shape[..outer_rank].iter().product();
-        let items: usize = walk.shape[outer_rank..].iter().product();
-        let along = is_along(&walk, outer_rank);
-        let width = if along && items > 1 { walk.width() } else { 1 };
-        let shares = self.shares(outputs, items / width, along);
-
-        let crowded = 8 * self.fields.len() * outputs * shares.parts > plan.limits.binding_bytes;
-        let longest = || (0..walk.shape.len()).max_by_key(|&axis| walk.shape[axis]);
-        let crowded = (shares.parts > 1 && crowded).then(longest).flatten();
-        match walk.oversize_axis(plan.limits).or(crowded) {
+        let shares = self.shares(&walk, outer_rank);
+        match self.oversize_axis(plan, &walk, &shares) {
             Some(axis) if axis < outer_rank => {
                 halves(walk.shape[axis]).into_iter().try_for_each(|(start, length)| {
                     self.plan_arranged(plan, walk.slice(axis, start, length)?, outer_rank)
                 })
             }
             Some(axis) => self.plan_halves(plan, walk, outer_rank, axis),
-            None if shares.parts == 1 => self.launch(plan, walk, outer_rank, width, &shares),
+            None if shares.parts == 1 => self.launch(plan, walk, &shares),
             None => {
-                let partials = self.partials(plan, &walk, outer_rank, shares.parts)?;
-                let (first, fold) = self.toward(&walk, outer_rank, &partials)?;
-                fold.launch(plan, first, outer_rank, width, &shares)?;
+                let partials = self.fold_parts(plan, &walk, &shares)?;
                 self.conclude(plan, walk, outer_rank, &partials)
             }
         }
+    }
+
+    /// The axis to cut, if one launch cannot reach all of the walk or of its parts' accumulators.
+    pub(super) fn oversize_axis(&self, plan: &Plan, walk: &Walk, shares: &Shares) -> Option<usize> {
+        let outputs: usize = walk.shape[..shares.outer_rank].iter().product();
+        let crowded = 8 * self.fields.len() * outputs * shares.parts > plan.limits.binding_bytes;
+        let longest = || (0..walk.shape.len()).max_by_key(|&axis| walk.shape[axis]);
+        let crowded = (shares.parts > 1 && crowded).then(longest).flatten();
+        walk.oversize_axis(plan.limits).or(crowded)
+    }
+
+    /// Folds each part of each output, and gives the fields of the accumulators.
+    pub(super) fn fold_parts(
+        &self,
+        plan: &mut Plan,
+        walk: &Walk,
+        shares: &Shares,
+    ) -> Result<Vec<Tensor>> {
+        let partials = self.partials(plan, walk, shares.outer_rank, shares.parts)?;
+        let (first, fold) = self.toward(walk, shares.outer_rank, &partials)?;
+        fold.launch(plan, first, shares)?;
+        Ok(partials)
     }
 
     /// Folds the halves of a reduced axis apart, since one launch cannot reach both.
@@ -163,7 +192,12 @@ impl Fold {
         self.conclude(plan, walk, outer, &partials)
     }
 
-    fn shares(&self, outputs: usize, items: usize, along: bool) -> Shares {
+    pub(super) fn shares(&self, walk: &Walk, outer_rank: usize) -> Shares {
+        let outputs: usize = walk.shape[..outer_rank].iter().product();
+        let items: usize = walk.shape[outer_rank..].iter().product();
+        let along = is_along(walk, outer_rank);
+        let width = if along && items > 1 { walk.width() } else { 1 };
+        let items = items / width;
         let across = if along { 1 } else { outputs.next_power_of_two().min(32) };
         let needed = (ENOUGH_GROUPS * THREADS).div_ceil(outputs).max(items.div_ceil(LONGEST_RUN));
         let needed = if along { THREADS } else { needed.next_power_of_two() };
@@ -172,14 +206,16 @@ impl Fold {
         let run = items.div_ceil(lanes);
         let groups = outputs.div_ceil(THREADS / lanes);
         let longest = (run * groups).div_ceil(ENOUGH_GROUPS).clamp(SHORT_RUN, LONGEST_RUN);
+        let longest = if along { longest.min(self.longest_along) } else { longest };
         // A step of a run can be four items. A run of one would make no progress.
         let longest = longest.min(MOST_TURNS / (1 + 4 * self.turns)).max(2);
         let part_length = run.div_ceil(run.div_ceil(longest).max(1)).max(1) * lanes;
-        Shares { lanes, along, parts: items.div_ceil(part_length).max(1), part_length }
+        let parts = items.div_ceil(part_length).max(1);
+        Shares { outer_rank, width, lanes, along, parts, part_length }
     }
 
     /// For each field, a temporary with `parts` values for each output.
-    fn partials(
+    pub(super) fn partials(
         &self,
         plan: &mut Plan,
         w: &Walk,
@@ -244,30 +280,36 @@ impl Fold {
         all.map(plan, format!("{load}\n{}", self.then_map))
     }
 
-    fn each_field(&self, statement: impl Fn(usize) -> String) -> String {
+    pub(super) fn each_field(&self, statement: impl Fn(usize) -> String) -> String {
         (0..self.fields.len()).map(statement).collect()
     }
 
-    fn launch(
+    fn launch(&self, plan: &mut Plan, walk: Walk, shares: &Shares) -> Result<()> {
+        let sections = vec![
+            Section::new("finish", self.finish.clone(), 1),
+            Section::new("then_map", self.then_map.clone(), shares.width),
+        ];
+        self.launch_entry(plan, walk, shares, "fold_main", sections)
+    }
+
+    /// Launches a function of `walk.wgsl`, which has these sections beside `item`.
+    pub(super) fn launch_entry(
         &self,
         plan: &mut Plan,
         walk: Walk,
-        outer_rank: usize,
-        width: usize,
-        &Shares { lanes, along, parts, part_length }: &Shares,
+        &Shares { outer_rank, width, lanes, along, parts, part_length }: &Shares,
+        entry: &'static str,
+        mut sections: Vec<Section>,
     ) -> Result<()> {
         let outputs: usize = walk.shape[..outer_rank].iter().product();
         let count = walk.len();
         let work = 4 * walk.len() * walk.operands.len();
-        let sections = vec![
-            Section { folds: true, ..Section::new("item", self.item.clone(), width) },
-            Section::new("finish", self.finish.clone(), 1),
-            Section::new("then_map", self.then_map.clone(), width),
-        ];
+        let item = Section::new("item", self.item.clone(), width);
+        sections.push(Section { neighbours: Neighbours::Combined, ..item });
         let mut launch = walk.declare(Some(outer_rank), sections, plan.limits)?;
         launch.shader.kind = self.kind;
         launch.shader.subgroups = plan.limits.subgroups;
-        launch.entry("fold_main", THREADS).constant("WIDTH", width);
+        launch.entry(entry, THREADS).constant("WIDTH", width);
         launch.item(Item::Accumulator(self.fields.clone(), self.combine.clone()));
         launch.flag("HAS_MAP", !self.then_map.is_empty()).flag("ORDERED", self.ordered);
         let sizes = [outputs, count / outputs / width, parts, part_length];

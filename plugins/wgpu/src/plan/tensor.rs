@@ -107,6 +107,25 @@ impl Tensor {
         !matches!(self.place, Place::Scalar(_) | Place::Position | Place::Nowhere)
     }
 
+    /// The same elements as unsigned integers, which keep every bit and share shaders.
+    pub fn as_bits(&self) -> Self {
+        let dtype = match self.dtype.size() {
+            1 => DType::U8,
+            2 => DType::U16,
+            4 => DType::U32,
+            _ => DType::U64,
+        };
+        Self { dtype, ..*self }
+    }
+
+    /// Each element's distance from the first one, counted along the axes that `counts`. The others
+    /// get length 1.
+    pub fn addresses(&self, counts: impl Fn(usize) -> bool) -> Result<Self> {
+        let step = |(axis, &stride)| if counts(axis) { stride as isize } else { 0 };
+        let steps: Vec<isize> = self.layout.strides().iter().enumerate().map(step).collect();
+        Self::position(self.shape(), &steps, 0)?.first(|axis| !counts(axis))
+    }
+
     pub fn with_factor(self, factor: f32) -> Self {
         Self { factor, ..self }
     }

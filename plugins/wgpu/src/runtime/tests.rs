@@ -1,11 +1,12 @@
 //! Failures that no call through the host can cause.
 
 use super::{Api, Buffer, Runtime};
+use crate::kernels::indexing::Indexing;
 use crate::options::Options;
 use crate::plan::{Place, Plan, Tensor, Tiles, Walk};
 use crate::shader::Programs;
 use nn_plugin_api::sdk::Result;
-use nn_plugin_api::{DType, Layout, Op, abi};
+use nn_plugin_api::{DType, Layout, Op, ScatterReduction, abi};
 use nn_test_support::{Need, have};
 
 /// A runtime, and a buffer whose first word is 7.
@@ -44,6 +45,43 @@ fn a_shader_that_does_not_compile_is_an_error_and_writes_nothing() {
     assert_eq!(first_byte(&mut runtime, &buffer), Ok(7));
     run(&mut runtime, &buffer, &["y = 1;"]).unwrap();
     assert_eq!(first_byte(&mut runtime, &buffer), Ok(1));
+}
+
+/// The host refuses to read what a failed call wrote, so only here can the buffer be seen.
+#[test]
+fn a_scatter_skips_bad_indices_and_touches_nothing_beside_its_target() {
+    let Some((mut runtime, _)) = open() else { return };
+    // The low word of the last bad index is that of the good ones around it.
+    let indices = [1, 3, -1, (1_i64 << 32) + 1, 1];
+    let inputs = [bytemuck::bytes_of(&indices), bytemuck::bytes_of(&[10, 20, 30, 40, 50])];
+    for (reduce, middle) in [(ScatterReduction::None, 50), (ScatterReduction::Add, 61)] {
+        let buffers = [inputs[0], inputs[1], bytemuck::bytes_of(&[1; 7])].map(|bytes| {
+            let buffer = runtime.alloc(bytes.len() as u64).unwrap();
+            runtime.write(&buffer, 0, bytes).unwrap();
+            buffer
+        });
+        let list = Layout::contiguous(&[5]).unwrap();
+        let target = Tensor::new(Place::Output(0), DType::I32, Layout::new(&[3], &[1], 2).unwrap());
+        let indices = Tensor::new(Place::Input(0), DType::I64, list);
+        let source = Tensor::new(Place::Input(1), DType::I32, list);
+        let (tiles, programs) = (Tiles::default(), Programs::default());
+        let mut plan = Plan::new(runtime.limits, &tiles, &programs);
+        let indexing = Indexing::new(Op::Scatter, target, 0, indices, source).unwrap();
+        indexing.scatter(&mut plan, reduce).unwrap();
+        let scratch = plan.scratch.iter().map(|&bytes| runtime.alloc(bytes as u64).unwrap());
+        let scratch: Vec<Buffer> = scratch.collect();
+        let find = |place| match place {
+            Place::Input(index) => Ok(&buffers[index]),
+            Place::Scratch(index) => Ok(&scratch[index]),
+            _ => Ok(&buffers[2]),
+        };
+        runtime.run(Op::Scatter, &mut plan.launches, &find).unwrap();
+
+        assert_eq!(runtime.sync().unwrap_err().status(), abi::NN_INVALID);
+        let mut whole = [0; 7];
+        runtime.read(&buffers[2], 0, bytemuck::bytes_of_mut(&mut whole)).unwrap();
+        assert_eq!(whole, [1, 1, 1, middle, 1, 1, 1]);
+    }
 }
 
 #[test]

@@ -112,6 +112,7 @@ fn report([found, operation, bound, _, low, high, ..]: [u32; FAULT_BYTES / 4]) -
     let index = (u64::from(high) << 32 | u64::from(low)).cast_signed();
     let (what, of) = match op {
         Op::GatherRows | Op::ScatterAddRows => ("index", "rows"),
+        Op::Gather | Op::Scatter | Op::IndexSelect | Op::IndexAdd => ("index", "entries"),
         _ => ("label", "classes"),
     };
     Err(Error::invalid(format!("{op}: {what} {index} is out of range for {bound} {of}")))

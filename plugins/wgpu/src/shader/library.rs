@@ -19,6 +19,8 @@ const FILES: &[&str] = &[
     include_str!("../wgsl/pooling.wgsl"),
     include_str!("../wgsl/powers.wgsl"),
     include_str!("../wgsl/reduce.wgsl"),
+    include_str!("../wgsl/scans.wgsl"),
+    include_str!("../wgsl/sort.wgsl"),
     include_str!("../wgsl/tables.wgsl"),
     include_str!("../wgsl/walk.wgsl"),
 ];

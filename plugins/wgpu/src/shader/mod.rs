@@ -9,7 +9,7 @@ mod source;
 mod values;
 
 pub use programs::{Programs, Translation, result_dtypes};
-pub use values::{apply, field, suffix};
+pub use values::{apply, constant, field, suffix};
 
 use nn_plugin_api::DType;
 use std::borrow::Cow;
@@ -118,13 +118,23 @@ pub struct Section {
     pub code: Code,
     /// How many neighbours along the last axis it does this for: 1 or 4.
     pub width: usize,
-    /// Whether it combines the accumulators of those neighbours.
-    pub folds: bool,
+    pub neighbours: Neighbours,
+}
+
+/// What a [`Section`] does with the accumulators of the neighbours that it takes at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Neighbours {
+    /// Each starts as the given one.
+    Apart,
+    /// The same, and the result combines them all.
+    Combined,
+    /// Each starts as the one before it ended.
+    Chained,
 }
 
 impl Section {
     pub fn new(name: &'static str, code: impl Into<Code>, width: usize) -> Self {
-        Self { name, code: code.into(), width, folds: false }
+        Self { name, code: code.into(), width, neighbours: Neighbours::Apart }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The generated parts of a walk: its coordinates, its accumulator and its sections.
 
 use super::values::{suffix, wgsl_type};
-use super::{Access, SPACE_PARTS, Section};
+use super::{Access, Neighbours, SPACE_PARTS, Section};
 use nn_plugin_api::DType;
 
 /// `outer_spot(n)` and `inner_spot(n)`, which turn an element's number into its coordinates.
@@ -87,9 +87,13 @@ impl Section {
         }
         let Self { name, code, .. } = self;
         let lanes = (0..self.width).map(|lane| {
-            let result = if self.folds && lane > 0 { "combine(result, a)" } else { "a" };
+            let (first, result) = match self.neighbours {
+                Neighbours::Combined if lane > 0 => ("given", "combine(result, a)"),
+                Neighbours::Chained if lane > 0 => ("result", "a"),
+                _ => ("given", "a"),
+            };
             format!(
-                "  {{\n    const lane = {lane}u;\n    var a = given;\n{loads}    {{ {code} }}\n\
+                "  {{\n    const lane = {lane}u;\n    var a = {first};\n{loads}    {{ {code} }}\n\
                  {stores}    result = {result};\n  }}\n"
             )
         });

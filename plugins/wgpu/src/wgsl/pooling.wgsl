@@ -26,6 +26,24 @@ fn covering_window(pixel: vec2<u32>, back: vec2<u32>) -> vec2<u32> {
   return select(p.outputs.xy, spot, padded - spot * p.window.zw < p.window.xy);
 }
 
+// (i * other + extra) / own, where the product may need 64 bits.
+fn rescaled(i: u32, own: u32, other: u32, extra: u32) -> u32 {
+  return divide_long(add_l(mul_wide(i, other), vec2(extra, 0u)), vec2(own, 0u)).x;
+}
+
+// Lay an image of sizes.xy over one of sizes.zw. A pixel of the first then overlaps those of the
+// second from the result's xy up to its zw. That is an adaptive pooling's window, and with the
+// sizes swapped, the windows that hold a pixel.
+fn overlap(pixel: vec2<u32>, sizes: vec4<u32>) -> vec4<u32> {
+  return vec4(
+    rescaled(pixel.x, sizes.x, sizes.z, 0u),
+    rescaled(pixel.y, sizes.y, sizes.w, 0u),
+    rescaled(pixel.x + 1u, sizes.x, sizes.z, sizes.x - 1u),
+    rescaled(pixel.y + 1u, sizes.y, sizes.w, sizes.y - 1u));
+}
+
+fn area(window: vec4<u32>) -> f32 { return f32(window.z - window.x) * f32(window.w - window.y); }
+
 // Where an output samples its input: between two places, with the second one's share.
 struct Sample { first: u32, second: u32, share: f32 }
 

@@ -86,8 +86,25 @@ fn variance_of(a: Acc, divisor: f32) -> f32 {
   return settled(settled(a.v3 / divisor) * 0x1p88f) * 0x1p88f;
 }
 
-// 4 / sqrt(variance + eps), which standardizes quarter gaps. It is a normal number for any finite x.
-fn quarter_rstd(a: Acc, eps: f32) -> f32 {
-  if is_finite(a.v2) { return 4.0 * quick_rsqrt(a.v2 / a.v0 + eps); }
-  return settled(quick_rsqrt(a.v3 / a.v0)) * 0x1p-86f;
+// 4 / sqrt(squares / count + eps), where `scaled` is that sum of squares in units of 2^176. It is a
+// normal number for any finite x.
+fn quarter_rrms(squares: f32, scaled: f32, count: f32, eps: f32) -> f32 {
+  if is_finite(squares) { return 4.0 * quick_rsqrt(squares / count + eps); }
+  return settled(quick_rsqrt(scaled / count)) * 0x1p-86f;
+}
+
+// 4 / sqrt(variance + eps), which standardizes quarter gaps.
+fn quarter_rstd(a: Acc, eps: f32) -> f32 { return quarter_rrms(a.v2, a.v3, a.v0, eps); }
+
+// A square in both units, where no mean is taken off.
+fn square_of(x: f32) -> Acc {
+  let small = settled(x * 0x1p-88f);
+  return Acc(x * x, small * small);
+}
+
+// As with `mean_run`, only a run that overflows computes the second sum.
+fn squares_run(run: Run) -> Acc {
+  let sum = plain_run(run).v0;
+  if is_finite(sum) { return Acc(sum, settled(sum * 0x1p-88f) * 0x1p-88f); }
+  return plain_run(run);
 }

@@ -14,16 +14,15 @@ fn check_index(index: vec2<u32>) -> bool {
   return false;
 }
 
+// Whether an index is in range, and in the piece of the table that is bound. p.piece is that
+// piece's first index, its length and its step.
+fn in_piece(index: vec2<u32>) -> bool { return check_index(index) && index.x - p.piece.x < p.piece.y; }
+fn in_row(row: u32, index: vec2<u32>) -> u32 { return row + (index.x - p.piece.x) * p.piece.z; }
+
+// The address of the element at `place` in a row, given that of the one at `here`. A place can be
+// garbage only where the work that made it was dropped.
+fn moved(at: u32, here: u32, place: i32) -> u32 { return at + (min(u32(place), p.last) - here) * p.step; }
+
 // p.ignored is the label, and then whether there is one.
 fn is_ignored(label: vec2<u32>) -> bool { return p.ignored.z != 0u && all(label == p.ignored.xy); }
 fn label_counts(label: vec2<u32>) -> bool { return !is_ignored(label) && check_index(label); }
-
-// The sum of one column of the rows that a chain of links leads through, in their order. It ends
-// even where the links are garbage, because the work that made them was dropped.
-fn sum_of_chain(first: u32, column: u32) -> f32 {
-  var sum = 0.0;
-  for (var row = first; row < p.count; row = max(row + 1u, u32(links_get(2u * row)))) {
-    sum += rows_get(row * p.row_step + column);
-  }
-  return sum;
-}

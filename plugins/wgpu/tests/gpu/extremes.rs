@@ -60,9 +60,32 @@ fn norms_take_inputs_whose_variance_overflows() {
             let x = noise(on, shape, 1)?.mul(size)?;
             let channels = x.transpose()?;
             let batch = on.call(Op::BatchNorm).input(&channels).param("training", true);
-            Ok([on.call(Op::LayerNorm).input(&x).tensor()?, batch.tensor()?])
+            let (grouped, ..) = x.unsqueeze(0)?.group_norm(None, None, shape[0], 1e-5)?;
+            let (rms, _) = x.rms_norm(None, 1e-6)?;
+            Ok([on.call(Op::LayerNorm).input(&x).tensor()?, batch.tensor()?, grouped, rms])
         });
     }
+}
+
+/// A scan first joins neighbours, and here those overflow or vanish together.
+#[test]
+fn a_scan_overflows_only_where_a_result_does() -> Result<()> {
+    let Some(rig) = Rig::new(&[]) else { return Ok(()) };
+    let gpu = rig.open();
+    let (big, huge) = (2_f32.powi(100), 2_f32.powi(127));
+    for length in [8, 1024, 30_000] {
+        // Three elements, and then these four over and over.
+        let row = |first: [f32; 3], cycle: [f32; 4]| -> Vec<f32> {
+            first.into_iter().chain(cycle.into_iter().cycle()).take(length).collect()
+        };
+        let terms = gpu.from_slice(&row([0.0, 0.0, 0.0], [-huge, huge, huge, -huge]), [length])?;
+        assert!(terms.cumsum(0)?.to_vec::<f32>()? == row([0.0; 3], [-huge, 0.0, huge, 0.0]));
+        let factors = gpu.from_slice(&row([1.0; 3], [1.0 / big, big, big, 1.0 / big]), [length])?;
+        assert!(factors.cumprod(0)?.to_vec::<f32>()? == row([1.0; 3], [1.0 / big, 1.0, big, 1.0]));
+        let after_zero = gpu.from_slice(&row([0.0; 3], [big; 4]), [length])?;
+        assert!(after_zero.cumprod(0)?.to_vec::<f32>()? == vec![0.0; length]);
+    }
+    Ok(())
 }
 
 #[test]

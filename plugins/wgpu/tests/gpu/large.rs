@@ -1,8 +1,8 @@
 //! Tensors that are larger than one binding, and work that is larger than one dispatch.
 
 use crate::rig::{NAME, Rig, agree, all, indices, noise, stored, values};
-use nn_host::params::{Adam, Conv2d, CrossEntropy, NllLoss, Pool2d};
-use nn_host::{Activation, DType, ErrorKind, Out, Result, Tensor};
+use nn_host::params::{Adam, Conv2d, CrossEntropy, NllLoss, Pad, Pool2d};
+use nn_host::{Activation, DType, ErrorKind, Out, PadMode, Result, ScatterReduction, Tensor};
 
 /// The code that cuts a tensor is the same at any limit, so most of these use a small one.
 const SMALL_BINDINGS: &[(&str, &str)] = &[("binding_bytes", "16384")];
@@ -67,13 +67,87 @@ fn tables_and_products_work_across_bindings() {
     }
 }
 
-/// Each chunk of indices adds less to a row than 16 bits can hold beside its old value.
+#[test]
+fn indexing_works_across_bindings() {
+    use ScatterReduction::{Add, Max, None as Last};
+    let Some(rig) = Rig::new(SMALL_BINDINGS) else { return };
+    let gpu = rig.open();
+    for (shape, picked, axis) in
+        [([301, 70], [450, 70], 0), ([70, 301], [70, 97], 1), ([1, 9001], [1, 5003], 1)]
+    {
+        agree(&gpu, &format!("indexing {shape:?} along {axis}"), |on| {
+            let each = indices(on, picked[0] * picked[1], shape[axis])?.reshape(picked)?;
+            let list = indices(on, picked[axis], shape[axis])?;
+            let source = noise(on, &picked, 2)?;
+            let [x, added, last, sums, largest] =
+                [1; 5].map(|seed| noise(on, &shape, seed).unwrap());
+            added.index_add(&list, &source, axis)?;
+            for (target, reduce) in [(&last, Last), (&sums, Add), (&largest, Max)] {
+                target.scatter(&each, &source, axis, reduce)?;
+            }
+            Ok([x.gather(&each, axis)?, x.index_select(&list, axis)?, added, last, sums, largest])
+        });
+    }
+}
+
+#[test]
+fn sorts_scans_and_borders_work_across_bindings() {
+    let Some(rig) = Rig::new(SMALL_BINDINGS) else { return };
+    let gpu = rig.open();
+    for (shape, axis) in [([301, 70], 0), ([301, 70], 1), ([5, 1500], 1)] {
+        agree(&gpu, &format!("sorting {shape:?} along {axis}"), |on| {
+            let x = noise(on, &shape, 1)?;
+            let ((sorted, order), (best, places)) = (x.sort(axis, false)?, x.topk(9, axis, true)?);
+            Ok([sorted, order, best, places])
+        });
+    }
+    for (shape, axis) in [([301, 70], 0), ([301, 70], 1), ([2, 20_001], 1)] {
+        agree(&gpu, &format!("scans and borders of {shape:?} along {axis}"), |on| {
+            let x = noise(on, &shape, 1)?;
+            let pad = |mode| x.pad(Pad::new(axis, shape[axis as usize] as i64 - 1, -3).mode(mode));
+            let odd = x.mul(1000.0)?.cast(DType::I64)?.mul(2)?.add(1)?;
+            let products = odd.cumprod(axis)?.cast(DType::I32)?;
+            let (reflected, repeated) = (pad(PadMode::Reflect)?, pad(PadMode::Replicate)?);
+            Ok([x.cumsum(axis)?, products, x.flip(axis)?, x.flip([0, 1])?, reflected, repeated])
+        });
+    }
+    let error = noise(&gpu, &[5000], 1).unwrap().sort(0, false).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    assert!(error.to_string().contains("16384 bytes"), "{error}");
+}
+
+#[test]
+fn group_norm_rope_and_even_pooling_work_across_bindings() {
+    let Some(rig) = Rig::new(SMALL_BINDINGS) else { return };
+    let gpu = rig.open();
+    for order in [[0, 1, 2, 3], [0, 2, 3, 1]] {
+        agree::<9>(&gpu, &format!("an image in order {order:?}"), |on| {
+            let image = |seed| stored(noise(on, &[2, 6, 40, 48], seed), order);
+            let (x, dy, gamma) = (image(1)?, image(2)?, noise(on, &[6], 3)?);
+            let (y, mean, rstd) = x.group_norm(Some(&gamma), Some(&gamma), 2, 1e-5)?;
+            let gradients =
+                x.group_norm_backward(&dy, [&mean, &rstd], Some(&gamma), 2, [Out::New; 3])?;
+            let turned = x.rope(&noise(on, &[40, 24], 4)?, &noise(on, &[40, 24], 5)?, false)?;
+            let pooled = x.adaptive_avg_pool2d([2, 3])?;
+            let unpooled = x.adaptive_avg_pool2d_backward(&pooled, [2, 3])?;
+            let rest = [y, rstd, turned, pooled, unpooled, x.rms_norm(None, 1e-6)?.0];
+            Ok(all(gradients.into_iter().chain(rest.map(Some))))
+        });
+    }
+}
+
+/// With small bindings the rows go in parts, each of which adds less to a row than 16 bits can hold
+/// beside its old value.
 #[test]
 fn a_table_of_halves_is_rounded_once_however_many_rows_are_added() -> Result<()> {
     const USES: usize = 4096;
-    let Some(rig) = Rig::new(&[]) else { return Ok(()) };
-    let gpu = rig.open();
-    for (dtype, unit, table_rows) in [(DType::Bf16, 128.0, 7), (DType::F16, 1024.0, 20_000)] {
+    for (settings, dtype, unit, table_rows) in [
+        (&[][..], DType::Bf16, 128.0, 7),
+        (&[], DType::F16, 1024.0, 20_000),
+        (SMALL_BINDINGS, DType::F16, 1024.0, 20_000),
+    ] {
+        let Some(rig) = Rig::new(settings) else { return Ok(()) };
+        let gpu = rig.open();
         let table = gpu.ones([table_rows, 2], dtype)?;
         let mut places: Vec<i64> = (0..3 * USES as i64).map(|i| i % 3 * 2).collect();
         let rows = gpu.ones([places.len(), 2], dtype)?.div(unit * USES as f64)?;
@@ -137,6 +211,89 @@ fn more_workgroups_than_one_axis_holds_all_run() {
     agree(&gpu, "a long batch", |on| {
         Ok([noise(on, &[65_537, 2, 1], 1)?.matmul(&noise(on, &[65_537, 1, 2], 2)?)?])
     });
+}
+
+/// Lengths on both sides of a tile, and values that repeat, so that a lost tie shows.
+#[test]
+fn sorts_are_stable_for_rows_of_any_length_and_number() {
+    let Some(rig) = Rig::new(&[]) else { return };
+    let gpu = rig.open();
+    for (shape, ks) in [
+        ([70_001, 2], &[1][..]),
+        ([333, 37], &[5]),
+        ([3, 1024], &[256]),
+        ([3, 1025], &[1, 257, 1024]),
+        ([2, 50_257], &[50, 256, 700, 3000]),
+        ([1, 1_100_003], &[100]),
+    ] {
+        for dtype in [DType::F32, DType::I64] {
+            // As i64, these differ in both words.
+            let x = |on| noise(on, &shape, 1)?.mul(500.0)?.round()?.mul(3e7)?.cast(dtype);
+            let reference = nn_check::reference().unwrap();
+            let want = <[_; 2]>::from(x(&reference).unwrap().sort(1, true).unwrap());
+            let x = x(&gpu).unwrap();
+            let tops = ks.iter().map(|&k| (k, x.topk(k, 1, true)));
+            for (k, got) in tops.chain([(shape[1], x.sort(1, true))]) {
+                for (got, want) in <[_; 2]>::from(got.unwrap()).iter().zip(&want) {
+                    let same = values(got) == values(&want.slice(1, ..k).unwrap());
+                    assert!(same, "the first {k} of {shape:?} in {dtype}");
+                }
+            }
+        }
+    }
+}
+
+/// The first row has so many parts that their totals are scanned in parts.
+#[test]
+fn scans_are_exact_along_long_rows_and_across_many() -> Result<()> {
+    let Some(rig) = Rig::new(&[]) else { return Ok(()) };
+    let gpu = rig.open();
+    for shape @ [_, length, inner] in
+        [[1, 1_100_003, 1], [2, 65_536, 1], [1, 70_001, 3], [70_001, 3, 1], [2, 5, 40_000]]
+    {
+        let terms: Vec<i32> = (0..shape.iter().product()).map(|i: usize| i as i32 % 7).collect();
+        let mut want = terms.clone();
+        for i in (0..want.len()).filter(|i| i / inner % length > 0) {
+            want[i] += want[i - inner];
+        }
+        for dtype in [DType::I32, DType::F32] {
+            let sums = gpu.from_slice(&terms, shape)?.cast(dtype)?.cumsum(1)?;
+            assert!(sums.cast(DType::I32)?.to_vec::<i32>()? == want, "{shape:?} in {dtype}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn an_index_can_be_used_any_number_of_times() {
+    let Some(rig) = Rig::new(&[]) else { return };
+    let gpu = rig.open();
+    for (bound, count, width) in [(1, 200_003, 1), (3, 70_001, 2), (900, 3000, 70)] {
+        agree(&gpu, &format!("{count} indices below {bound}"), |on| {
+            let list = indices(on, count, bound)?;
+            let each = list.unsqueeze(1)?.expand([count, width])?;
+            let source = noise(on, &[count, width], 1)?.mul(1e6)?.cast(DType::I32)?;
+            let [sums, last, least] =
+                [(); 3].map(|()| on.ones([bound, width], DType::I32).unwrap());
+            sums.index_add(&list, &source, 0)?;
+            last.scatter(&each, &source, 0, ScatterReduction::None)?;
+            least.scatter(&each.contiguous()?, &source, 0, ScatterReduction::Min)?;
+            Ok([sums, last, least])
+        });
+    }
+}
+
+#[test]
+fn adaptive_windows_may_be_huge_and_their_bounds_may_need_64_bits() {
+    let Some(rig) = Rig::new(&[]) else { return };
+    let gpu = rig.open();
+    for (image, size) in [([301, 500], [1, 3]), ([1, 100_003], [1, 70_001]), ([2, 3], [301, 500])] {
+        agree(&gpu, &format!("{image:?} to {size:?}"), |on| {
+            let x = noise(on, &[1, 1, image[0], image[1]], 1)?.abs()?;
+            let y = x.adaptive_avg_pool2d(size)?;
+            Ok([x.adaptive_avg_pool2d_backward(&y, size)?, y])
+        });
+    }
 }
 
 /// lavapipe ends a thread's loops after 65,535 turns.

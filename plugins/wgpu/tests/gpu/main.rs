@@ -9,5 +9,6 @@ mod memory;
 mod numbers;
 mod rig;
 mod runtime;
+mod sampling;
 mod tuner;
 mod variants;

@@ -2,7 +2,7 @@
 
 use crate::rig::{Foreign, NAME, Rig, agree, all, indices, noise};
 use nn_host::params::{Adam, CrossEntropy};
-use nn_host::{Activation, Backend, DType, ErrorKind, Op, Out, Result, Tensor};
+use nn_host::{Activation, Backend, DType, ErrorKind, Op, Out, Result, ScatterReduction, Tensor};
 use nn_plugin_api::sdk::Plugin;
 
 #[test]
@@ -132,6 +132,36 @@ fn a_bad_index_is_reported_once_with_its_operation() {
         table.gather_rows(&gpu.tensor(&[1_i32]).unwrap()).unwrap().item::<f32>().unwrap(),
         2.0
     );
+}
+
+#[test]
+fn a_bad_index_along_an_axis_is_named() -> Result<()> {
+    let Some(rig) = Rig::new(&[]) else { return Ok(()) };
+    let gpu = rig.open();
+    // The low word of the last one is in range.
+    for bad in [5, -1, i64::MIN, (1 << 32) + 1] {
+        for (op, reduce) in [
+            (Op::Gather, ScatterReduction::None),
+            (Op::IndexSelect, ScatterReduction::None),
+            (Op::IndexAdd, ScatterReduction::Add),
+            (Op::Scatter, ScatterReduction::None),
+            (Op::Scatter, ScatterReduction::Max),
+        ] {
+            let list = gpu.tensor(&[1, bad, 1])?;
+            let (x, source) = (gpu.ones([5], DType::F32)?, gpu.ones([3], DType::F32)?);
+            match op {
+                Op::Gather => drop(x.gather(&list, 0)?),
+                Op::IndexSelect => drop(x.index_select(&list, 0)?),
+                Op::IndexAdd => x.index_add(&list, &source, 0)?,
+                _ => x.scatter(&list, &source, 0, reduce)?,
+            }
+            let error = gpu.sync().unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Invalid);
+            let message = format!("{op}: index {bad} is out of range for 5 entries");
+            assert!(error.to_string().contains(&message), "{error}");
+        }
+    }
+    Ok(())
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use crate::rig::{Rig, agree, all, indices, noise, stored};
 use nn_host::params::{Attention, Conv2d, CrossEntropy};
-use nn_host::{Activation, Backend, DType, Op, Out, Tensor};
+use nn_host::{Activation, Backend, DType, Op, Out, ScatterReduction, Tensor};
 
 /// Products that reach every way of loading and storing a tile, past the edge of the largest one.
 pub fn products(gpu: &Backend) -> Vec<Vec<f64>> {
@@ -88,6 +88,40 @@ fn folds_give_the_same_bits_with_and_without_subgroups() {
         return;
     };
     assert!(folds(&with.open()) == folds(&without.open()));
+}
+
+/// Sums of floats whose order a careless kernel would leave to the scheduler.
+fn scans_and_scatters(gpu: &Backend) -> Vec<Vec<f64>> {
+    let mut results = Vec::new();
+    for (shape, axis) in [([24, 1024], 1), ([300, 37], 0), ([2, 30_001], 1)] {
+        results.extend(agree(gpu, &format!("scans of {shape:?} along {axis}"), |on| {
+            let x = noise(on, &shape, 1)?;
+            let (sums, last, added) = (x.zeros_like()?, x.zeros_like()?, x.zeros_like()?);
+            let each = indices(on, x.len(), 23)?.reshape(shape)?;
+            sums.scatter(&each, &x, axis, ScatterReduction::Add)?;
+            last.scatter(&each, &x, axis, ScatterReduction::None)?;
+            added.index_add(&indices(on, shape[axis], 23)?, &x, axis)?;
+            Ok([
+                x.cumsum(axis)?,
+                x.mul(0.5)?.exp()?.cumprod(axis)?.slice(axis, ..20)?,
+                sums,
+                last,
+                added,
+            ])
+        }));
+    }
+    results
+}
+
+#[test]
+fn scans_and_scatters_give_the_same_bits_each_time_with_and_without_subgroups() {
+    let (Some(with), Some(without)) = (Rig::new(&[]), Rig::new(&[("baseline", "on")])) else {
+        return;
+    };
+    let gpu = with.open();
+    let first = scans_and_scatters(&gpu);
+    assert!(scans_and_scatters(&gpu) == first);
+    assert!(scans_and_scatters(&without.open()) == first);
 }
 
 #[test]
