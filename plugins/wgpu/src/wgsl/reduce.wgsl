@@ -59,7 +59,7 @@ fn standardized(x: f32, mean: f32, rstd: f32) -> f32 {
 // the mean twice: as it is, and in units of 2^176 for when that overflows.
 fn moments_of(x: f32, first: f32) -> Acc {
   let squares = select(not_a_number(), 0.0, is_finite(x));
-  return Acc(1.0, quarter_gap(x, first), squares, squares);
+  return Acc(1.0, settled(quarter_gap(x, first)), squares, squares);
 }
 
 // They merge so that nothing cancels.

@@ -67,6 +67,19 @@ fn norms_take_inputs_whose_variance_overflows() {
     }
 }
 
+#[test]
+fn moments_lose_nothing_to_a_large_mean() {
+    let Some(rig) = Rig::new(&[]) else { return };
+    let gpu = rig.open();
+    for shape in &SHAPES[..3] {
+        agree(&gpu, &format!("moments of {shape:?}"), |on| {
+            let x = noise(on, shape, 1)?.add(1e5)?;
+            let (y, mean, rstd) = x.unsqueeze(0)?.group_norm(None, None, shape[0], 1e-5)?;
+            Ok([y, mean, rstd, x.layer_norm(None, None, 1e-5)?.0, x.var(1, 0)?])
+        });
+    }
+}
+
 /// A scan first joins neighbours, and here those overflow or vanish together.
 #[test]
 fn a_scan_overflows_only_where_a_result_does() -> Result<()> {
