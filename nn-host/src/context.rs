@@ -6,12 +6,13 @@ use crate::discovery::Source;
 use crate::error::{ensure, error};
 use crate::memory::{Epoch, Memory};
 use crate::options::Resolved;
+use crate::sync::{Mutex, MutexGuard};
 use crate::table::{Failure, Table, checked};
 use crate::{Backend, Device, Error, ErrorKind, Result};
 use nn_plugin_api::abi::{NnError, NnOpen, NnOption, NnStatus, NnTrim, Void, names};
 use std::cell::{OnceCell, RefCell};
 use std::ffi::{CStr, CString};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, PoisonError};
 
 /// Finds the table of the backend that computes what another one lacks.
 pub(crate) type FindFallback = Box<dyn Fn() -> Option<Arc<Table>> + Send + Sync>;

@@ -49,6 +49,7 @@ mod memory;
 mod ops;
 mod options;
 mod program;
+mod sync;
 mod table;
 mod tensor;
 

@@ -7,13 +7,14 @@ mod system;
 pub(crate) use storage::{Epoch, Storage};
 
 use crate::error::error;
+use crate::sync::{AtomicPtr, Mutex, MutexGuard};
 use crate::table::{Table, checked};
 use crate::{Device, ErrorKind, Result};
 use nn_plugin_api::abi::{NnScratch, Void};
 use pool::{Buffer, Pool, SMALLEST};
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, PoisonError};
 
 /// `len` zeros, or an error in place of the abort that `vec!` would give.
 pub(crate) fn zeroed<T: Clone + Default>(len: usize) -> Result<Vec<T>> {

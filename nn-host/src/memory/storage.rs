@@ -1,10 +1,11 @@
 //! The memory that a tensor and its views share.
 
 use super::pool::Buffer;
+use crate::sync::{AtomicPtr, AtomicU64, AtomicUsize, Mutex, MutexGuard};
 use crate::{Backend, Error, Result};
 use nn_plugin_api::abi::Void;
-use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock, PoisonError};
 
 /// The work queued between two syncs. It holds an error if that work failed.
 pub(crate) type Epoch = Arc<OnceLock<Error>>;
@@ -136,7 +137,7 @@ impl Drop for Storage {
     #[inline]
     fn drop(&mut self) {
         if self.owner.is_none() && self.is_bound() {
-            let buffer = Buffer { handle: *self.handle.get_mut(), size: *self.size.get_mut() };
+            let buffer = Buffer { handle: self.handle(), size: self.size.load(Ordering::Relaxed) };
             self.backend.context().memory.give_back(buffer);
         }
     }

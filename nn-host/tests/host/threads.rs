@@ -57,6 +57,38 @@ fn eight_threads_share_a_backend_or_have_one_each() {
 }
 
 #[test]
+fn tensors_and_imports_are_made_used_and_dropped_on_different_threads() {
+    let (near, far) = (open::<Plain>(), open::<Queued>());
+    let (sender, receiver) = std::sync::mpsc::sync_channel::<(Tensor, Tensor)>(2);
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            let (near, far, sender) = (&near, &far, sender.clone());
+            scope.spawn(move || {
+                for len in (0..60).map(|round| 1 + round % 3 * 100) {
+                    let mut owner = vec![1.0_f32; len];
+                    let first = owner.as_mut_ptr().cast();
+                    // SAFETY: the tensor takes the vector, whose elements stay where they are.
+                    let import =
+                        unsafe { near.import(first, DType::F32, &[len], &[1], false, owner) };
+                    let import = import.unwrap();
+                    let moved = import.neg().unwrap().to_backend(far).unwrap();
+                    sender.send((import.clone(), moved)).unwrap();
+                    // The receiver adds as much meanwhile, and either of the two drops the owner.
+                    import.add_(-1.0).unwrap();
+                }
+            });
+        }
+        drop(sender);
+        for (import, moved) in receiver {
+            import.add_(&moved.to_backend(&near).unwrap()).unwrap();
+            let seen = values(&import);
+            assert!([0.0, -1.0].iter().any(|&each| seen == vec![each; seen.len()]), "{seen:?}");
+        }
+    });
+    assert_eq!([near, far].map(|backend| backend.memory().in_use), [0, 0]);
+}
+
+#[test]
 fn dropping_a_tensor_does_not_wait_for_a_running_call() {
     use nn_plugin_api::sdk::{self, Definition, Flags, Open, Plugin};
     static GATE: std::sync::Barrier = std::sync::Barrier::new(2);
