@@ -41,6 +41,7 @@ mod backend;
 mod call;
 mod context;
 mod counters;
+mod derived;
 pub mod discovery;
 mod error;
 mod ints;
@@ -67,9 +68,16 @@ pub use ndarray;
 pub use nn_plugin_api::sdk::{Accelerates, Device, Timing};
 pub use nn_plugin_api::{
     Activation, DType, DeviceKind, Dims, Distribution, Element, Interpolation, MAX_RANK, Op,
-    PadMode, Reduction, Scalar, ScatterReduction, bf16, f16, params,
+    PadMode, Reduction, Scalar, ScatterReduction, bf16, f16,
 };
 pub use ops::{conv_output_size, pool_output_size};
 pub use options::Options;
 pub use program::Pointwise;
 pub use tensor::{Nested, Tensor};
+
+/// The parameters of the operations. Each struct has a constructor for its required fields, and a
+/// method that sets each other one: `Conv2d::new().stride([2, 2])`.
+pub mod params {
+    pub use crate::derived::{Conv1d, Conv3d, Pool1d};
+    pub use nn_plugin_api::params::*;
+}

@@ -1,9 +1,11 @@
 //! nn-host through its public API.
 
 mod adapters;
+mod backends;
 mod broadcasts;
 mod builders;
 mod compositions;
+mod derived;
 mod detours;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod endurance;
