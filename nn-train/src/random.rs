@@ -70,6 +70,22 @@ impl Rng {
         // Backends compare in f32 or in f64, and must agree on a draw beside the threshold.
         backend.random(draws.p1(f64::from(probability as f32)).dtype(dtype))
     }
+
+    /// The next draws from `low` up to but not including `high`, as i64.
+    pub fn randint(
+        &self,
+        backend: &Backend,
+        shape: impl Ints,
+        low: i64,
+        high: i64,
+    ) -> Result<Tensor> {
+        backend.randint(shape, low, high, self.word())
+    }
+
+    /// The next `count` positions along the last axis, drawn as by [`Tensor::multinomial`].
+    pub fn multinomial(&self, weights: &Tensor, count: usize, replacement: bool) -> Result<Tensor> {
+        weights.multinomial(count, replacement, self.word())
+    }
 }
 
 /// Where new layers get their weights. A seed gives the same bits on every backend.

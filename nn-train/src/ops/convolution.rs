@@ -33,7 +33,7 @@ impl Var {
         self.fused_conv2d(w, b, Some(residual), params)
     }
 
-    fn fused_conv2d(
+    pub(super) fn fused_conv2d(
         &self,
         w: &Var,
         b: Option<&Var>,

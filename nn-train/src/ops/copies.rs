@@ -1,9 +1,11 @@
-//! Copies, casts, and joining and filling along an axis.
+//! Copies, casts, and joining, filling, reversing and padding along an axis.
 
 use super::from_front;
 use crate::Var;
 use crate::precision::{in_dtype, widen};
-use nn_host::{Backend, DType, Int, Ints, Result, Tensor};
+use crate::saved::dims;
+use nn_host::params::Pad;
+use nn_host::{Backend, DType, Int, Ints, PadMode, Result, Tensor};
 
 /// Copies.
 impl Var {
@@ -56,6 +58,30 @@ impl Var {
                 start += length;
             }
             Ok(())
+        })
+    }
+
+    /// A copy in reverse along each of these axes: one, a list, or `..` for all.
+    pub fn flip<A: Ints>(&self, axes: A) -> Result<Var> {
+        let all = || Vec::from_iter(0..self.value.rank()).into_dims();
+        let axes = if A::IS_ALL { all() } else { axes.into_dims() }?;
+        self.chain("flip", self.value.flip(axes)?, (), move |(), dy| dy.flip(axes))
+    }
+
+    /// A copy with elements added at the ends of an axis. A negative count cuts some off.
+    pub fn pad(&self, params: Pad) -> Result<Var> {
+        let Pad { axis, before, after, mode, .. } = params;
+        let (y, shape) = (self.value.pad(params)?, dims(&self.value));
+        if mode == PadMode::Constant {
+            return self.chain("pad", y, (), move |(), dy| dy.pad(Pad::new(axis, -before, -after)));
+        }
+        Var::record("pad", y, &[Some(self)], (), move |(), flow| {
+            let dy = widen(flow.dy()?)?;
+            // The positions, padded in the same way, tell where each element came from.
+            let length = shape[from_front(axis, shape.len())];
+            let positions = dy.backend().arange(0, length, 1, DType::I64)?;
+            let origins = positions.pad(Pad::new(0, before, after).mode(mode))?;
+            flow.add_to_parts(dy, |dx, dy| dx.index_add(&origins, dy, axis))
         })
     }
 

@@ -42,6 +42,15 @@ impl Var {
         })
     }
 
+    /// The means of so many windows down and across, which together cover the image.
+    pub fn adaptive_avg_pool2d(&self, size: [usize; 2]) -> Result<Var> {
+        let (y, shape) = (self.value.adaptive_avg_pool2d(size)?, dims(&self.value));
+        self.chain("adaptive_avg_pool2d", y, (), move |(), dy| {
+            let dy = widen(dy)?;
+            stand_in(&dy, &shape)?.adaptive_avg_pool2d_backward(&dy, size)
+        })
+    }
+
     /// The image at another size, larger or smaller.
     pub fn upsample2d(&self, params: Upsample2d) -> Result<Var> {
         let shape = dims(&self.value);

@@ -10,7 +10,7 @@ use crate::saved::dims;
 use nn_host::{Dims, Ints, Result, Tensor};
 
 /// What a reduction did to a shape.
-struct Reduced {
+pub(super) struct Reduced {
     axes: Dims<i64>,
     shape: Dims,
     /// The shape with the reduced axes at length 1.
@@ -21,7 +21,7 @@ struct Reduced {
 
 impl Reduced {
     /// A result or its gradient, as it broadcasts against the input.
-    fn keep(&self, y: &Tensor) -> Result<Tensor> {
+    pub fn keep(&self, y: &Tensor) -> Result<Tensor> {
         reshaped(y, &self.kept)
     }
 
@@ -77,7 +77,7 @@ impl Var {
         self.record_var(self.value.var_keepdim(&axes[..], correction)?, axes, correction)
     }
 
-    fn reduction<S: Saved>(
+    pub(super) fn reduction<S: Saved>(
         &self,
         name: &'static str,
         y: Tensor,

@@ -5,11 +5,16 @@ use crate::Var;
 use crate::saved::dims;
 use nn_host::{Int, Ints, Result, Tensor};
 use std::cmp::Reverse;
-use std::ops::RangeBounds;
+use std::ops::{Bound, RangeBounds};
 
 /// A gradient under another shape, still writable if it was.
 pub(super) fn reshaped(gradient: &Tensor, shape: &[usize]) -> Result<Tensor> {
     gradient.view(shape).or_else(|_| gradient.reshape(shape))
+}
+
+/// A range, to keep for a gradient.
+pub(super) fn bounds<I: Int>(range: impl RangeBounds<I>) -> (Bound<i64>, Bound<i64>) {
+    (range.start_bound().map(|at| at.as_i64()), range.end_bound().map(|at| at.as_i64()))
 }
 
 /// Views.
@@ -85,9 +90,7 @@ impl Var {
         range: impl RangeBounds<I>,
         step: usize,
     ) -> Result<Var> {
-        let axis = axis.as_i64();
-        let range =
-            (range.start_bound().map(|at| at.as_i64()), range.end_bound().map(|at| at.as_i64()));
+        let (axis, range) = (axis.as_i64(), bounds(range));
         self.part(move |whole| whole.slice_step::<i64>(axis, range, step))
     }
 
@@ -97,7 +100,10 @@ impl Var {
         self.part(move |whole| whole.select(axis, index))
     }
 
-    fn part(&self, take: impl Fn(&Tensor) -> Result<Tensor> + Send + 'static) -> Result<Var> {
+    pub(super) fn part(
+        &self,
+        take: impl Fn(&Tensor) -> Result<Tensor> + Send + 'static,
+    ) -> Result<Var> {
         let y = take(&self.value)?;
         if y.len() == self.value.len() {
             return self.with_shape(y);

@@ -1,101 +1,12 @@
-//! Every gradient against central differences in f64, on `reference` and on `cpu`, and in f16.
+//! The gradients of the dense operations against central differences.
 
-use crate::{assert_close, cpu, fast_backends, grad, noise, reference, values};
+use crate::differences::{beside, check, each, each_on};
+use crate::{assert_close, fast_backends, grad, noise, reference, values};
 use nn_host::params::{
     Attention, BatchNorm, Conv2d, CrossEntropy, Mse, NllLoss, Pool2d, Upsample2d,
 };
-use nn_host::{Activation, Backend, DType, Element, Interpolation, Reduction, Result, Tensor};
-use nn_train::{Var, no_grad};
-
-const STEP: f64 = 1e-6;
-
-/// Checks the gradient of each input of `f`: with all of them wanted, with each alone, and with `f`
-/// used twice, so that its kernels skip outputs and accumulate. Inputs lie between -1 and 1.
-fn check(name: &str, shapes: &[&[usize]], f: impl Fn(&[Var]) -> Result<Var>) {
-    check_f16(name, shapes, &f);
-    for backend in [reference(), cpu()] {
-        let what = format!("{name} on {}", backend.name());
-        let draw = |shape: &[usize], seed| noise(&backend, shape, seed).cast(DType::F64).unwrap();
-        let inputs: Vec<Tensor> =
-            shapes.iter().zip(1..).map(|(shape, seed)| draw(shape, seed)).collect();
-        let constants: Vec<Var> = inputs.iter().map(Var::from).collect();
-        let run = |inputs: &[Var]| f(inputs).unwrap_or_else(|error| panic!("{what}: {error}"));
-        let weights = draw(run(&constants).shape(), 99);
-        let loss = |inputs: &[Var]| run(inputs).mul(&weights).unwrap().sum(..).unwrap();
-
-        let differences = |input: &Tensor| -> Vec<f64> {
-            let original = values(input);
-            let moved = |at: usize, by: f64| {
-                let mut data = original.clone();
-                data[at] += by;
-                input.write(&data).unwrap();
-                no_grad(|| values(loss(&constants).value())[0])
-            };
-            let slopes = (0..input.len())
-                .map(|at| (moved(at, STEP) - moved(at, -STEP)) / (2.0 * STEP))
-                .collect();
-            input.write(&original).unwrap();
-            slopes
-        };
-        let expected: Vec<Vec<f64>> = inputs.iter().map(differences).collect();
-
-        let each_alone = (0..inputs.len()).map(|input| (Some(input), 1));
-        for (only, uses) in [(None, 1), (None, 2)].into_iter().chain(each_alone) {
-            let wanted =
-                || (0..inputs.len()).filter(|&input| only.is_none_or(|only| only == input));
-            let mut vars = constants.clone();
-            wanted().for_each(|input| vars[input] = Var::parameter(inputs[input].clone()).unwrap());
-            let total = (0..uses).map(|_| loss(&vars)).reduce(|a, b| a.add(b).unwrap()).unwrap();
-            total.backward().unwrap_or_else(|error| panic!("{what}: {error}"));
-            for input in wanted() {
-                let gradient = vars[input].grad().unwrap();
-                assert_eq!(gradient.shape(), shapes[input], "{what}");
-                let got = values(&gradient.div(uses).unwrap());
-                assert_close(
-                    &format!("{what}, input {input}, used {uses} times"),
-                    &got,
-                    &expected[input],
-                    1e-6,
-                );
-            }
-        }
-    }
-}
-
-/// Checks f16 against f64 on the same inputs. A gradient can reach an f16 result in f16, as it does
-/// in the first pass, or in f32, as in the second, where `f` is also used twice.
-fn check_f16(name: &str, shapes: &[&[usize]], f: &impl Fn(&[Var]) -> Result<Var>) {
-    let backend = cpu();
-    let gradients = |dtype| -> Result<Vec<f64>> {
-        let draw = |shape: &[usize], seed, dtype| {
-            noise(&backend, shape, seed).cast(DType::F16)?.cast(dtype)
-        };
-        let inputs =
-            shapes.iter().zip(1..).map(|(shape, seed)| Var::parameter(draw(shape, seed, dtype)?));
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let y = f(&inputs)?;
-        let dy = draw(y.shape(), 99, y.dtype())?;
-        y.backward_with(&dy)?;
-        f(&inputs)?.add(f(&inputs)?)?.mul(&dy)?.sum(..)?.backward()?;
-        assert!(inputs.iter().all(|input| input.grad().unwrap().dtype() == dtype), "{name}");
-        Ok(inputs.iter().flat_map(grad).map(|sum| sum / 3.0).collect())
-    };
-    let [got, want] = [DType::F16, DType::F64]
-        .map(|dtype| gradients(dtype).unwrap_or_else(|error| panic!("{name}: {error}")));
-    assert_close(&format!("{name} in f16"), &got, &want, 1e-2);
-}
-
-/// A constant beside a value. Floats take its dtype.
-fn beside<T: Element>(x: &Var, data: &[T], shape: &[usize]) -> Tensor {
-    let tensor = x.backend().from_slice(data, shape).unwrap();
-    if tensor.dtype().is_float() { tensor.cast(x.dtype()).unwrap() } else { tensor }
-}
-
-macro_rules! each {
-    ($shapes:expr, |$x:ident| $($body:expr),+ $(,)?) => {$(
-        check(stringify!($body), $shapes, |$x| $body);
-    )+};
-}
+use nn_host::{Activation, Backend, DType, Interpolation, Reduction, Result};
+use nn_train::Var;
 
 #[test]
 fn unary() {
@@ -279,15 +190,51 @@ fn softmax_and_losses() {
 fn norms() {
     each!(&[&[2, 3, 5], &[5], &[5]], |x| x[0].layer_norm(Some(&x[1]), Some(&x[2]), 1e-5));
     each!(&[&[3, 5]], |x| x[0].layer_norm(None, None, 1e-5), x[0].rms_norm(None, 1e-6));
-    each!(&[&[2, 3, 5], &[5]], |x| x[0].rms_norm(Some(&x[1]), 1e-6));
     for training in [true, false] {
         for kind in [Activation::Identity, Activation::Relu, Activation::Silu] {
-            check(&format!("batch_norm, {training}, {kind}"), &[&[3, 2, 2, 3], &[2], &[2]], |x| {
+            check(&format!("batch_norm, {training}, {kind}"), &[&[3, 2, 2, 3], &[2], &[2]], &|x| {
                 let running = [[0.1, -0.2], [0.5, 2.0]].map(|data| beside(&x[0], &data, &[2]));
                 let params = BatchNorm::new(training).activation(kind);
                 x[0].batch_norm(Some(&x[1]), Some(&x[2]), Some(running.each_ref()), params)
             });
         }
+    }
+}
+
+#[test]
+fn rms_and_group_norms() {
+    let devices = fast_backends();
+    each_on!(devices, &[&[2, 3, 5], &[5]], |x| x[0].rms_norm(Some(&x[1]), 1e-6));
+    each_on!(devices, &[&[5, 3]], |x| x[0].transpose()?.rms_norm(None, 1e-6));
+    for shapes in [&[&[][..], &[]], &[&[2, 0], &[0]], &[&[0, 2], &[2]]] {
+        each!(shapes, |x| x[0].rms_norm(Some(&x[1]), 0.5));
+    }
+    for groups in [1, 2, 4] {
+        each_on!(
+            devices,
+            &[&[2, 4, 2, 3], &[4], &[4]],
+            |x| x[0].group_norm(Some(&x[1]), Some(&x[2]), groups, 1e-5),
+            x[0].copy_in_order([0, 2, 3, 1])?.group_norm(Some(&x[1]), Some(&x[2]), groups, 0.1),
+        );
+    }
+    each_on!(devices, &[&[2, 6]], |x| x[0].group_norm(None, None, 2, 0.1));
+}
+
+#[test]
+fn rope() {
+    let devices = fast_backends();
+    for interleaved in [false, true] {
+        for shapes in [&[&[2, 3, 4][..], &[3, 2], &[3, 2]], &[&[2, 3, 4], &[2, 1, 2], &[]]] {
+            each_on!(devices, shapes, |x| x[0].rope(&x[1], &x[2], interleaved));
+        }
+    }
+}
+
+#[test]
+fn adaptive_pooling() {
+    let devices = fast_backends();
+    for size in [[1, 1], [3, 2], [6, 7]] {
+        each_on!(devices, &[&[2, 2, 4, 5]], |x| x[0].adaptive_avg_pool2d(size));
     }
 }
 
@@ -449,7 +396,7 @@ fn a_learned_attention_mask_on_each_fast_backend_and_in_f16() -> Result<()> {
 
 #[test]
 fn a_gradient_of_ones_own() {
-    check("hypot", &[&[4], &[4]], |x| {
+    check("hypot", &[&[4], &[4]], &|x| {
         let [a, b] = [x[0].value(), x[1].value()];
         let y = a.backend().pointwise("y0 = sqrt(x0 * x0 + x1 * x1);").inputs([a, b]).tensor()?;
         Var::custom("hypot", y.clone(), [&x[0], &x[1]], [a, b, &y], |dy, [a, b, y]| {

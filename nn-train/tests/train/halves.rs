@@ -1,8 +1,8 @@
 //! Gradients in f16 and bf16, at sizes where a 16-bit intermediate would lose them.
 
 use crate::{assert_close, assert_fails, fast_backends, grad, reference, values};
-use nn_host::params::{Conv2d, CrossEntropy, Mse, NllLoss, Pool2d};
-use nn_host::{Activation, Backend, DType, Reduction, Result, Tensor};
+use nn_host::params::{Conv2d, Conv3d, CrossEntropy, Mse, NllLoss, Pad, Pool2d};
+use nn_host::{Activation, Backend, DType, PadMode, Reduction, Result, Tensor};
 use nn_train::layers::Dropout;
 use nn_train::{Init, Optimizer, Var};
 
@@ -188,6 +188,27 @@ fn sums_of_gradients() {
         [1.0], 256.0, x.view([1, 1])?.matmul(&opposed(x)?.view([2, 1, 1])?);
         [1.0], 256.0, opposed(x)?.view([2, 1, 1])?.matmul(&x.view([1, 1, 1])?);
         [1.0], 1.0, x.mul(SMALL)?.expand(70_000);
+    );
+}
+
+#[test]
+fn indexing_scans_and_derived_methods() {
+    let first = |x: &Var| x.backend().zeros(5000, DType::I32);
+    let volume = |x: &Var| x.view([1, 1, -1, 1, 1]);
+    each!(|x|
+        [1.0], 64.0, x.mul(SMALL)?.gather(&first(x)?, 0);
+        [1.0], 64.0, x.mul(SMALL)?.index_select(&first(x)?, 0);
+        [1.0], 64.0, x.mul(SMALL)?.pad(Pad::new(0, 5000, 0).mode(PadMode::Replicate));
+        [1.0], 64.0, x.mul(SMALL)?.repeat(5000);
+        [1.0; 5000], 64.0, x.mul(SMALL)?.cumsum(0);
+        [300.0, 300.0, 300.0], SMALL, x.cumprod(0);
+        [300.0, 300.0, 300.0], SMALL, x.prod(0);
+        [1000.0, 1000.5, 990.0], LARGE, x.logsumexp(0);
+        [6e4, 6e4], 1.0, x.norm(2.0, 0);
+        [-18.0], LARGE, x.softplus();
+        [-1.0], 1.0, x.leaky_relu(1e-3)?.mul(1e6);
+        [3e4, -4e4], 1.0, x.rms_norm(None, 1e-6)?.select(0, 0)?.mul(1e6);
+        [1.0], 256.0, volume(x)?.conv3d(&volume(&beside(x, &[512.0, -508.0])?)?, None, Conv3d::new().padding([1, 0, 0]));
     );
 }
 

@@ -2,9 +2,13 @@
 
 mod auto;
 mod checkpoints;
+mod derived;
+mod differences;
+mod edges;
 mod engine;
 mod gradients;
 mod halves;
+mod indexing;
 mod layers;
 mod messages;
 mod optimizers;

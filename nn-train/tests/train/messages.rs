@@ -129,6 +129,27 @@ fn an_operation_that_is_made_of_others_names_its_own_arguments() -> Result<()> {
 }
 
 #[test]
+fn convolution_and_pooling_through_views_name_the_callers_shapes() -> Result<()> {
+    use ErrorKind::{DType as Type, Invalid, Shape};
+    use params::{Conv1d, Conv3d, Pool1d};
+    let backend = cpu();
+    let of = |shape: &[usize]| Var::parameter(noise(&backend, shape, 1));
+    let (line, volume) = (of(&[1, 2, 3])?, of(&[1, 2, 3, 3, 3])?);
+    let start = "conv1d: the channels of x [1, 2, 3] and w [4, 3, 1] do not fit 1 groups";
+    assert_begins(line.conv1d(&of(&[4, 3, 1])?, None, Conv1d::new()), Shape, start);
+    assert_begins(volume.conv1d(&line, None, Conv1d::new()), Shape, "conv1d: x must be [batch");
+    assert_begins(volume.conv3d(&line, None, Conv3d::new()), Shape, "conv3d: w must be [outputs");
+    let half = volume.cast(DType::F16)?;
+    assert_begins(half.conv3d(&volume, None, Conv3d::new()), Type, "conv3d: w must be f16 like x");
+    let still = Conv3d::new().stride([0, 1, 1]);
+    assert_begins(volume.conv3d(&volume, None, still), Invalid, "conv3d: stride must be from 1");
+    assert_begins(line.max_pool1d(Pool1d::new(4, 1)), Shape, "max_pool1d: a window of 4 does not");
+    assert_begins(volume.avg_pool1d(Pool1d::new(1, 1)), Shape, "avg_pool1d: x must be [batch");
+    assert_begins(line.adaptive_avg_pool1d(0), Invalid, "adaptive_avg_pool1d: size must be at");
+    Ok(())
+}
+
+#[test]
 fn a_tokenizers_mask_hides_the_padding_once_its_error_is_obeyed() -> Result<()> {
     let backend = cpu();
     let x = Var::parameter(noise(&backend, [1, 1, 3, 2], 1))?;
