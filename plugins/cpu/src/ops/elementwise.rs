@@ -6,7 +6,7 @@ use crate::simd::Isa;
 use crate::work::Work;
 use nn_plugin_api::params::{ActivationBackward, Clamp, MaskedFill};
 use nn_plugin_api::sdk::{Call, Error, Result};
-use nn_plugin_api::{DType, Op, operands};
+use nn_plugin_api::{DType, Layout, Op, operands};
 use smallvec::SmallVec;
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -21,19 +21,24 @@ pub fn function(cpu: &Cpu, call: &Call) -> Result<()> {
     }
 }
 
+/// The most rows that are cheaper to run one by one than to plan a walk over.
+const FEW_ROWS: usize = 16;
+
 /// Runs one step straight over the operands, if they are all contiguous or the second is a number,
-/// and says whether it did.
+/// or if they are a few short rows that are. It says whether it did.
 #[inline]
 fn run_flat(cpu: &Cpu, call: &Call, step: Step) -> Result<bool> {
     use operands::add::{A, B, out};
     let (a, y) = (call.input(A)?, call.output(out::Y)?);
     let b = call.optional_input(B).unwrap_or(a);
-    let (mut len, is_number) = (1, b.scalar().is_some());
+    let is_number = b.scalar().is_some();
+    let (mut len, mut is_one_row) = (1, true);
     for ((size, y), (&a, &b)) in
         y.layout().axes().zip(a.layout().strides().iter().zip(b.layout().strides())).rev()
     {
         if size != 1 && (y != len || a != len || (b != len && !is_number)) {
-            return Ok(false);
+            is_one_row = false;
+            break;
         }
         len *= size;
     }
@@ -50,6 +55,11 @@ fn run_flat(cpu: &Cpu, call: &Call, step: Step) -> Result<bool> {
         dtype: a.dtype(),
         is_number,
     };
+    if !is_one_row {
+        // SAFETY: these are the operands' layouts, whose last `len` elements lie side by side. The
+        // rest is as below.
+        return Ok(unsafe { flat.run_if_few(len, [y.layout(), a.layout(), b.layout()]) });
+    }
     // SAFETY: each operand has `len` elements, the ranges are disjoint, and the host keeps the output
     // apart from the inputs or makes them the same view. A number has the other input's dtype,
     // since halves have no step.
@@ -94,6 +104,29 @@ impl Flat {
                 false => step(isa, range.len(), y, [a, b.wrapping_add(offset), null()]),
             }
         }
+    }
+
+    /// Runs each row of `len` elements, if they are few and short, and says whether it did.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run), of each row that the layouts of y, a and b give.
+    #[inline(never)]
+    unsafe fn run_if_few(&self, len: usize, [y, a, b]: [&Layout; 3]) -> bool {
+        let count = y.len();
+        if len > BLOCK || count > FEW_ROWS * len {
+            return false;
+        }
+        for first in (0..count).step_by(len) {
+            let row = Self {
+                y: self.y.wrapping_add(y.position(first) * self.y_size),
+                a: self.a.wrapping_add(a.position(first) * self.dtype.size()),
+                b: self.b.wrapping_add(b.position(first) * self.dtype.size()),
+                ..*self
+            };
+            // SAFETY: the caller's promise.
+            unsafe { row.run(0..len) };
+        }
+        true
     }
 }
 
