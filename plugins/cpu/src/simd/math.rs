@@ -293,7 +293,8 @@ fn sine<L: Lanes>(l: L, x: V<L>, quarters: f64, scalar: fn(f64) -> f64) -> V<L> 
 
 #[inline(always)]
 pub fn sin<L: Lanes>(l: L, x: V<L>) -> V<L> {
-    sine(l, x, 0.0, f64::sin)
+    // The range reduction would lose the sign of -0.
+    x.simd_eq(L::T::ZERO).select(x, sine(l, x, 0.0, f64::sin))
 }
 
 #[inline(always)]
