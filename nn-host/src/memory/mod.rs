@@ -105,7 +105,7 @@ impl Memory {
     }
 
     /// A buffer of at least `bytes`. The caller holds the context's lock.
-    #[inline]
+    #[inline(always)]
     fn take(&self, bytes: usize) -> Result<Buffer> {
         let spare = if bytes <= SMALLEST { self.take_spare() } else { None };
         spare.map_or_else(|| self.take_from_pool(bytes), Ok)

@@ -66,7 +66,7 @@ impl Batch {
                 && match self.outputs.contains(&index) {
                     true => output.bytes() < bytes,
                     // A sum in 16 bits would be rounded after each piece.
-                    false => updated.is_some() || !output.dtype().is_half(),
+                    false => !output.dtype().is_half(),
                 }
         };
         if !BYTES.contains(&bytes) || !job.targets().all(suits) {
