@@ -1072,13 +1072,13 @@ NN_API NnResult nn_gather(const NnTensor *x, const NnTensor *indices, int64_t ax
 NN_API NnResult nn_gather_into(const NnTensor *x, const NnTensor *indices, int64_t axis,
                                NnTensor *y, double factor);
 
-// It replaces it, so the last one wins.
+// The new element replaces the old. Of several, the last in row-major order wins.
 #define NN_SCATTER_NONE 0
-// They are added. For bools, or.
+// The elements are added. For bools, or.
 #define NN_SCATTER_ADD 1
-// The larger one stays, or NaN if either is.
+// The larger element stays, or NaN if either is.
 #define NN_SCATTER_MAX 2
-// The smaller one stays, or NaN if either is.
+// The smaller element stays, or NaN if either is.
 #define NN_SCATTER_MIN 3
 
 // In place, brings each element of source to the place that nn_gather would read for its index, in

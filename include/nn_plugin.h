@@ -581,13 +581,13 @@ static inline NnStatus nn_fail(const NnError *error, NnStatus status, const char
 // Linear along each axis.
 #define NN_INTERPOLATION_BILINEAR 2
 
-// It replaces it, so the last one wins.
+// The new element replaces the old. Of several, the last in row-major order wins.
 #define NN_SCATTER_NONE 0
-// They are added. For bools, or.
+// The elements are added. For bools, or.
 #define NN_SCATTER_ADD 1
-// The larger one stays, or NaN if either is.
+// The larger element stays, or NaN if either is.
 #define NN_SCATTER_MAX 2
-// The smaller one stays, or NaN if either is.
+// The smaller element stays, or NaN if either is.
 #define NN_SCATTER_MIN 3
 
 // One value.
@@ -613,6 +613,15 @@ static inline int64_t nn_index(const NnOperand *indices, int64_t i) {
   i *= indices->view.strides[0];
   if (indices->view.dtype == NN_DTYPE_I32) return NN_DATA(int32_t, indices)[i];
   return NN_DATA(int64_t, indices)[i];
+}
+
+// The same for indices of any rank, as gather and scatter have, counted in row-major order.
+static inline int64_t nn_nth_index(const NnOperand *indices, int64_t i) {
+  int64_t at = 0;
+  for (int64_t axis = indices->view.rank; axis-- > 0; i /= indices->view.shape[axis])
+    at += i % indices->view.shape[axis] * indices->view.strides[axis];
+  if (indices->view.dtype == NN_DTYPE_I32) return NN_DATA(int32_t, indices)[at];
+  return NN_DATA(int64_t, indices)[at];
 }
 
 // ---- Operations ---------------------------------------------------------------------------------
@@ -1015,10 +1024,10 @@ static inline int64_t nn_index(const NnOperand *indices, int64_t i) {
 #define NN_OP_GATHER 93
 
 // (target, indices, source) -> target with NnScatterParams, by target.
-// Each element of source goes to target[.., indices[.., i, ..], ..] along axis, in row-major
-// order, and reduce says how it meets what is there. indices and source have one shape, which is
-// not empty and is target's on every other axis. Only ordered dtypes come with a reduction. Since
-// ABI 1.2.
+// Each element of source goes to target[.., indices[.., i, ..], ..] along axis, and reduce says
+// how it meets what is there. indices and source have one shape, which is not empty and is
+// target's on every other axis. Only ordered dtypes come with a reduction. Here and in index_add,
+// f16 and bf16 add up in f32 and are rounded once. Since ABI 1.2.
 #define NN_OP_SCATTER 94
 
 // (x, indices) -> y with NnAxisParams, by x.
@@ -1043,7 +1052,7 @@ static inline int64_t nn_index(const NnOperand *indices, int64_t i) {
 
 // (x) -> y with NnAxisParams, by x.
 // The sum of each element and those before it along the middle axis of [outer, length, inner], the
-// shape of both operands. Since ABI 1.2.
+// shape of both operands. The terms may be grouped in any way. Since ABI 1.2.
 #define NN_OP_CUMSUM 99
 
 // (x) -> y with NnAxisParams, by x.

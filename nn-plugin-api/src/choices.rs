@@ -172,13 +172,13 @@ choices! {
 choices! {
     /// How an element that `scatter` brings meets the one in its place.
     ScatterReduction {
-        /// It replaces it, so the last one wins.
+        /// The new element replaces the old. Of several, the last in row-major order wins.
         None = 0 "none",
-        /// They are added. For bools, or.
+        /// The elements are added. For bools, or.
         Add = 1 "add",
-        /// The larger one stays, or NaN if either is.
+        /// The larger element stays, or NaN if either is.
         Max = 2 "max",
-        /// The smaller one stays, or NaN if either is.
+        /// The smaller element stays, or NaN if either is.
         Min = 3 "min",
     }
 }

@@ -389,10 +389,10 @@ operations! {
     /// y's shape, and x has that shape on every other axis. The rank is at least 1, here and in the
     /// next three.
     Gather = 93 "gather" since 2 => gather(X, INDICES) -> (Y), def(ANY).with::<p::Axis>();
-    /// Each element of source goes to `target[.., indices[.., i, ..], ..]` along `axis`, in
-    /// row-major order, and `reduce` says how it meets what is there. indices and source have one
-    /// shape, which is not empty and is target's on every other axis. Only ordered dtypes come with
-    /// a reduction.
+    /// Each element of source goes to `target[.., indices[.., i, ..], ..]` along `axis`, and `reduce`
+    /// says how it meets what is there. indices and source have one shape, which is not empty and is
+    /// target's on every other axis. Only ordered dtypes come with a reduction. Here and in
+    /// index_add, f16 and bf16 add up in f32 and are rounded once.
     Scatter = 94 "scatter" since 2 =>
         scatter(TARGET, INDICES, SOURCE) -> (TARGET.updating(TARGET)),
         def(ANY).with::<p::Scatter>();
@@ -413,7 +413,7 @@ operations! {
     Topk = 98 "topk" since 2 => topk(X) -> (VALUES, INDICES), def(ORDERED).with::<p::Topk>();
 
     /// The sum of each element and those before it along the middle axis of
-    /// `[outer, length, inner]`, the shape of both operands.
+    /// `[outer, length, inner]`, the shape of both operands. The terms may be grouped in any way.
     Cumsum = 99 "cumsum" since 2 => cumsum(X) -> (Y), def(NUMBERS).with::<p::Axis>();
     /// Their product, in the same way.
     Cumprod = 100 "cumprod" since 2 => cumprod(X) -> (Y), def(NUMBERS).with::<p::Axis>();

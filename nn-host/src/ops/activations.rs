@@ -3,7 +3,7 @@
 use super::elementwise::function;
 use crate::call::{Command, Job, Lowering, Request, Rule, Support, can_widen, inconsistent};
 use crate::params::{ActivationBackward, Packed, Value};
-use crate::{Activation, Op, Out, Result, Tensor};
+use crate::{Activation, Input, Op, Out, Result, Tensor};
 use nn_plugin_api::operands;
 
 pub(super) fn activation_backward(rule: &mut Rule) -> Result<()> {
@@ -52,15 +52,28 @@ fn if_newer(
     Ok(support.max(Support::Composed))
 }
 
+/// The activation can still run out of memory, so until it is done only copies are written.
 fn activate_apart(lowering: &Lowering, job: Job, kind: Activation) -> Result<Support> {
     use operands::linear::out::Y;
-    let mut params = *job.request.params.ok_or_else(inconsistent)?;
+    let request = job.request;
+    let mut params = *request.params.ok_or_else(inconsistent)?;
     params.set("activation", &Activation::Identity.name().into()).map_err(|_| inconsistent())?;
-    let mut outputs = job.outs();
+    let mut copies = vec![None; request.inputs.len()];
+    let mut outputs = vec![Out::Skip; job.outputs.len()];
     outputs[Y] = Out::New;
-    let (support, results) = lowering.call(job.request.with(&params).to(&outputs))?;
-    let before = [results[Y].as_ref().into()];
-    Ok(support.max(lowering.call(Request::new(kind.op(), &before).to(&[job.out(Y)]))?.0))
+    for (index, target) in job.targets() {
+        outputs[index] = Out::New;
+        if let Some(input) = request.updates(index) {
+            copies[input] = Some(lowering.row_major_copy(target)?);
+        }
+    }
+    let inputs = Input::replaced(request.inputs, &copies);
+    let plain = Request::new(request.op, &inputs).with(&params).to(&outputs);
+    let (support, mut results) = lowering.call(plain)?;
+    let (also, mut y) = lowering.call(Request::new(kind.op(), &[results[Y].as_ref().into()]))?;
+    results[Y] = y.swap_remove(0);
+    lowering.deliver(job, &results)?;
+    Ok(support.max(also))
 }
 
 /// Composes hardswish and hardsigmoid.

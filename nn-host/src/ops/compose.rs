@@ -8,6 +8,7 @@ use crate::call::{Composition, Job, Lowering, Request, Support, can_widen, widen
 use crate::params::{Arange, Axis, Full, Packed, Reduce};
 use crate::table::Table;
 use crate::{DType, Input, Ints, Op, Out, Result, Scalar, Tensor};
+use nn_plugin_api::DTypes;
 
 /// How an operation is computed from a plugin's other kernels, if it has the main ones of them.
 pub(crate) fn composition(table: &Table, op: Op, dtype: DType) -> Option<Composition> {
@@ -17,7 +18,9 @@ pub(crate) fn composition(table: &Table, op: Op, dtype: DType) -> Option<Composi
     let can_copy = table.uses_host_memory() || has(&[Copy]);
     let can_pick = can_copy && has(&[GatherRows]);
     let can_place = can_pick && has_in(&[Arange, Add, GatherRows], DType::I64);
-    let can_sort = has_in(&[Arange, Pointwise], DType::I64);
+    let can_sort = |dtype| has_in(&[Pointwise], dtype) && has_in(&[Arange, Pointwise], DType::I64);
+    let can_fold = has(&[Add, Where]) || !DTypes::ORDERED.contains(dtype);
+    let can_scatter = can_place && can_sort(DType::I64) && can_fold;
     let widens = dtype.is_half() && op != Cast && can_widen(table, op, dtype);
     let lower: fn(&Lowering, Job) -> Result<()> = match op {
         Copy => copies::by_copies,
@@ -36,12 +39,12 @@ pub(crate) fn composition(table: &Table, op: Op, dtype: DType) -> Option<Composi
         Linear if has(&[Matmul]) => products::linear_by_matmul,
         LinearBackward if has(&[Matmul]) => products::linear_backward_by_matmul,
         Hardswish | Hardsigmoid if has(&[Add, Relu6, Div, Mul]) => activations::hard_by_relu6,
-        Scatter if can_place && can_sort => indexing::scatter_by_rows,
+        Scatter if can_scatter => indexing::scatter_by_rows,
         IndexAdd if can_copy && has(&[ScatterAddRows]) => indexing::index_add_by_rows,
-        IndexAdd if can_place && can_sort => indexing::index_add_by_scatter,
-        Sort | Topk if can_copy && can_sort => ordering::by_network,
-        Cumsum if can_copy && has(&[Add]) => scans::by_doubling,
-        Cumprod if can_copy && has(&[Mul]) => scans::by_doubling,
+        IndexAdd if can_scatter => indexing::index_add_by_scatter,
+        Sort | Topk if can_copy && can_sort(dtype) => ordering::by_network,
+        Cumsum if can_copy && has(&[Add]) => scans::by_blocks,
+        Cumprod if can_copy && has(&[Mul]) => scans::by_blocks,
         RmsNorm if has(&[Mul, Mean, Max, Rsqrt]) => norms::rms_norm_by_means,
         RmsNormBackward if has(&[Mul, Mean, Sum]) => norms::rms_norm_backward_by_means,
         GroupNorm if has(&[LayerNorm, Mul, Add]) => norms::group_norm_by_rows,
@@ -59,6 +62,11 @@ pub(crate) fn composition(table: &Table, op: Op, dtype: DType) -> Option<Composi
         lower,
         support: if leaves_device { Support::Fallback } else { Support::Composed },
     })
+}
+
+/// The powers of two below `len`.
+pub(super) fn doublings(len: usize) -> impl DoubleEndedIterator<Item = usize> {
+    (0..len.next_power_of_two().ilog2()).map(|power| 1 << power)
 }
 
 /// Each of these lowers one call into a new tensor.

@@ -1,6 +1,6 @@
 //! Elements and slices along an axis, picked by index.
 
-use super::scans::{doublings, shifted};
+use super::compose::doublings;
 use super::{around, with_length};
 use crate::call::{Job, Lowering, Request, Rule, Support, inconsistent};
 use crate::error::ensure;
@@ -266,8 +266,11 @@ fn last_writers(lowering: &Lowering, places: &Tensor, count: usize) -> Result<(T
 /// Folds into each of `values` those before it that have the same place.
 fn fold_runs(lowering: &Lowering, op: Op, places: &Tensor, values: &Tensor) -> Result<()> {
     for distance in doublings(places.len()) {
-        let [earlier, later] = shifted(values, 0, distance)?;
-        let [from, to] = shifted(places, 0, distance)?;
+        let shifted = |column: &Tensor| -> Result<[Tensor; 2]> {
+            Ok([column.slice(0, ..column.len() - distance)?, column.slice(0, distance..)?])
+        };
+        let [earlier, later] = shifted(values)?;
+        let [from, to] = shifted(places)?;
         let is_same = lowering.binary(Op::Eq, &from, &to)?;
         let folded = lowering.binary(op, &earlier, &later)?;
         lowering.apply(

@@ -1,6 +1,6 @@
 //! Sorting, and the first few of a sort.
 
-use super::scans::doublings;
+use super::compose::doublings;
 use super::{around, with_length};
 use crate::call::{Job, Lowering, Request, Rule};
 use crate::error::ensure;

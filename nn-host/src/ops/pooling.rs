@@ -4,6 +4,7 @@ use super::convolution::{IMAGE, check_steps, image_layout};
 use super::with_length;
 use crate::call::{Job, Lowering, Rule, Step, inconsistent};
 use crate::error::{ensure, error};
+use crate::layouts::packed;
 use crate::params::{AdaptivePool2d, Pool2d, Upsample2d};
 use crate::{Interpolation, Op, Out, Result, Tensor};
 use nn_plugin_api::operands;
@@ -98,10 +99,13 @@ fn adaptive_windows(input: usize, output: usize) -> impl Iterator<Item = Range<u
 pub(super) fn adaptive_by_means(lowering: &Lowering, job: Job) -> Result<()> {
     let mut x = job.input(operands::adaptive_avg_pool2d::X)?.clone();
     for (axis, size) in (2..).zip(job.params::<AdaptivePool2d>()?.size) {
-        let windows = adaptive_windows(x.shape()[axis], size);
-        let means = windows.map(|window| lowering.reduce(Op::Mean, &x.slice(axis, window)?, axis));
-        let means = means.collect::<Result<Vec<_>>>()?;
-        x = lowering.cat(&Vec::from_iter(&means), axis)?;
+        let y =
+            lowering.temporary(x.dtype(), &packed(&with_length(x.layout().shape(), axis, size))?);
+        for (i, window) in adaptive_windows(x.shape()[axis], size).enumerate() {
+            let mean = lowering.reduce(Op::Mean, &x.slice(axis, window)?, axis)?;
+            lowering.copy(&mean, &y.slice(axis, i..=i)?, 0.0)?;
+        }
+        x = y;
     }
     lowering.deliver(job, &[Some(x)])
 }

@@ -11,23 +11,24 @@ pub(super) fn scan(rule: &mut Rule) -> Result<()> {
     along_axis(rule, [X])
 }
 
-/// The powers of two below `len`.
-pub(super) fn doublings(len: usize) -> impl DoubleEndedIterator<Item = usize> {
-    (0..len.next_power_of_two().ilog2()).map(|power| 1 << power)
-}
+/// The longest axis that is composed strictly in order.
+const SHORT: usize = 64;
 
-/// Two views of a tensor, of which the second lies `distance` further along an axis.
-pub(super) fn shifted(x: &Tensor, axis: usize, distance: usize) -> Result<[Tensor; 2]> {
-    Ok([x.slice(axis, ..x.shape()[axis] - distance)?, x.slice(axis, distance..)?])
-}
-
-/// After each step, an element covers twice as many of those before it.
-pub(super) fn by_doubling(lowering: &Lowering, job: Job) -> Result<()> {
+/// Scans each of about √n blocks in order, all at once, and then carries each block's last result
+/// into the next. Steps that double would be fewer, but their sums of positive terms can fall.
+pub(super) fn by_blocks(lowering: &Lowering, job: Job) -> Result<()> {
     let op = if job.request.op == Op::Cumsum { Op::Add } else { Op::Mul };
     let y = lowering.row_major_copy(&lowering.kernel_input(job, X)?)?;
-    for distance in doublings(y.shape()[1]) {
-        let [earlier, later] = shifted(&y, 1, distance)?;
-        lowering.apply(op, &[(&earlier).into(), (&later).into()], Out::Into(&later))?;
+    let carry = |from: Tensor, to: Tensor| {
+        lowering.apply(op, &[(&from).into(), (&to).into()], Out::Into(&to)).map(drop)
+    };
+    let len = y.shape()[1];
+    let block = len.isqrt().max(SHORT).min(len);
+    for at in 1..block {
+        carry(y.slice_step(1, at - 1..len - 1, block)?, y.slice_step(1, at.., block)?)?;
+    }
+    for start in (block..len).step_by(block) {
+        carry(y.slice(1, start - 1..start)?, y.slice(1, start..start + block)?)?;
     }
     lowering.deliver(job, &[Some(y)])
 }

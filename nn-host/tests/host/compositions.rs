@@ -1,8 +1,10 @@
 //! What ABI 1.2 added runs on a complete plugin of ABI 1.1, with no fallback.
 
+use crate::mocks::{assert_fails, open, values};
 use nn_backend_reference::Reference;
 use nn_check::{CASE_FILES, Kit, check_line};
-use nn_host::{Activation, DType, Op, Options, Registry, Support};
+use nn_host::params::BatchNorm;
+use nn_host::{Activation, DType, ErrorKind, Op, Options, Registry, Support};
 use nn_plugin_api::DTypes;
 use nn_plugin_api::sdk::{Definition, Flags, Open, Plugin, Result};
 
@@ -43,7 +45,7 @@ fn new_rows() -> impl Iterator<Item = (Op, DType)> {
 
 #[test]
 fn each_new_operation_is_composed_in_every_dtype() {
-    let backend = crate::mocks::open::<Released>();
+    let backend = open::<Released>();
     for (op, dtype) in new_rows() {
         assert_eq!(backend.supports(op, dtype), Support::Composed, "{op} in {dtype}");
     }
@@ -65,4 +67,31 @@ fn the_bundled_cases_of_the_new_operations_are_right() {
     let names = Vec::from_iter(new_rows().map(|(op, _)| format!(r#""op":"{op}""#)));
     let lines = CASE_FILES.iter().flat_map(|(_, text)| text.lines().map(String::from));
     assert_right(lines.filter(|line| names.iter().any(|name| line.contains(name))), 54);
+}
+
+#[test]
+fn a_running_sum_of_weights_never_falls_and_a_zero_ends_a_product() -> nn_host::Result<()> {
+    let backend = open::<Released>();
+    let weights = backend.uniform(9000, 0.0, 1.0, 1)?.mul(&backend.bernoulli(9000, 0.3, 2)?)?;
+    let sums = values(&weights.cumsum(0)?);
+    for (pair, weight) in sums.windows(2).zip(&values(&weights)[1..]) {
+        assert!(pair[1] >= pair[0] && (*weight > 0.0 || pair[1] == pair[0]), "{pair:?}");
+    }
+    let factors = backend.full(70, 10, DType::F32)?;
+    factors.select(0, 0)?.fill_(0)?;
+    assert_eq!(values(&factors.cumprod(0)?), [0.0; 70]);
+    Ok(())
+}
+
+#[test]
+fn running_statistics_stay_where_an_activation_runs_out_of_memory() -> nn_host::Result<()> {
+    let options = Options::new().memory_cap(1_700_000);
+    let backend = Registry::empty().with_plugin::<Released>().open_with("released", &options)?;
+    let x = backend.full([100_000, 1], 5, DType::F32)?;
+    let running = [backend.zeros(1, DType::F32)?, backend.ones(1, DType::F32)?];
+    let params = BatchNorm::new(true).activation(Activation::Hardswish);
+    let outcome = x.batch_norm(None, None, Some(running.each_ref()), params);
+    assert_fails(outcome, ErrorKind::OutOfMemory, "memory cap");
+    assert_eq!(running.each_ref().map(values), [[0.0], [1.0]]);
+    Ok(())
 }

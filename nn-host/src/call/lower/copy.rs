@@ -61,7 +61,7 @@ impl Lowering<'_> {
 
     /// Gives each output of a call its result, from a temporary with as many elements.
     pub fn deliver(&self, job: Job, results: &[Option<Tensor>]) -> Result<()> {
-        job.targets().try_for_each(|(index, target)| {
+        job.changed().try_for_each(|(index, target)| {
             let result = results[index].as_ref().ok_or_else(inconsistent)?;
             self.copy(&self.reshape(result, target.shape())?, target, job.request.factor(index))
         })

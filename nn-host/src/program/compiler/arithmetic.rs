@@ -132,6 +132,9 @@ impl Builder {
                 let down = self.function(Op::Floor, x)?;
                 self.select(is_negative, up, down)
             }
+            ("fmod", &[a, b], _) if !a.dtype.is_float() && !b.dtype.is_float() => {
+                self.infix("%", a, b)?
+            }
             ("fmod", &[a, b], _) => {
                 let args = self.floats([a, b]);
                 self.emit(Code::Fmod, args[0].dtype, &args, 0)
@@ -220,6 +223,7 @@ fn bad_call(name: &str, count: usize) -> String {
         None => {
             let mut names: Vec<_> = all().map(|(name, _)| name).collect();
             names.sort_unstable();
+            names.dedup();
             format!("there is no function {}, only {}", quote(name), names.join(", "))
         }
     }

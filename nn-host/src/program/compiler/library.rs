@@ -35,5 +35,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("exp2", 1, "y = pow(2, a);"),
     // A whole power of the base has a whole logarithm, which callers go on to truncate.
     function("log2", 1, "y = log(a) * M_LOG2E; t = rint(y); if (pow(2, t) == a) y = t;"),
-    function("log10", 1, "y = log(a) * M_LOG10E; t = rint(y); if (pow(10, t) == a) y = t;"),
+    // A subnormal can be the nearest float to a power of ten, and yet far from it.
+    function(
+        "log10",
+        1,
+        "y = log(a) * M_LOG10E; t = rint(y); if (pow(10, t) == a && fabs(y - t) < 2e-5) y = t;",
+    ),
+    // These are operations too, but not to a plugin of ABI 1.1.
+    function("hardsigmoid", 1, "y = relu6(a + 3) / 6;"),
+    function("hardswish", 1, "y = a * hardsigmoid(a);"),
 ];
