@@ -129,8 +129,9 @@ impl Report {
         let idle_dtypes = leave_out_empty(&mut dtypes, |&dtype| {
             self.rows.iter().any(|row| in_dtype(row, dtype) && row.ran())
         });
+        let width = subjects.iter().map(|rows| rows[0].subject.len()).fold(20, usize::max);
         if !dtypes.is_empty() {
-            write!(f, "{:20}", "cases passed")?;
+            write!(f, "{:width$}", "cases passed")?;
             dtypes.iter().try_for_each(|dtype| write!(f, "{dtype:>8}"))?;
             writeln!(f)?;
         }
@@ -143,7 +144,7 @@ impl Report {
                 Some(_) => dtypes.iter().map(cell).collect(),
                 None => format!("{:>8}", rows[0].cell()),
             };
-            writeln!(f, "{:20}{}", rows[0].subject, cells.trim_end())?;
+            writeln!(f, "{:width$}{}", rows[0].subject, cells.trim_end())?;
         }
         match (idle_subjects, idle_dtypes) {
             (0, 0) => Ok(()),
