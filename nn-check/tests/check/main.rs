@@ -29,3 +29,4 @@ mod minors;
 mod properties;
 mod sequences;
 mod systems;
+mod textbook;

@@ -1,11 +1,11 @@
-//! The cases that bind plugins of ABI 1.2 and later: huge scores, exact powers, magnitudes near the
-//! largest float, and long sums. In each, the right answer fits the dtype, and the inputs are such
-//! that arithmetic in f32 can reach it.
+//! The cases that bind plugins of ABI 1.2 and later: huge scores, exact powers, the newer functions
+//! of programs, magnitudes near the largest float, and long sums. In each, the right answer fits the
+//! dtype, and the inputs are such that arithmetic in f32 can reach it.
 
 use super::{attention, norms, numbered, rounded};
 use crate::case::Input;
-use crate::kit::draw::Draw;
 use crate::kit::draw::Size::{self, Medium, Small};
+use crate::kit::draw::{Draw, INF, NAN};
 use crate::kit::plan::Plan;
 use nn_host::{Backend, DType, Op, Result, Scalar};
 use serde_json::json;
@@ -17,7 +17,8 @@ pub fn sizes(op: Op, dtype: DType) -> &'static [Size] {
         Op::Attention | Op::AttentionBackward => {
             &[Small, Small, Small, Small, Small, Small, Small, Small, Medium, Medium]
         }
-        Op::Pow | Op::Pointwise | Op::Mean | Op::Var | Op::Mse => &[Small; 3],
+        Op::Pointwise => &[Small; 6],
+        Op::Pow | Op::Mean | Op::Var | Op::Mse => &[Small; 3],
         Op::Sqrt | Op::Rsqrt | Op::LayerNorm | Op::BatchNorm => &[Small; 2],
         Op::RmsNorm | Op::GroupNorm => &[Small; 3],
         Op::Softmax | Op::LogSoftmax | Op::CrossEntropy => &[Small; 2],
@@ -33,6 +34,8 @@ pub fn plan(draw: &mut Draw, oracle: &Backend, turn: usize) -> Result<Plan> {
     match draw.op {
         Op::Attention | Op::AttentionBackward => huge_scores(draw, oracle, turn),
         Op::Softmax | Op::LogSoftmax | Op::CrossEntropy => huge_logits(draw, turn),
+        Op::Pointwise if turn == 3 => remainders(draw),
+        Op::Pointwise if turn > 3 => later_functions(draw, turn - 4),
         Op::Pow | Op::Pointwise => exact_powers(draw, turn),
         Op::Sqrt | Op::Rsqrt => exact_roots(draw),
         Op::Cumsum => long_scan(draw, turn),
@@ -173,6 +176,37 @@ fn exact_roots(draw: &mut Draw) -> Result<Plan> {
     let power = if draw.op == Op::Sqrt { 1 } else { -1 };
     let shape = [200 + draw.below(100)];
     Ok(Plan::new(json!({}), [numbered(draw, &shape, |draw, _| root(draw, [2, power]).powi(2))?]))
+}
+
+/// `fmod` is exact however large the quotient, unlike `a - trunc(a / b) * b`.
+fn remainders(draw: &mut Draw) -> Result<Plan> {
+    const SPECIAL: &[f64] = &[0.0, -0.0, 0.1, -1.0, 3.0, 1e-6, 6e4, -1e9, 1e30, INF, -INF, NAN];
+    let shape = [500 + draw.below(100)];
+    let value =
+        |draw: &mut Draw, _| if draw.one_in(2) { draw.pick(SPECIAL) } else { draw.real(-9.0, 9.0) };
+    let inputs = [numbered(draw, &shape, value)?, numbered(draw, &shape, value)?];
+    let args = json!({"code": "y0 = fmod(x0, x1); y1 = trunc(x0);"});
+    Plan::new(args, inputs).giving(&[draw.dtype; 2], &shape)
+}
+
+/// The other functions that programs gained with this ABI, each into an output of its own.
+fn later_functions(draw: &mut Draw, turn: usize) -> Result<Plan> {
+    let calls: &[&str] = match turn {
+        0 => &[
+            "tan(x0)",
+            "asin(x0)",
+            "acos(x0)",
+            "atan2(x0, x1)",
+            "hardswish(x1)",
+            "hardsigmoid(x1)",
+        ],
+        _ => &["sinh(x1)", "cosh(x1)", "expm1(x1)", "exp2(x1)", "log2(x1)", "log10(x1)"],
+    };
+    let statements = calls.iter().enumerate().map(|(y, call)| format!("y{y} = {call};"));
+    let args = json!({"code": statements.collect::<String>()});
+    let shape = [200 + draw.below(100)];
+    let inputs = [draw.between(&shape, -1.0, 1.0)?, draw.between(&shape, -5.0, 5.0)?];
+    Plan::new(args, inputs).floors(&[0.2]).giving(&vec![draw.dtype; calls.len()], &shape)
 }
 
 /// A shape and axes of it, which are the last, the first, or all in turn.

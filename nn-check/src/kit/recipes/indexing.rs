@@ -70,8 +70,8 @@ pub fn scatter(draw: &mut Draw) -> Result<Plan> {
     let mut args = json!({"axis": lanes.written});
     let mut reduce = ScatterReduction::Add;
     if draw.op == Op::Scatter {
-        // Each run of four cases starts one further on, so that all meet the extreme ones.
-        let turn = (draw.number + draw.number / 4) % ScatterReduction::ALL.len();
+        // Each run of eight cases has an extreme one with valid indices, which all must meet.
+        let turn = (draw.number + draw.number / 8) % ScatterReduction::ALL.len();
         let has_arithmetic = DTypes::ORDERED.contains(draw.dtype);
         reduce = if has_arithmetic { ScatterReduction::ALL[turn] } else { ScatterReduction::None };
         args["reduce"] = reduce.name().into();
@@ -83,7 +83,8 @@ pub fn scatter(draw: &mut Draw) -> Result<Plan> {
             false => draw.value(draw.dtype),
         }
     })?;
-    let source = draw.sprinkled(&brought, lanes.length.max(3), &special)?;
+    let rarity = draw.pick(&[3, lanes.length + 2]);
+    let source = draw.sprinkled(&brought, rarity, &special)?;
     let plan = Plan::new(args, [target, indices, source]);
     Ok(if reduce == ScatterReduction::Add { plan.terms(0.0).summing(lanes.length) } else { plan })
 }

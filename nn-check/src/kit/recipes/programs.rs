@@ -1,4 +1,4 @@
-//! Cases of the two program operations. Between them the programs use every instruction.
+//! Cases of the two program operations. Between them the programs use every instruction of ABI 1.1.
 
 use super::reduce::axes;
 use crate::data::Data;
