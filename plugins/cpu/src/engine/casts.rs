@@ -3,10 +3,10 @@
 
 use super::Step;
 use super::steps::{copy, scalars};
-use crate::simd::{Isa, Real};
+use crate::simd::{Isa, Real, simd};
 use crate::view::copy_strided;
 use half::slice::HalfFloatSliceExt;
-use nn_plugin_api::{DType, bf16, f16};
+use nn_plugin_api::{DType, f16};
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 /// The next step from one dtype toward another, and the dtype that it gives.
@@ -45,8 +45,17 @@ pub fn cast(from: DType, to: DType) -> (Step, DType) {
             },
             F16,
         ),
-        (Bf16, _) => (scalars!(|x: u16| -> u32 { u32::from(x) << 16 }), F32),
-        (F32, Bf16) => (scalars!(|x: f32| -> bf16 { bf16::from_f32(x) }), Bf16),
+        // SAFETY: as above.
+        (Bf16, _) => (
+            |isa, len, to, from| unsafe {
+                resize(isa, len, to, from[0], |x: u16| u32::from(x) << 16)
+            },
+            F32,
+        ),
+        // SAFETY: as above.
+        (F32, Bf16) => {
+            (|isa, len, to, from| unsafe { resize(isa, len, to, from[0], round_to_bf16) }, Bf16)
+        }
         (F32, Bool) => (scalars!(|x: f32| -> bool { x != 0.0 }), Bool),
         (F32, _) => {
             by_as!(f32 => I32: i32, I64: i64);
@@ -80,6 +89,32 @@ pub fn cast(from: DType, to: DType) -> (Step, DType) {
         (I16, _) => widen!(i16 => I32: i32),
         _ => widen!(u16 => I32: i32),
     }
+}
+
+/// A [`Step`] between sizes, in the instruction set's full width.
+///
+/// # Safety
+/// As for a step.
+#[inline(always)]
+unsafe fn resize<A: Copy, B>(
+    isa: Isa,
+    len: usize,
+    to: *mut u8,
+    from: *const u8,
+    f: impl Fn(A) -> B,
+) {
+    // SAFETY: the caller's promise. The sizes differ, so the sides are apart.
+    let (to, from) =
+        unsafe { (from_raw_parts_mut(to.cast(), len), from_raw_parts(from.cast(), len)) };
+    simd!(isa, f32, |l| to.iter_mut().zip(from).for_each(|(to, &from)| *to = f(from)));
+}
+
+/// The bits of the nearest bf16, with ties to even and NaN made quiet. It has no branch.
+#[inline(always)]
+fn round_to_bf16(x: f32) -> u16 {
+    let bits = x.to_bits();
+    let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
+    (if x.is_nan() { bits | 0x40_0000 } else { rounded } >> 16) as u16
 }
 
 /// Fills `to` from elements that are `stride` apart: of `T`, or of f16 or bf16 where `T` is f32.
@@ -119,7 +154,7 @@ fn with_sticky_bit(x: u64) -> f64 {
 }
 
 /// The f32 that rounds to a narrower float just as `x` itself would.
-fn round_to_odd(x: f64) -> f32 {
+pub fn round_to_odd(x: f64) -> f32 {
     let nearest = x as f32;
     if f64::from(nearest) == x || x.is_nan() {
         return nearest;
