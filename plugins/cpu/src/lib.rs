@@ -19,6 +19,7 @@
 mod engine;
 mod gemm;
 mod grid;
+mod lines;
 mod machine;
 mod ops;
 mod reduction;

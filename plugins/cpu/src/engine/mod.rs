@@ -12,7 +12,7 @@ mod recipe;
 pub mod steps;
 mod walk;
 
-pub use casts::{cast, read_line};
+pub use casts::{cast, read_line, round_to_odd};
 pub use copy::convert;
 pub use fold::Fold;
 pub use recipe::{Recipe, Value};

@@ -125,6 +125,8 @@ pub fn instruction(code: Code, dtype: DType) -> Option<Step> {
         (Code::Fma, DType::F64) => {
             Some(scalars!(|a: f64, b: f64, c: f64| -> f64 { a.mul_add(b, c) }))
         }
+        (Code::Fmod, DType::F32) => Some(vectors!(f32, |l, a, b| math::fmod(l, a, b))),
+        (Code::Fmod, DType::F64) => Some(scalars!(|a: f64, b: f64| -> f64 { a % b })),
         (_, DType::I32) => i32::instruction(code),
         (_, DType::I64) => i64::instruction(code),
         (_, DType::Bool) => u8::instruction(code),

@@ -1,13 +1,72 @@
 //! Indices and labels, read where they lie.
 
+use crate::lines::Lines;
+use crate::simd::simd;
+use crate::view::{View, in_order};
 use crate::work::Work;
 use nn_plugin_api::DType;
 use nn_plugin_api::sdk::{Error, Result};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 #[derive(Clone, Copy)]
 enum Values<'a> {
     I32(&'a [i32]),
     I64(&'a [i64]),
+}
+
+impl<'a> Values<'a> {
+    fn of(work: &Work<'a>, input: usize) -> Result<Self> {
+        Ok(match work.call.input(input)?.dtype() {
+            DType::I32 => Self::I32(work.call.read(input)?),
+            _ => Self::I64(work.call.read(input)?),
+        })
+    }
+
+    #[inline(always)]
+    fn get(self, offset: usize) -> i64 {
+        match self {
+            Self::I32(values) => values[offset].into(),
+            Self::I64(values) => values[offset],
+        }
+    }
+}
+
+fn out_of_range(index: i64, position: usize, bound: usize) -> Error {
+    Error::invalid(format!(
+        "index {index}, at position {position}, is out of range for {bound} entries"
+    ))
+}
+
+/// An input of any rank, once all its entries are known to be below `bound`.
+pub fn checked<'a>(work: &Work<'a>, input: usize, bound: usize) -> Result<View<'a>> {
+    let (view, values) = (View::from(work.call.input(input)?), Values::of(work, input)?);
+    // This is negative for an index that is out of range. Unlike comparisons, it vectorizes anywhere.
+    let margin = move |index: i64| index | (bound as i64 - 1).wrapping_sub(index);
+    let distinct = view.layout.keep_axes(|&axis| view.layout.strides()[axis] != 0);
+    let lines = Lines::new([in_order(&distinct, &distinct.stride_order())]);
+    let is_wrong = AtomicBool::new(false);
+    let isa = work.isa;
+    work.pool.split(lines.len, 1).ranges(|own| {
+        let mut all = 0;
+        lines.each(own, |[start], [step], len| {
+            all |= match step {
+                1 => simd!(isa, f32, |l| match values {
+                    Values::I32(x) =>
+                        x[start..][..len].iter().fold(0, |all, &x| all | margin(x.into())),
+                    Values::I64(x) => x[start..][..len].iter().fold(0, |all, &x| all | margin(x)),
+                }),
+                _ => (0..len).fold(0, |all, i| all | margin(values.get(start + i * step))),
+            }
+        });
+        is_wrong.fetch_or(all < 0, Relaxed);
+    });
+    if is_wrong.into_inner() {
+        let mut all = view.layout.offsets().map(|offset| values.get(offset)).enumerate();
+        if let Some((position, index)) = all.find(|&(_, index)| margin(index) < 0) {
+            return Err(out_of_range(index, position, bound));
+        }
+    }
+    Ok(view)
 }
 
 /// Indices that have been checked to be in range, or else to be the one that is ignored.
@@ -24,20 +83,24 @@ pub struct Indices<'a> {
 impl<'a> Indices<'a> {
     /// An input of rank 1, whose entries must be below `bound`.
     pub fn new(work: &Work<'a>, input: usize, bound: usize, ignored: Option<i64>) -> Result<Self> {
-        let operand = work.call.input(input)?;
-        let values = match operand.dtype() {
-            DType::I32 => Values::I32(work.call.read(input)?),
-            _ => Values::I64(work.call.read(input)?),
-        };
-        let ([len], stride) = (operand.dims()?, operand.layout().strides()[0]);
+        Self::along(work, input, 0, bound, ignored)
+    }
+
+    /// The same for an input that varies along one axis only.
+    pub fn along(
+        work: &Work<'a>,
+        input: usize,
+        axis: usize,
+        bound: usize,
+        ignored: Option<i64>,
+    ) -> Result<Self> {
+        let (layout, values) = (work.call.input(input)?.layout(), Values::of(work, input)?);
+        let (len, stride) = (layout.shape()[axis], layout.strides()[axis]);
         let mut indices = Self { values, stride, ignored, len, counted: 0 };
         for position in 0..len {
             let Some(index) = indices.get(position) else { continue };
             if index >= bound {
-                let value = index as i64;
-                return Err(Error::invalid(format!(
-                    "index {value}, at position {position}, is out of range for {bound} entries"
-                )));
+                return Err(out_of_range(index as i64, position, bound));
             }
             indices.counted += 1;
         }
@@ -47,10 +110,7 @@ impl<'a> Indices<'a> {
     /// The index at a position, unless it is ignored.
     #[inline(always)]
     pub fn get(&self, position: usize) -> Option<usize> {
-        let value = match self.values {
-            Values::I32(values) => values[position * self.stride].into(),
-            Values::I64(values) => values[position * self.stride],
-        };
+        let value = self.values.get(position * self.stride);
         (Some(value) != self.ignored).then_some(value as usize)
     }
 }

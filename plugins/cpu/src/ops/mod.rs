@@ -8,16 +8,20 @@ mod convolution;
 mod copies;
 mod create;
 mod elementwise;
+mod indexing;
 mod indices;
 mod integer_products;
 mod losses;
 mod norms;
 mod optimizers;
+mod ordering;
 mod pooling;
+mod positions;
 mod products;
 mod programs;
 mod reduce;
 mod resampling;
+mod scans;
 mod softmax;
 mod tables;
 mod window;
@@ -41,14 +45,17 @@ pub fn define(plugin: &mut Definition<Cpu>) {
     use convolution::{conv2d, conv2d_backward};
     use create::random;
     use losses::{cross_entropy, mse, nll_loss, nll_loss_backward};
-    use norms::{batch_norm, batch_norm_backward, layer_norm, layer_norm_backward};
+    use norms::{
+        batch_norm, batch_norm_backward, group_norm, group_norm_backward, layer_norm,
+        layer_norm_backward,
+    };
     use optimizers::{adam_update, sgd_update};
     use pooling::{max_pool2d, max_pool2d_backward};
+    use positions::rope;
     use products::{linear, linear_backward, matmul};
     use reduce::{arg_reduce, reduce};
-    use resampling::resample;
+    use resampling::{adaptive_pool, resample};
     use softmax::softmax;
-    use tables::scatter_add_rows;
 
     let (any, floats) = (DTypes::ANY, DTypes::FLOATS);
     let integers = DTypes::of(&[DType::I32, DType::I64, DType::U8, DType::Bool]);
@@ -62,6 +69,8 @@ pub fn define(plugin: &mut Definition<Cpu>) {
     plugin.kernel(&[Copy, Cast], any, everything, kernel!(copies::copy));
     plugin.kernel(&[Cat], any, accumulating, kernel!(copies::cat));
     plugin.kernel(&[SliceAssign], any, strided, kernel!(copies::slice_assign));
+    plugin.kernel(&[Flip], any, strided, kernel!(copies::flip));
+    plugin.kernel(&[Pad], any, strided, kernel!(copies::pad));
     for ops in [Op::UNARY, Op::BINARY] {
         plugin.kernel(ops, any, everything, elementwise::function);
     }
@@ -102,10 +111,18 @@ pub fn define(plugin: &mut Definition<Cpu>) {
     plugin.kernel(&[NllLossBackward], floats, strided, real_kernel!(nll_loss_backward));
     plugin.kernel(&[CrossEntropy], floats, strided, real_kernel!(cross_entropy));
     plugin.kernel(&[Mse], floats, strided, real_kernel!(mse));
-    plugin.kernel(&[LayerNorm], floats, strided, real_kernel!(layer_norm));
-    plugin.kernel(&[LayerNormBackward], floats, accumulating, real_kernel!(layer_norm_backward));
+    plugin.kernel(&[LayerNorm, RmsNorm], floats, strided, real_kernel!(layer_norm));
+    plugin.kernel(
+        &[LayerNormBackward, RmsNormBackward],
+        floats,
+        accumulating,
+        real_kernel!(layer_norm_backward),
+    );
     plugin.kernel(&[BatchNorm], floats, strided, real_kernel!(batch_norm));
     plugin.kernel(&[BatchNormBackward], floats, strided, real_kernel!(batch_norm_backward));
+    plugin.kernel(&[GroupNorm], floats, strided, real_kernel!(group_norm));
+    plugin.kernel(&[GroupNormBackward], floats, strided, real_kernel!(group_norm_backward));
+    plugin.kernel(&[Rope], floats, strided, real_kernel!(rope));
 
     plugin.kernel(&[MaxPool2d], floats, strided, real_kernel!(max_pool2d));
     plugin.kernel(&[MaxPool2dBackward], floats, strided, real_kernel!(max_pool2d_backward));
@@ -115,9 +132,20 @@ pub fn define(plugin: &mut Definition<Cpu>) {
         strided,
         real_kernel!(resample),
     );
+    plugin.kernel(
+        &[AdaptiveAvgPool2d, AdaptiveAvgPool2dBackward],
+        floats,
+        strided,
+        real_kernel!(adaptive_pool),
+    );
 
     plugin.kernel(&[GatherRows], any, strided, kernel!(tables::gather_rows));
-    plugin.kernel(&[ScatterAddRows], floats, strided, real_kernel!(scatter_add_rows));
+    plugin.kernel(&[ScatterAddRows], floats, strided, kernel!(tables::scatter_add_rows));
+    plugin.kernel(&[Gather, IndexSelect], any, strided, kernel!(indexing::gather));
+    plugin.kernel(&[Scatter, IndexAdd], any, strided, kernel!(indexing::scatter));
+    plugin.kernel(&[Sort, Topk], any, strided, kernel!(ordering::sort));
+    plugin.kernel(&[Cumsum, Cumprod], any, strided, kernel!(scans::scan));
+
     plugin.kernel(&[SgdUpdate], floats, strided, real_kernel!(sgd_update));
     plugin.kernel(&[AdamUpdate], floats, strided, real_kernel!(adam_update));
 }

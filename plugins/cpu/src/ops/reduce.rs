@@ -38,7 +38,8 @@ pub fn reduce<T: Real>(work: &Work) -> Result<()> {
             fold::<T, _, T>(work, results, Variance, |moments| T::of(moments.variance(correction)))
         }
         op => {
-            let divisor = if op == Op::Mean { count as f64 } else { 1.0 };
+            let divisor =
+                if matches!(op, Op::Mean | Op::AdaptiveAvgPool2d) { count as f64 } else { 1.0 };
             let sums = Sums { of_magnitudes: op == Op::SumAbs };
             fold::<T, _, T>(work, results, sums, |sum| T::of(Sums::quotient(sum, divisor)))
         }

@@ -1,14 +1,18 @@
-//! Average pooling and upsampling: weighted sums whose weights factor by axis. Their gradients are
-//! the same sums, transposed. They go a box at a time, with the channels in vectors.
+//! Average pooling, plain or adaptive, and upsampling: weighted sums whose weights factor by axis.
+//! Their gradients are the same sums, transposed. They go a box at a time, with the channels in
+//! vectors.
 
+use super::reduce::reduce;
 use super::window::Window;
+use crate::engine::{Recipe, Source, map};
 use crate::grid::Region;
 use crate::simd::math::{at_least, at_most};
-use crate::simd::{At, Lanes, Real, Select, SimdBase, SimdFloat, V, simd};
-use crate::staging::{BOX_LEN, Boxes, Image, Pieces};
+use crate::simd::{At, Lanes, Real, Select, SimdBase, SimdFloat, V, prefetch, simd};
+use crate::staging::{BOX_LEN, Boxes, Image, Patch, Pieces};
+use crate::view::View;
 use crate::work::Work;
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
-use nn_plugin_api::params::{Pool2d, Upsample2d};
+use nn_plugin_api::params::{AdaptivePool2d, Pool2d, Upsample2d};
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{Dims, Interpolation, Op, operands};
 use std::ops::Range;
@@ -22,6 +26,7 @@ const SIDE: usize = 2048;
 #[derive(Clone, Copy)]
 enum Forward {
     Average { window: Window, counts_padding: bool },
+    Adaptive { input: usize, output: usize },
     Sample { input: usize, output: usize, mode: Interpolation, align_corners: bool },
 }
 
@@ -30,6 +35,7 @@ impl Forward {
     fn sources(&self, at: usize) -> Range<usize> {
         match *self {
             Self::Average { window, .. } => window.sources(at..at + 1),
+            Self::Adaptive { input, output } => overlapping(at, output, input),
             Self::Sample { input, mode, .. } => {
                 let below = (self.place(at) as usize).min(input - 1);
                 below..input.min(below + 1 + usize::from(mode == Interpolation::Bilinear))
@@ -41,6 +47,7 @@ impl Forward {
     fn takers(&self, at: usize) -> Range<usize> {
         match *self {
             Self::Average { window, .. } => window.touching(at..at + 1),
+            Self::Adaptive { input, output } => overlapping(at, input, output),
             Self::Sample { output, .. } => {
                 let first = partition_point(output, |taker| self.sources(taker).end <= at);
                 first..partition_point(output, |taker| self.sources(taker).start <= at)
@@ -67,7 +74,7 @@ impl Forward {
                 window: Window { input, extent, stride, padding, .. },
                 counts_padding: true,
             } => 1.0 / extent.min(input + 2 * padding - at * stride) as f64,
-            Self::Average { .. } => 1.0 / sources.len() as f64,
+            Self::Average { .. } | Self::Adaptive { .. } => 1.0 / sources.len() as f64,
             Self::Sample { .. } if sources.len() == 1 => 1.0,
             Self::Sample { .. } => {
                 let share = self.place(at) - sources.start as f64;
@@ -75,6 +82,12 @@ impl Forward {
             }
         }
     }
+}
+
+/// Where a length is cut into `own` equal parts and into `other`, those of the second kind that
+/// overlap one of the first.
+fn overlapping(at: usize, own: usize, other: usize) -> Range<usize> {
+    at * other / own..((at + 1) * other).div_ceil(own)
 }
 
 /// The first number below `len` of which `is_before` is false, or else `len`.
@@ -140,7 +153,7 @@ impl Axis {
         let (runs, weights) =
             memory.split_at_mut(positions.len() * size_of::<Run>() / size_of::<T>());
         let (runs, forward): (&mut [Run], _) = (cast_slice_mut(runs), self.forward);
-        let is_average = matches!(forward, Forward::Average { .. });
+        let is_average = !matches!(forward, Forward::Sample { .. });
         if is_average {
             for (weight, source) in weights.iter_mut().zip(sources.clone()) {
                 *weight =
@@ -207,22 +220,51 @@ fn weighted_sum<L: Lanes>(
     channels: usize,
     mut each: impl FnMut(At<L>, V<L>),
 ) {
+    /// How many vectors share each weight, and hide each other's latency.
+    const TOGETHER: usize = 4;
     let x = x.patch(image, &down.sources(), &across.sources());
-    l.each(
+    let together = channels / (TOGETHER * L::LANES) * (TOGETHER * L::LANES);
+    for start in (0..together).step_by(TOGETHER * L::LANES) {
+        let sums = weighted_vectors::<L, TOGETHER>(l, &x, [down, across], l.at(start));
+        for (i, sum) in sums.into_iter().enumerate() {
+            each(l.at(start + i * L::LANES), sum);
+        }
+    }
+    l.each_from(
+        together,
         channels,
         #[inline(always)]
-        |at| {
-            let mut sum = l.constant(0.0);
-            for (row, &row_weight) in down.weights.iter().enumerate() {
-                let mut part = l.constant(0.0);
-                for (column, &weight) in across.weights.iter().enumerate() {
-                    part = at.load(x.pixel(row, column)).mul_add(weight * across.scale, part);
-                }
-                sum = part.mul_add(row_weight * down.scale, sum);
-            }
-            each(at, sum);
-        },
+        |at| each(at, weighted_vectors::<L, 1>(l, &x, [down, across], at)[0]),
     );
+}
+
+/// `N` neighbouring vectors of one pixel's weighted sum.
+#[inline(always)]
+fn weighted_vectors<L: Lanes, const N: usize>(
+    l: L,
+    x: &Patch<L::T>,
+    [down, across]: [Terms<L::T>; 2],
+    first: At<L>,
+) -> [V<L>; N] {
+    let mut sums = [l.constant(0.0); N];
+    for (row, &row_weight) in down.weights.iter().enumerate() {
+        let mut parts = [l.constant(0.0); N];
+        for (column, &weight) in across.weights.iter().enumerate() {
+            let x = &x.pixel(row, column)[first.start..][..N * first.count];
+            for (i, part) in parts.iter_mut().enumerate() {
+                // A window has more pixels than the processor can follow.
+                if N > 1 && i % 2 == 0 {
+                    prefetch(x.as_ptr().wrapping_add((2 * N + i) * L::LANES));
+                }
+                *part =
+                    l.part(i * L::LANES, first.count).load(x).mul_add(weight * across.scale, *part);
+            }
+        }
+        for (sum, part) in sums.iter_mut().zip(parts) {
+            *sum = part.mul_add(row_weight * down.scale, *sum);
+        }
+    }
+    sums
 }
 
 /// Twice `half`, or the largest float where only rounding takes it beyond that.
@@ -247,6 +289,8 @@ fn axes(work: &Work, is_transposed: bool, shapes: [[usize; 4]; 2]) -> Result<[Ax
         let counts_padding = pool.count_include_pad;
         Window::of_pool(&pool, input, output)
             .map(|window| Forward::Average { window, counts_padding })
+    } else if matches!(work.call.op(), Op::AdaptiveAvgPool2d | Op::AdaptiveAvgPool2dBackward) {
+        [2, 3].map(|axis| Forward::Adaptive { input: input[axis], output: output[axis] })
     } else {
         let Upsample2d { mode, align_corners, .. } = work.call.params()?;
         [2, 3].map(|axis| Forward::Sample {
@@ -263,11 +307,31 @@ fn axes(work: &Work, is_transposed: bool, shapes: [[usize; 4]; 2]) -> Result<[Ax
     }))
 }
 
+/// The kernel of adaptive pooling and its gradient. Pooling to one pixel is a mean, and its gradient
+/// a broadcast, which are fast in any order of the axes.
+pub fn adaptive_pool<T: Real>(work: &Work) -> Result<()> {
+    use operands::adaptive_avg_pool2d_backward::{DY, out};
+    if work.call.params::<AdaptivePool2d>()?.size != [1, 1] {
+        return resample::<T>(work);
+    }
+    if work.call.op() == Op::AdaptiveAvgPool2d {
+        return reduce::<T>(work);
+    }
+    let (dy, dx) = (View::from(work.call.input(DY)?), View::from(work.call.output(out::DX)?));
+    let repeated = dy.layout.broadcast(dx.layout.shape()).expect("the host checked the shapes");
+    let (mut recipe, pixels) = (Recipe::default(), dx.layout.len() / dy.layout.len());
+    let args = [recipe.input(0, dy.dtype), recipe.constant((1.0 / pixels as f64).into(), T::DTYPE)];
+    let share = recipe.function(Op::Mul, &args)?;
+    // SAFETY: the host keeps dx apart from dy.
+    unsafe { map(work, recipe, &[Source::Memory(dy.with(repeated))], &[(share, dx, 0.0)]) }
+}
+
 pub fn resample<T: Real>(work: &Work) -> Result<()> {
     use operands::avg_pool2d_backward::{DY, X, out};
     let (call, isa) = (work.call, work.isa);
-    let is_transposed = matches!(call.op(), Op::AvgPool2dBackward | Op::Upsample2dBackward);
-    let is_average = call.op() == Op::AvgPool2d;
+    let is_transposed =
+        !matches!(call.op(), Op::AvgPool2d | Op::AdaptiveAvgPool2d | Op::Upsample2d);
+    let is_average = matches!(call.op(), Op::AvgPool2d | Op::AdaptiveAvgPool2d);
     let source = if is_transposed { DY } else { X };
     let (input, output) = (call.input(source)?, call.output(out::DX)?);
     let x = Image::<T>::input(work, source);

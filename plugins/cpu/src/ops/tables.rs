@@ -3,14 +3,17 @@
 use super::indices::Indices;
 use crate::engine::steps::by_size;
 use crate::engine::{convert, read_line};
-use crate::simd::{Real, simd};
+use crate::simd::{Real, prefetch, simd};
 use crate::threads::{Pool, Split};
 use crate::view::{View, copy_strided, row_major};
 use crate::work::Work;
-use nn_plugin_api::operands;
 use nn_plugin_api::sdk::Result;
+use nn_plugin_api::{DType, operands};
 use std::ops::Range;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+/// The most terms that are added to an f32 where it lies.
+pub const FEW_TERMS: usize = 64;
 
 /// The address of an element of a matrix, and the stride along its row.
 #[inline(always)]
@@ -37,12 +40,12 @@ pub fn gather_rows(work: &Work) -> Result<()> {
 
 /// Whether no row is named so often that a sum in the table's own dtype would drift. Rows share
 /// counters, so this can be false where none is.
-fn repeats_little(indices: &Indices) -> bool {
+pub fn repeats_little(indices: &Indices) -> bool {
     let mut counts = [0_u8; 4096];
     (0..indices.len).filter_map(|position| indices.get(position)).all(|row| {
         let count = &mut counts[row % 4096];
         *count += 1;
-        *count <= 64
+        usize::from(*count) <= FEW_TERMS
     })
 }
 
@@ -50,37 +53,56 @@ fn repeats_little(indices: &Indices) -> bool {
 fn add_in_place<T: Real>(work: &Work, split: Split, indices: &Indices, [table, rows]: [&View; 2]) {
     let (width, isa) = (table.layout.shape()[1], work.isa);
     split.ranges(|own| {
-        simd!(isa, T, |l| for position in 0..indices.len {
-            let Some(row) = indices.get(position).filter(|row| own.contains(row)) else { continue };
-            let (to, from) = (element(table, row, 0).0, element(rows, position, 0).0);
+        let named = (0..indices.len).filter_map(|position| {
+            let row = indices.get(position).filter(|row| own.contains(row))?;
+            Some((element(table, row, 0).0.cast::<T>(), element(rows, position, 0).0.cast::<T>()))
+        });
+        let mut named = named.peekable();
+        simd!(isa, T, |l| while let Some((to, from)) = named.next() {
+            let (next_to, next_from) = named.peek().copied().unwrap_or((to, from));
             // SAFETY: both rows exist and are apart, and that of the table is this part's alone.
-            let (to, from) = unsafe {
-                (from_raw_parts_mut(to.cast(), width), from_raw_parts(from.cast(), width))
-            };
+            let (to, from) =
+                unsafe { (from_raw_parts_mut(to, width), from_raw_parts(from, width)) };
             l.each(
                 width,
                 #[inline(always)]
-                |at| at.store(to, at.load(to) + at.load(from)),
+                |at| {
+                    prefetch(next_to.wrapping_add(at.start));
+                    prefetch(next_from.wrapping_add(at.start));
+                    at.store(to, at.load(to) + at.load(from));
+                },
             );
         });
     });
 }
 
+pub fn scatter_add_rows(work: &Work) -> Result<()> {
+    use operands::scatter_add_rows::{INDICES, ROWS, out};
+    let (table, rows) = (work.call.output(out::TABLE)?, work.call.input(ROWS)?);
+    let indices = Indices::new(work, INDICES, table.shape()[0], None)?;
+    add_rows(work, &indices, [table.into(), rows.into()])
+}
+
+/// Adds rows of floats to those of a table, which is the call's output. The indices were checked
+/// against it, and there is one for each row.
+pub fn add_rows(work: &Work, indices: &Indices, matrices: [View; 2]) -> Result<()> {
+    match matrices[0].dtype {
+        DType::F64 => add_rows_as::<f64>(work, indices, matrices),
+        _ => add_rows_as::<f32>(work, indices, matrices),
+    }
+}
+
 /// Each thread owns a range of the table. Unless it can add in place, it takes a band of that at a
 /// time, and looks through all the indices for the rows that they name there. Those are summed in
 /// f64, in the indices' order, and rounded once however often they repeat.
-pub fn scatter_add_rows<T: Real>(work: &Work) -> Result<()> {
-    use operands::scatter_add_rows::{INDICES, ROWS, out};
+fn add_rows_as<T: Real>(work: &Work, indices: &Indices, [table, rows]: [View; 2]) -> Result<()> {
     /// How many elements of a row are widened at a time.
     const PIECE: usize = 256;
-    let [count, width] = work.call.output(out::TABLE)?.dims()?;
-    let indices = Indices::new(work, INDICES, count, None)?;
-    let (rows, table) =
-        (View::from(work.call.input(ROWS)?), View::from(work.call.output(out::TABLE)?));
+    let (count, width) = (table.layout.shape()[0], table.layout.shape()[1]);
     let split = work.pool.split_into(count, work.pool.split(indices.len, width).workers().max(1));
     let is_plain = |matrix: &View| matrix.dtype == T::DTYPE && matrix.layout.strides()[1] == 1;
-    if is_plain(&table) && is_plain(&rows) && repeats_little(&indices) {
-        add_in_place::<T>(work, split, &indices, [&table, &rows]);
+    if is_plain(&table) && is_plain(&rows) && repeats_little(indices) {
+        add_in_place::<T>(work, split, indices, [&table, &rows]);
         return Ok(());
     }
     // A band has `slots` rows of sums, and is long enough for even indices to use half of them.

@@ -255,6 +255,14 @@ impl Moments {
         Self::new(x.len(), centre.get(), totals, unit)
     }
 
+    /// Those of a row whose mean is taken to be 0.
+    #[inline(always)]
+    pub fn round_zero<L: Lanes>(l: L, x: &[L::T]) -> Self {
+        let quick = fold_row::<_, Squares>(l, x, x, L::T::ZERO);
+        let ([_, squares], unit) = checked::<_, Squares>(quick, [x, x], [x.len(), 1], L::T::ZERO);
+        Self::new(x.len(), 0.0, [0.0, squares], unit)
+    }
+
     #[inline(always)]
     pub fn mean(&self) -> f64 {
         (self.centre + self.shift) / self.unit
@@ -290,8 +298,9 @@ impl Moments {
         Self { count, shift: self.shift + step, squares, ..self }
     }
 
+    /// Those of the elements of both.
     #[inline(always)]
-    fn merge(self, other: Self) -> Self {
+    pub fn merge(self, other: Self) -> Self {
         if self.count == 0.0 {
             return other;
         }
@@ -322,6 +331,23 @@ impl Moments {
 /// [`Moments`]. Each block's are taken round its own mean, while it is in the cache.
 pub struct Variance;
 
+/// The same round the mean of a block's first eighth, which saves most of a pass. That lies within
+/// √7 standard deviations of the whole's, so at most three bits cancel.
+pub struct SampledVariance;
+
+/// Takes a block into its moments, round the means of its first `sample` items.
+fn add_moments<T: Real>(isa: Isa, block: &InputBlock<T>, sample: usize, totals: &mut [Moments]) {
+    let [outer, len, inner] = block.shape;
+    let mut centres: SmallVec<[T; 64]> = smallvec![T::ZERO; totals.len()];
+    let start = InputBlock { shape: [outer, sample, inner], ..*block };
+    fold_block::<T, Sum>(isa, &start, &[], |i, [sum, _], unit| {
+        centres[i] = T::of(Sums::quotient([sum, unit], sample as f64));
+    });
+    fold_block::<T, Squares>(isa, block, &centres, |i, sums, unit| {
+        totals[i] = totals[i].merge(Moments::new(len, centres[i].get(), sums, unit));
+    });
+}
+
 impl<T: Real> Fold<T> for Variance {
     type Total = Moments;
 
@@ -330,14 +356,23 @@ impl<T: Real> Fold<T> for Variance {
     }
 
     fn add(&self, isa: Isa, block: &InputBlock<T>, totals: &mut [Moments]) {
-        let len = block.shape[1];
-        let mut centres: SmallVec<[T; 64]> = smallvec![T::ZERO; totals.len()];
-        fold_block::<T, Sum>(isa, block, &[], |i, [sum, _], unit| {
-            centres[i] = T::of(Sums::quotient([sum, unit], len as f64));
-        });
-        fold_block::<T, Squares>(isa, block, &centres, |i, sums, unit| {
-            totals[i] = totals[i].merge(Moments::new(len, centres[i].get(), sums, unit));
-        });
+        add_moments(isa, block, block.shape[1], totals);
+    }
+
+    fn merge(&self, earlier: Moments, later: Moments) -> Moments {
+        earlier.merge(later)
+    }
+}
+
+impl<T: Real> Fold<T> for SampledVariance {
+    type Total = Moments;
+
+    fn empty(&self) -> Moments {
+        Fold::<T>::empty(&Variance)
+    }
+
+    fn add(&self, isa: Isa, block: &InputBlock<T>, totals: &mut [Moments]) {
+        add_moments(isa, block, block.shape[1].div_ceil(8), totals);
     }
 
     fn merge(&self, earlier: Moments, later: Moments) -> Moments {

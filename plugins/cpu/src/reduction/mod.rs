@@ -10,7 +10,7 @@ mod floats;
 mod vectors;
 
 pub use exact::{Integers, Place};
-pub use floats::{Extremes, Gradients, Moments, Sums, Variance};
+pub use floats::{Extremes, Gradients, Moments, SampledVariance, Sums, Variance};
 
 use crate::grid::{Grid, Region};
 use crate::simd::Isa;

@@ -327,6 +327,22 @@ pub fn atan<L: Lanes>(l: L, x: V<L>) -> V<L> {
     far.select(l.constant(FRAC_PI_2) - near, near).copysign(x)
 }
 
+/// C's `fmod`, exactly. A rounded quotient below 2^23 is right or 1 too large, and a fused product
+/// leaves the remainder whole. Any other lane takes the scalar function.
+#[inline(always)]
+pub fn fmod<L: Lanes>(l: L, mut x: V<L>, y: V<L>) -> V<L> {
+    let (dividend, divisor) = (x.abs(), y.abs());
+    let quotient = (dividend / divisor).trunc();
+    if quotient.simd_lt(l.constant(8_388_608.0)).all_true() && divisor.is_finite().all_true() {
+        let rest = quotient.mul_add_precise(-divisor, dividend);
+        return rest.simd_lt(L::T::ZERO).select(rest + divisor, rest).copysign(x);
+    }
+    for (x, y) in x.as_mut_slice().iter_mut().zip(y.as_slice()) {
+        *x = L::T::of(x.get() % y.get());
+    }
+    x
+}
+
 /// Squares, the common case, are one product. Other powers need more than f32 inside.
 #[inline(always)]
 pub fn pow<L: Lanes>(l: L, mut x: V<L>, y: V<L>) -> V<L> {

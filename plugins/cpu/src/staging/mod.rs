@@ -15,7 +15,7 @@ mod operands;
 mod rows;
 
 pub use images::{BOX_LEN, Boxes, Image, ImageMut, Patch, PatchMut, Pieces};
-pub use operands::{Input, Needs, Output, Slab};
+pub use operands::{Input, Needs, Opened, Output, Slab};
 pub use rows::Rows;
 
 /// How many elements of an operand a task stages at a time, unless a single row is longer.

@@ -325,6 +325,18 @@ impl<T: Element> Opened<'_, T> {
         unsafe { &mut *self.view.elements() }
     }
 
+    /// The rows at one index of the first of three axes, in an output that [`Needs::Rows`].
+    #[inline(always)]
+    pub fn rows(&mut self, outer: usize) -> impl Iterator<Item = &mut [T]> {
+        let (shape, strides) = (self.view.layout.shape(), self.view.layout.strides());
+        assert!(outer < shape[0] && (shape[2] == 1 || strides[2] == 1));
+        let start = self.view.start.cast::<T>().wrapping_add(outer * strides[0]);
+        let (step, len) = (strides[1], shape[2]);
+        // SAFETY: the promise of `open`. These elements are the region's, and an output repeats none.
+        (0..shape[1])
+            .map(move |row| unsafe { std::slice::from_raw_parts_mut(start.add(row * step), len) })
+    }
+
     #[inline]
     pub fn close(self) {
         if let Some(staged) = self.staged {

@@ -1,8 +1,8 @@
 //! Operands that lie beside pages which no access survives.
 
 use crate::{bytes, instruction_sets, open, whole};
-use nn_host::params::{Adam, Attention, Conv2d, Linear, Packed};
-use nn_host::{Activation, DType, Op, Options, Result, Tensor};
+use nn_host::params::{self as p, Adam, Attention, Conv2d, Linear, Packed};
+use nn_host::{Activation, DType, Op, Options, PadMode, Result, ScatterReduction, Tensor};
 
 /// A copy that starts just after, or ends just before, a page that no access survives.
 fn fenced(tensor: &Tensor, at_end: bool) -> Result<Tensor> {
@@ -56,6 +56,41 @@ fn no_kernel_touches_memory_beside_its_operands() -> Result<()> {
         calls.push((Op::Conv2d, Some(conv.into()), forward));
         calls.push((Op::Conv2dBackward, Some(conv.into()), vec![x, w, y]));
     }
+    for [m, n] in [[2, 301], [70, 35], [7, 6]] {
+        let (x, image) = (vec![m, n], vec![2, n, m]);
+        for axis in [0, 1] {
+            let (along, list) = (Some(p::Axis::new(axis).into()), vec![x[axis as usize]]);
+            let sum = p::Scatter::new(axis).reduce(ScatterReduction::Add);
+            let mirror = p::Pad::new(axis, 1, 1).mode(PadMode::Reflect);
+            calls.extend([
+                (Op::Gather, along, vec![x.clone(); 2]),
+                (Op::Scatter, Some(sum.into()), vec![x.clone(); 3]),
+                (Op::IndexSelect, along, vec![x.clone(), list.clone()]),
+                (Op::IndexAdd, along, vec![x.clone(), list, x.clone()]),
+                (Op::Sort, Some(p::Sort::new(axis).into()), vec![x.clone()]),
+                (Op::Topk, Some(p::Topk::new(2, axis).into()), vec![x.clone()]),
+                (Op::Cumsum, along, vec![x.clone()]),
+                (Op::Cumprod, along, vec![x.clone()]),
+                (Op::Flip, Some(p::Flip::new([axis].into()).into()), vec![x.clone()]),
+                (Op::Pad, Some(mirror.into()), vec![x.clone()]),
+                (
+                    Op::Rope,
+                    Some(p::Rope::new().interleaved(axis == 1).into()),
+                    vec![vec![m, 2 * n], vec![n], x.clone()],
+                ),
+            ]);
+        }
+        let pool = Some(p::AdaptivePool2d::new([3, 2]).into());
+        let gradients = vec![image.clone(), image.clone(), vec![2, 1], vec![2, 1], vec![n]];
+        calls.extend([
+            (Op::RmsNorm, Some(p::RmsNorm::new(1e-5).into()), vec![x.clone(), vec![n]]),
+            (Op::RmsNormBackward, None, vec![x.clone(), x, vec![m, 1], vec![n]]),
+            (Op::GroupNorm, Some(p::GroupNorm::new(1).into()), vec![image, vec![n], vec![n]]),
+            (Op::GroupNormBackward, Some(p::GroupNormBackward::new(1).into()), gradients),
+            (Op::AdaptiveAvgPool2d, pool, vec![vec![1, n, m, 3]]),
+            (Op::AdaptiveAvgPool2dBackward, pool, vec![vec![1, n, m, 3], vec![1, n, 3, 2]]),
+        ]);
+    }
     for isa in instruction_sets()? {
         let backend = open(Options::new().set("isa", &isa).threads(3))?;
         for ((op, params, shapes), variant) in
@@ -68,11 +103,22 @@ fn no_kernel_touches_memory_beside_its_operands() -> Result<()> {
                     (Op::Conv2d | Op::Conv2dBackward, 4) if turned => {
                         order = if index == 1 { [2, 3, 1, 0] } else { [0, 2, 3, 1] }.into()
                     }
+                    (Op::AdaptiveAvgPool2d | Op::AdaptiveAvgPool2dBackward, _) if turned => {
+                        order = [0, 2, 3, 1].into()
+                    }
                     (_, rank @ 2..) if turned => order.swap(rank - 2, rank - 1),
                     _ => {}
                 }
                 let dtype = if halves { DType::F16 } else { DType::F32 };
-                whole(&backend, shape, index as u64)?.abs()?.cast(dtype)?.copy_in_order(order)
+                let x = whole(&backend, shape, index as u64)?.abs()?;
+                let x = match (op, index) {
+                    // They name the first and the last entry of the shortest axis.
+                    (Op::Gather | Op::Scatter | Op::IndexSelect | Op::IndexAdd, 1) => {
+                        x.sign()?.cast(if halves { DType::I32 } else { DType::I64 })?
+                    }
+                    _ => x.cast(dtype)?,
+                };
+                x.copy_in_order(order)
             };
             let fence = |tensor: &Tensor| fenced(tensor, at_end);
             let inputs = shapes.iter().enumerate().map(input).collect::<Result<Vec<_>>>()?;
@@ -80,7 +126,8 @@ fn no_kernel_touches_memory_beside_its_operands() -> Result<()> {
             let call =
                 || params.iter().fold(backend.call(*op), |call, &params| call.params(params));
             let want: Vec<Tensor> = call().inputs(&inputs).run()?.into_iter().flatten().collect();
-            let given = want.iter().filter(|_| *op != Op::AdamUpdate);
+            let given =
+                want.iter().filter(|_| !matches!(op, Op::AdamUpdate | Op::Scatter | Op::IndexAdd));
             let given = given.map(|y| fence(&y.zeros_like()?)).collect::<Result<Vec<_>>>()?;
             let got = call().inputs(&copies).outputs(&given).run()?;
             for (got, want) in got.iter().flatten().zip(&want) {

@@ -1,6 +1,7 @@
 //! The backend against the conformance kit on each instruction set, and on what the kit leaves
 //! out: the accuracy of its functions, its fast paths' own shapes, and its threads.
 
+mod axes;
 #[cfg(unix)]
 mod fences;
 mod memory;

@@ -93,7 +93,24 @@ fn scratches(backend: &Backend, op: Op, input_kind: InputKind, n: usize) -> Resu
             scratch(backend, || sum.input(&x).axes(0).tensor())
         }
         Sum | SumAbs | Mean | Max | Min | Var => return along_each_axis("axes", 1),
-        Argmax | Argmin => return along_each_axis("axis", 1),
+        Argmax | Argmin | Sort | Cumsum | Cumprod => return along_each_axis("axis", 1),
+        Flip => return along_each_axis("axes", 1),
+        Pad => run(call().input(&x).param("axis", 0).param("before", 1).param("after", 2)),
+        Topk => run(call().input(&new(&[n * 1024])?).param("axis", 0).param("k", 5)),
+        Gather | IndexSelect | Scatter | IndexAdd => {
+            let each = [0, 1].into_iter().map(|axis| {
+                let shape = if matches!(op, Gather | Scatter) { &rows } else { &rows[axis..=axis] };
+                let (at, along) = (of(shape, DType::I64)?, call().param("axis", axis as i64));
+                match op {
+                    Gather | IndexSelect => run(along.inputs([&x, &at])),
+                    Scatter => {
+                        run(along.inputs([&updated(&rows)?, &at, &x]).param("reduce", "add"))
+                    }
+                    _ => run(along.inputs([&updated(&rows)?, &at, &x])),
+                }
+            });
+            return each.collect();
+        }
         Softmax | LogSoftmax => run(call().input(&x).param("axis", 1)),
         SoftmaxBackward | LogSoftmaxBackward => run(call().inputs([&x, &x]).param("axis", 1)),
         Matmul => {
@@ -111,6 +128,19 @@ fn scratches(backend: &Backend, op: Op, input_kind: InputKind, n: usize) -> Resu
         Mse => run(call().inputs([&x, &x])),
         LayerNorm => run(call().input(&x)),
         LayerNormBackward => run(call().inputs([&x, &x, &wide(&[n, 1])?, &wide(&[n, 1])?])),
+        RmsNorm => run(call().input(&x).param("eps", 1e-5)),
+        RmsNormBackward => run(call().inputs([&x, &x, &wide(&[n, 1])?])),
+        GroupNorm | GroupNormBackward => {
+            let (statistic, channels_last) =
+                (wide(&[n / 4, 4])?, updated(&planes)?.copy_in_order([0, 2, 1])?);
+            let each = [new(&planes)?, channels_last].into_iter().map(|x| {
+                let inputs =
+                    if op == GroupNorm { vec![&x] } else { vec![&x, &x, &statistic, &statistic] };
+                run(call().inputs(inputs).param("groups", 4))
+            });
+            return each.collect();
+        }
+        Rope => run(call().inputs([&x, &new(&[512])?, &new(&[n, 512])?])),
         BatchNorm => run(call().input(&new(&planes)?).param("training", true)),
         BatchNormBackward => {
             let inputs = [new(&planes)?, new(&planes)?, wide(&[16])?, wide(&[16])?];
@@ -136,6 +166,10 @@ fn scratches(backend: &Backend, op: Op, input_kind: InputKind, n: usize) -> Resu
             return calls.map(|(pool, shape)| with(pool.into(), &[new(&shape)?])).collect();
         }
         MaxPool2dBackward | AvgPool2dBackward => with(pool.into(), &[new(&image)?, new(&pooled)?]),
+        AdaptiveAvgPool2d => run(call().input(&new(&[1, 1, n, 1024])?).param("size", [3, 1])),
+        AdaptiveAvgPool2dBackward => {
+            run(call().inputs([&new(&image)?, &new(&pooled)?]).param("size", [8, 8]))
+        }
         Upsample2d => with(larger.into(), &[new(&image)?]),
         Upsample2dBackward => with(larger.into(), &[new(&image)?, new(&[n / 4, 16, 32, 32])?]),
         GatherRows => run(call().inputs([&x, &of(&[2], DType::I64)?])),

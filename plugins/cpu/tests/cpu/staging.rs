@@ -7,7 +7,7 @@ use nn_host::{Activation, Backend, DType, Interpolation, Op, Options, Out, Resul
 /// Runs `work` on the reference, and on `cpu` with several thread counts. Each result may be off by
 /// this share of its largest magnitude.
 #[track_caller]
-fn assert_close(share: f32, work: impl Fn(&Backend) -> Result<Vec<Tensor>>) {
+pub fn assert_close(share: f32, work: impl Fn(&Backend) -> Result<Vec<Tensor>>) {
     let results = |backend: Result<Backend>| -> Vec<Vec<f32>> {
         let as_f32 = |result: &Tensor| result.cast(DType::F32)?.to_vec();
         work(&backend.unwrap()).unwrap().iter().map(|result| as_f32(result).unwrap()).collect()

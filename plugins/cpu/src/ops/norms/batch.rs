@@ -1,125 +1,16 @@
-//! Layer and batch normalization. The variance is always taken round a first estimate of the mean,
-//! so it does not cancel when the mean is large.
+//! Batch normalization: a reduction for each channel, and then one pass that applies it.
 
+use super::{half_distance, or_filled};
 use crate::engine::steps::activate;
 use crate::reduction::{Gradients, Moments, Reduction, Variance};
 use crate::simd::math::relu;
-use crate::simd::{Lanes, Real, SimdFloat, V, prefetch, simd};
+use crate::simd::{Real, SimdFloat, simd};
 use crate::staging::{Input, Output, Rows};
 use crate::view::row_major;
 use crate::work::Work;
-use nn_plugin_api::params::{BatchNorm, BatchNormBackward, LayerNorm};
+use nn_plugin_api::params::{BatchNorm, BatchNormBackward};
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{Activation, Dims, Layout, operands};
-
-/// An optional input, or `len` copies of the value that stands for it.
-fn or_filled<'a, T: Real>(work: &'a Work, index: usize, len: usize, value: T) -> Result<&'a [T]> {
-    if work.call.optional_input(index).is_some() {
-        return work.vector(index);
-    }
-    let filled = work.buffer(len)?;
-    filled.fill(value);
-    Ok(filled)
-}
-
-/// Half of `x - centre`, from minus half of the centre. Unlike the whole, it cannot overflow.
-#[inline(always)]
-fn half_distance<L: Lanes>(l: L, x: V<L>, minus_half_centre: V<L>) -> V<L> {
-    x.mul_add(l.constant(0.5), minus_half_centre)
-}
-
-pub fn layer_norm<T: Real>(work: &Work) -> Result<()> {
-    use operands::layer_norm::{BETA, GAMMA, X, out};
-    let [rows, width] = work.call.input(X)?.dims()?;
-    let (eps, isa) = (work.call.params::<LayerNorm>()?.eps, work.isa);
-    let gamma = or_filled(work, GAMMA, width, T::ONE)?;
-    let beta = or_filled(work, BETA, width, T::ZERO)?;
-    let outputs = [
-        Output::<T>::new(work, out::Y)?,
-        Output::new(work, out::MEAN)?,
-        Output::new(work, out::RSTD)?,
-    ];
-    let rows = Rows::new(work, [rows], 3 * width + 64, [Input::new(work, X)], outputs)?;
-    rows.run(|_, [x], [y, means, rstds]| {
-        simd!(isa, T, |l| {
-            for (i, (x, y)) in x.chunks(width).zip(y.chunks_mut(width)).enumerate() {
-                let moments = Moments::of_row(l, x);
-                let ((mean, excess), rstd) = (moments.rounded_mean::<T>(), moments.rstd(eps));
-                (means[i], rstds[i]) = (mean, T::of(rstd));
-                let centre = l.constant(-0.5 * mean.get());
-                let (slope, rest) = (T::of(2.0 * rstd), T::of(excess * rstd));
-                l.each(
-                    width,
-                    #[inline(always)]
-                    |at| {
-                        prefetch(x.as_ptr().wrapping_add(width + at.start));
-                        let normal = half_distance(l, at.load(x), centre).mul_add(slope, rest);
-                        at.store(y, normal.mul_add(at.load(gamma), at.load(beta)));
-                    },
-                );
-            }
-        });
-    });
-    Ok(())
-}
-
-pub fn layer_norm_backward<T: Real>(work: &Work) -> Result<()> {
-    use operands::layer_norm_backward::{DY, GAMMA, MEAN, RSTD, X, out};
-    /// The most rows whose gradients of gamma and beta are summed in `T`.
-    const STRETCH: usize = 128;
-    let [rows, width] = work.call.input(X)?.dims()?;
-    let (gamma, factor, isa) =
-        (or_filled(work, GAMMA, width, T::ONE)?, work.factor::<T>(out::DX), work.isa);
-    let inputs = [X, DY, MEAN, RSTD].map(|index| Input::<T>::new(work, index));
-    let rows = Rows::new(work, [rows], 5 * width, inputs, [Output::new(work, out::DX)?])?;
-    let outputs = [work.vector_output::<T>(out::DGAMMA)?, work.vector_output::<T>(out::DBETA)?];
-    let factors = [out::DGAMMA, out::DBETA].map(|index| work.factor(index));
-    // Each part has its totals of dgamma and dbeta, and then room for their sums over a stretch.
-    let each = 2 * width + (2 * width * size_of::<T>()).div_ceil(size_of::<f64>());
-    let partials = work.buffer::<f64>(rows.parts() * each)?;
-    partials.chunks_mut(each).for_each(|partial| partial[..2 * width].fill(0.0));
-    rows.run_with_partials(partials, &|_, [x, dy, means, rstds], [dx], partial| {
-        let (totals, sums) = partial.split_at_mut(2 * width);
-        let sums: &mut [T] = bytemuck::cast_slice_mut(sums);
-        simd!(isa, T, |l| for first in (0..means.len()).step_by(STRETCH) {
-            sums.fill(T::ZERO);
-            let (dgamma, dbeta) = sums.split_at_mut(width);
-            for row in first..means.len().min(first + STRETCH) {
-                let (x, dy) = (&x[row * width..][..width], &dy[row * width..][..width]);
-                let (dx, rstd) = (&mut dx[row * width..][..width], rstds[row]);
-                let (centre, slope) = (l.constant(-0.5 * means[row].get()), rstd + rstd);
-                let sums = l.sums(
-                    width,
-                    #[inline(always)]
-                    |at| {
-                        let scaled = at.load(dy) * at.load(gamma);
-                        [scaled, scaled * (half_distance(l, at.load(x), centre) * slope)]
-                    },
-                );
-                let [level, tilt] = [T::of(sums[0] / width as f64), T::of(sums[1] / width as f64)];
-                l.each(
-                    width,
-                    #[inline(always)]
-                    |at| {
-                        let normal = half_distance(l, at.load(x), centre) * slope;
-                        let dy = at.load(dy);
-                        let dnormal = normal.mul_add(-tilt, dy.mul_add(at.load(gamma), -level));
-                        at.accumulate(dx, factor, dnormal * rstd);
-                        at.store(dgamma, dy.mul_add(normal, at.load(dgamma)));
-                        at.store(dbeta, dy + at.load(dbeta));
-                    },
-                );
-            }
-            totals.iter_mut().zip(&*sums).for_each(|(total, sum)| *total += sum.get());
-        });
-    });
-    for (index, (output, factor)) in outputs.into_iter().zip(factors).enumerate() {
-        for (column, old) in (index * width..).zip(output) {
-            old.accumulate(factor, T::of(partials.iter().skip(column).step_by(each).sum()));
-        }
-    }
-    Ok(())
-}
 
 /// `[batch, channels, rest]`, in the order of x's memory: channels-last, or as planes.
 struct Channels {

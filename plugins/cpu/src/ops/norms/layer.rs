@@ -1,0 +1,120 @@
+//! Layer normalization, a row at a time while the row is in the cache. RMS normalization is the
+//! same with a mean of 0 and no beta.
+
+use super::{half_distance, or_filled};
+use crate::reduction::Moments;
+use crate::simd::{Real, SimdFloat, prefetch, simd};
+use crate::staging::{Input, Output, Rows};
+use crate::work::Work;
+use nn_plugin_api::params::{LayerNorm, RmsNorm};
+use nn_plugin_api::sdk::Result;
+use nn_plugin_api::{Op, operands};
+
+/// The kernel of layer_norm and rms_norm.
+pub fn layer_norm<T: Real>(work: &Work) -> Result<()> {
+    use operands::layer_norm::{BETA, GAMMA, X, out};
+    let [rows, width] = work.call.input(X)?.dims()?;
+    let (is_rms, isa) = (work.call.op() == Op::RmsNorm, work.isa);
+    let (eps, mean, rstd) = match is_rms {
+        true => {
+            let eps = work.call.params::<RmsNorm>()?.eps;
+            (eps, Output::absent(work), operands::rms_norm::out::RSTD)
+        }
+        false => (work.call.params::<LayerNorm>()?.eps, Output::new(work, out::MEAN)?, out::RSTD),
+    };
+    let gamma = or_filled(work, GAMMA, width, T::ONE)?;
+    let beta = or_filled(work, BETA, width, T::ZERO)?;
+    let outputs = [Output::<T>::new(work, out::Y)?, mean, Output::new(work, rstd)?];
+    let rows = Rows::new(work, [rows], 3 * width + 64, [Input::new(work, X)], outputs)?;
+    rows.run(|_, [x], [y, means, rstds]| {
+        simd!(isa, T, |l| {
+            for (i, (x, y)) in x.chunks(width).zip(y.chunks_mut(width)).enumerate() {
+                let moments =
+                    if is_rms { Moments::round_zero(l, x) } else { Moments::of_row(l, x) };
+                let ((mean, excess), rstd) = (moments.rounded_mean::<T>(), moments.rstd(eps));
+                rstds[i] = T::of(rstd);
+                if !is_rms {
+                    means[i] = mean;
+                }
+                let centre = l.constant(-0.5 * mean.get());
+                let (slope, rest) = (T::of(2.0 * rstd), T::of(excess * rstd));
+                l.each(
+                    width,
+                    #[inline(always)]
+                    |at| {
+                        prefetch(x.as_ptr().wrapping_add(width + at.start));
+                        let normal = half_distance(l, at.load(x), centre).mul_add(slope, rest);
+                        at.store(y, normal.mul_add(at.load(gamma), at.load(beta)));
+                    },
+                );
+            }
+        });
+    });
+    Ok(())
+}
+
+/// The kernel of the gradients of layer_norm and rms_norm.
+pub fn layer_norm_backward<T: Real>(work: &Work) -> Result<()> {
+    use operands::layer_norm_backward::{DY, GAMMA, MEAN, RSTD, X, out};
+    use operands::rms_norm_backward;
+    /// The most rows whose gradients of gamma and beta are summed in `T`.
+    const STRETCH: usize = 128;
+    let [rows, width] = work.call.input(X)?.dims()?;
+    let (is_rms, isa) = (work.call.op() == Op::RmsNormBackward, work.isa);
+    let (mean, rstd, gamma) = match is_rms {
+        true => (Input::absent(work), rms_norm_backward::RSTD, rms_norm_backward::GAMMA),
+        false => (Input::new(work, MEAN), RSTD, GAMMA),
+    };
+    let (gamma, factor) = (or_filled(work, gamma, width, T::ONE)?, work.factor::<T>(out::DX));
+    let inputs = [Input::<T>::new(work, X), Input::new(work, DY), mean, Input::new(work, rstd)];
+    let rows = Rows::new(work, [rows], 5 * width, inputs, [Output::new(work, out::DX)?])?;
+    let outputs = [work.vector_output::<T>(out::DGAMMA)?, work.vector_output::<T>(out::DBETA)?];
+    let factors = [out::DGAMMA, out::DBETA].map(|index| work.factor(index));
+    // Each part has its totals of dgamma and dbeta, and then room for their sums over a stretch.
+    let each = 2 * width + (2 * width * size_of::<T>()).div_ceil(size_of::<f64>());
+    let partials = work.buffer::<f64>(rows.parts() * each)?;
+    partials.chunks_mut(each).for_each(|partial| partial[..2 * width].fill(0.0));
+    rows.run_with_partials(partials, &|_, [x, dy, means, rstds], [dx], partial| {
+        let (totals, sums) = partial.split_at_mut(2 * width);
+        let sums: &mut [T] = bytemuck::cast_slice_mut(sums);
+        simd!(isa, T, |l| for first in (0..rstds.len()).step_by(STRETCH) {
+            sums.fill(T::ZERO);
+            let (dgamma, dbeta) = sums.split_at_mut(width);
+            for row in first..rstds.len().min(first + STRETCH) {
+                let (x, dy) = (&x[row * width..][..width], &dy[row * width..][..width]);
+                let (dx, rstd) = (&mut dx[row * width..][..width], rstds[row]);
+                let mean = if is_rms { 0.0 } else { means[row].get() };
+                let (centre, slope) = (l.constant(-0.5 * mean), rstd + rstd);
+                let sums = l.sums(
+                    width,
+                    #[inline(always)]
+                    |at| {
+                        let scaled = at.load(dy) * at.load(gamma);
+                        [scaled, scaled * (half_distance(l, at.load(x), centre) * slope)]
+                    },
+                );
+                let level = if is_rms { T::ZERO } else { T::of(sums[0] / width as f64) };
+                let tilt = T::of(sums[1] / width as f64);
+                l.each(
+                    width,
+                    #[inline(always)]
+                    |at| {
+                        let normal = half_distance(l, at.load(x), centre) * slope;
+                        let dy = at.load(dy);
+                        let dnormal = normal.mul_add(-tilt, dy.mul_add(at.load(gamma), -level));
+                        at.accumulate(dx, factor, dnormal * rstd);
+                        at.store(dgamma, dy.mul_add(normal, at.load(dgamma)));
+                        at.store(dbeta, dy + at.load(dbeta));
+                    },
+                );
+            }
+            totals.iter_mut().zip(&*sums).for_each(|(total, sum)| *total += sum.get());
+        });
+    });
+    for (index, (output, factor)) in outputs.into_iter().zip(factors).enumerate() {
+        for (column, old) in (index * width..).zip(output) {
+            old.accumulate(factor, T::of(partials.iter().skip(column).step_by(each).sum()));
+        }
+    }
+    Ok(())
+}
