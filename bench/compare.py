@@ -13,7 +13,13 @@ from pathlib import Path
 from ours import HERE, NN, bench, duration, row, timings
 
 # The families whose geometric mean is reported.
-FAMILIES = {"matmul": "matmul", "conv": "conv", "conv_backward": "conv", "memory": "memory"}
+FAMILIES = {
+    "matmul": "matmul",
+    "conv": "conv",
+    "conv_backward": "conv",
+    "memory": "memory",
+    "ops": "ops",
+}
 # Each model's example program, and how many runs make a turn.
 MODELS = {"model/resnet18": ("resnet", 20), "model/distilgpt2": ("gpt2", 3)}
 

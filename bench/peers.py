@@ -64,6 +64,73 @@ def memory(kind: str) -> Variants:
         yield "numpy", arrays[kind]
 
 
+def norm(kind: str, backward: bool) -> Work:
+    if kind == "rms_norm":
+        x, dy, gamma = torch.randn(512, 4096), torch.randn(512, 4096), torch.randn(4096)
+        if not backward:
+            return lambda: F.rms_norm(x, [4096], gamma, 1e-5)
+        y = F.rms_norm(x.requires_grad_(), [4096], gamma.requires_grad_(), 1e-5)
+        return lambda: torch.autograd.grad(y, (x, gamma), dy, retain_graph=True)
+    layout = torch.channels_last if kind.endswith("nhwc") else torch.contiguous_format
+    x, dy = (torch.randn(8, 64, 64, 64).contiguous(memory_format=layout) for _ in range(2))
+    gamma, beta = torch.randn(64), torch.randn(64)
+    if not backward:
+        return lambda: F.group_norm(x, 32, gamma, beta)
+    sizes = (8, 64, 64 * 64, 32)
+    _, mean, rstd = torch.native_group_norm(x, gamma, beta, *sizes, 1e-5)
+    return lambda: torch.ops.aten.native_group_norm_backward(
+        dy, x, mean, rstd, gamma, *sizes, [True] * 3
+    )
+
+
+def adaptive_pool(layout: torch.memory_format, backward: bool) -> Work:
+    x, dy = (torch.randn(4, 512, side, side).contiguous(memory_format=layout) for side in (32, 6))
+    if not backward:
+        return lambda: F.adaptive_avg_pool2d(x, 6)
+    return lambda: torch.ops.aten._adaptive_avg_pool2d_backward(dy, x)
+
+
+def forward_only(kind: str) -> Work:
+    logits, opacities = torch.randn(1, 50_000), (torch.randn(4096, 192) + 4).sigmoid()
+    chances, beams = logits.softmax(-1), torch.tensor([2, 0, 3, 1])
+    batch, target = torch.randn(8, 50_000), torch.zeros(8, 50_000)
+    places, rows = torch.randint(50_000, (8, 50_000)), torch.randint(2048, (4096,))
+    table, updates = torch.randn(2048, 768), torch.randn(4096, 768)
+    cache, queries = torch.randn(4, 12, 512, 64), torch.randn(1, 32, 512, 128)
+    images, features = torch.randn(16, 3, 224, 224), torch.randn(8, 16, 112, 112)
+    signal, cos, sin = torch.randn(8, 512, 512), torch.randn(512, 64), torch.randn(512, 64)
+
+    def rope() -> Tensor:
+        a, b = queries.chunk(2, -1)
+        return torch.cat((a * cos - b * sin, b * cos + a * sin), -1)
+
+    works: dict[str, Work] = {
+        "topk": lambda: logits.topk(50),
+        "sort": lambda: logits.sort(descending=True, stable=True),
+        "cumsum": lambda: chances.cumsum(-1),
+        "cumprod": lambda: opacities.cumprod(-1),
+        "gather": lambda: batch.gather(1, places),
+        "scatter": lambda: target.scatter_(1, places, batch),
+        "index_select": lambda: cache.index_select(0, beams),
+        "index_add": lambda: table.index_add_(0, rows, updates),
+        "flip": lambda: images.flip(3),
+        "pad": lambda: F.pad(signal, (3, 0)),
+        "rope": rope,
+        "hardswish": lambda: F.hardswish(features),
+        "hardsigmoid": lambda: F.hardsigmoid(features),
+    }
+    return works[kind]
+
+
+def operation(name: str) -> Variants:
+    kind = name.removeprefix("backward/")
+    if kind == "adaptive_pool":
+        for peer, layout in LAYOUTS.items():
+            yield peer, adaptive_pool(layout, kind != name)
+    else:
+        yield "torch", norm(kind, kind != name) if "norm" in kind else forward_only(kind)
+
+
 class Block(nn.Module):
     """One pre-norm layer of the GPT."""
 
@@ -134,7 +201,7 @@ def step(kind: str, compiled: bool, channels_last: bool) -> Work:
 
 def variants(name: str) -> Variants:
     """Each way in which a peer can do a workload."""
-    family, kind = name.split("/")
+    family, kind = name.split("/", 1)
     if family == "matmul":
         yield from matmul(kind)
     elif family in ("conv", "conv_backward"):
@@ -142,6 +209,8 @@ def variants(name: str) -> Variants:
             yield peer, convolution(kind, layout, family == "conv_backward")
     elif family == "memory":
         yield from memory(kind)
+    elif family == "ops":
+        yield from operation(kind)
     elif family == "step":
         yield "torch", step(kind, False, False)
         if kind == "cnn":

@@ -1,6 +1,8 @@
 //! `nn bench`: times a backend through the public API, as a user's program would call it.
 
+mod data;
 mod limits;
+mod operations;
 mod timing;
 mod workloads;
 
@@ -71,7 +73,7 @@ pub fn run(args: &Args) -> Result {
             |rate: Option<f64>| rate.map_or("unknown".into(), |rate| format!("{:.1}", rate / 1e9));
         output::line(format_args!(
             "backend {} on {}, from {}\nlimits: FMA {} GFLOP/s, copy {} GB/s\n\n\
-             {:24}{:>10}{:>17}{:>10}{:>12}{:>13}{:>11}{:>11}",
+             {:28}{:>10}{:>17}{:>10}{:>12}{:>13}{:>11}{:>11}",
             backend.name(),
             device.name,
             backend.source(),
@@ -126,5 +128,5 @@ fn row(Line { name, measurement, amount }: &Line, limits: &Limits) -> String {
     }
     let [a, b, c, d] =
         [dispatches, allocations, readbacks, fallbacks].map(|count| (count * 100.0).ceil() / 100.0);
-    format!("{name:24}{time:>10}{rate:>17}{share:>10}{a:>12}{b:>13}{c:>11}{d:>11}")
+    format!("{name:28}{time:>10}{rate:>17}{share:>10}{a:>12}{b:>13}{c:>11}{d:>11}")
 }

@@ -1,11 +1,12 @@
 //! What is timed. The data is random f32, and every iteration allocates its outputs.
 
+use super::data::Data;
+use super::operations;
 use nn_host::params::{Conv2d, CrossEntropy};
-use nn_host::{Backend, DType, Error, ErrorKind, Ints, Out, Result, Tensor};
+use nn_host::{Backend, Error, ErrorKind, Out, Result};
 use nn_train::models::{Cnn, Gpt, GptConfig, Mlp};
 use nn_train::{Init, Module, Optimizer, Var};
 use serde::Serialize;
-use std::cell::Cell;
 
 /// A CPU runs this one only when it is asked for in full.
 const GPU_ONLY: &str = "matmul/4096x4096x4096";
@@ -34,6 +35,27 @@ pub const NAMES: &[&str] = &[
     "memory/sum_axis0",
     "memory/transpose",
     "memory/pointwise",
+    "ops/topk",
+    "ops/sort",
+    "ops/cumsum",
+    "ops/cumprod",
+    "ops/gather",
+    "ops/scatter",
+    "ops/index_select",
+    "ops/index_add",
+    "ops/flip",
+    "ops/pad",
+    "ops/rope",
+    "ops/hardswish",
+    "ops/hardsigmoid",
+    "ops/rms_norm",
+    "ops/group_norm/nchw",
+    "ops/group_norm/nhwc",
+    "ops/adaptive_pool",
+    "ops/backward/rms_norm",
+    "ops/backward/group_norm/nchw",
+    "ops/backward/group_norm/nhwc",
+    "ops/backward/adaptive_pool",
     "step/mlp",
     "step/cnn",
     "step/gpt",
@@ -62,7 +84,7 @@ pub struct Workload {
 }
 
 impl Workload {
-    fn new<T>(
+    pub fn new<T>(
         amount: Option<Amount>,
         mut work: impl FnMut() -> Result<T> + 'static,
     ) -> Result<Self> {
@@ -105,40 +127,16 @@ pub fn select(prefixes: &[String], is_gpu: bool) -> Vec<String> {
     chosen
 }
 
-/// Makes inputs, each from a seed of its own.
-struct Data<'a> {
-    backend: &'a Backend,
-    seed: Cell<u64>,
-}
-
-impl Data<'_> {
-    fn next_seed(&self) -> u64 {
-        self.seed.replace(self.seed.get() + 1)
-    }
-
-    fn normal(&self, shape: impl Ints) -> Result<Tensor> {
-        self.backend.normal(shape, 0.0, 1.0, self.next_seed())
-    }
-
-    fn image(&self, shape: [usize; 4]) -> Result<Tensor> {
-        self.normal(shape)?.copy_in_order(self.backend.device().image_order)
-    }
-
-    fn labels(&self, shape: impl Ints, classes: usize) -> Result<Tensor> {
-        self.backend.uniform(shape, 0.0, classes as f64, self.next_seed())?.cast(DType::I32)
-    }
-}
-
 fn product(factors: &[usize]) -> f64 {
     factors.iter().map(|&factor| factor as f64).product()
 }
 
-fn unknown() -> Error {
+pub fn unknown() -> Error {
     Error::new(ErrorKind::NotFound, "there is no such workload")
 }
 
 pub fn build(name: &str, backend: &Backend, sizes: Sizes) -> Result<Workload> {
-    let data = &Data { backend, seed: Cell::new(1) };
+    let data = &Data::new(backend);
     match name.split_once('/').ok_or_else(unknown)? {
         ("matmul", _) => {
             let [m, k, n] = matmul_sizes(name).ok_or_else(unknown)?;
@@ -148,6 +146,7 @@ pub fn build(name: &str, backend: &Backend, sizes: Sizes) -> Result<Workload> {
         ("conv", kind) => convolution(data, kind, sizes, false),
         ("conv_backward", kind) => convolution(data, kind, sizes, true),
         ("memory", kind) => memory(data, kind, sizes),
+        ("ops", kind) => operations::build(data, kind),
         ("step", kind) => step(data, kind, sizes),
         ("call", "add") => {
             let a = data.normal(4)?;
