@@ -22,9 +22,9 @@ pub fn scan(plan: &mut Plan, call: &Call) -> Result<()> {
             Scan::new(Fold::mean("a = term_of(x);"), "a = Acc();", "y = sum_of(a);")
         }
         (_, DType::F32) => {
-            let fields = [DType::F32, DType::I32];
+            let fields = [DType::F32, DType::I32, DType::I32];
             let fold = Fold::new(&fields, "a = factor_of(x);", "a = merge_factors(a, b);");
-            Scan::new(fold, "a = Acc(1.0, 0);", "y = product_of(a);")
+            Scan::new(fold, "a = factor_of(1.0);", "y = product_of(a);")
         }
         (Op::Cumsum, _) => of_integers(Op::Add, 0),
         _ => of_integers(Op::Mul, 1),

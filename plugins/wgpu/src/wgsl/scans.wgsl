@@ -1,26 +1,29 @@
-// A running product of floats, as a significand and a separate exponent. A scan multiplies runs of
-// neighbours first, and such a product can overflow or vanish where no product from the start does.
-
-// The significand is from 1 up to 2. A zero, an infinity or a NaN stays as it is.
+// A running product of floats. A scan multiplies runs of neighbours first, which f32 cannot do well:
+// such a product can overflow or vanish where no product from the start does, and equal factors
+// round alike in every run, so that the errors add up.
+//
+// So the accumulator has three fields. The first is 1 or -1, unless the product is a zero, an
+// infinity or a NaN. Then come the exponent, and a significand of 32 bits whose top one is set.
 fn factor_of(x: f32) -> Acc {
   let size = magnitude_bits(x);
-  if size == 0u || !is_finite(x) { return Acc(x, 0); }
-  // A subnormal is its bits times 2^-149.
-  let tiny = size < 0x00800000u;
-  let bits = select(size, bitcast<u32>(f32(size)), tiny);
-  let significand = bitcast<f32>((bits & 0x7fffffu) | 0x3f800000u);
-  return Acc(with_sign(significand, x), i32(bits >> 23u) - select(127, 276, tiny));
+  if size == 0u || !is_finite(x) { return Acc(x, 0, bitcast<i32>(0x80000000u)); }
+  // The size is `digits` times 2^(scale - 149).
+  let scale = max(size >> 23u, 1u) - 1u;
+  let digits = size - (scale << 23u);
+  let zeros = countLeadingZeros(digits);
+  return Acc(with_sign(1.0, x), i32(scale) - i32(zeros) - 118, bitcast<i32>(digits << zeros));
 }
 
 fn merge_factors(a: Acc, b: Acc) -> Acc {
-  let product = factor_of(a.v0 * b.v0);
-  return Acc(product.v0, clamp(a.v1 + b.v1 + product.v1, -0x20000000, 0x20000000));
+  let wide = mul_wide(bitcast<u32>(a.v2), bitcast<u32>(b.v2));
+  let carry = wide.y >> 31u;
+  let exact = shift_up(wide, 1u - carry);
+  let rounded = max(exact.y, exact.y + (exact.x >> 31u));
+  let exponent = clamp(a.v1 + b.v1 + i32(carry), -0x20000000, 0x20000000);
+  return Acc(a.v0 * b.v0, exponent, bitcast<i32>(rounded));
 }
 
-fn power_of_two(exponent: i32) -> f32 { return bitcast<f32>(u32(exponent + 127) << 23u); }
-
-// The exponent goes in as two halves, each of which a float can hold.
 fn product_of(a: Acc) -> f32 {
-  let exponent = clamp(a.v1, -252, 254);
-  return settled(a.v0 * power_of_two(exponent >> 1u)) * power_of_two(exponent - (exponent >> 1u));
+  if magnitude_bits(a.v0) != 0x3f800000u { return a.v0; }
+  return pack_float(a.v0 < 0.0, a.v1 + 127, vec2(0u, bitcast<u32>(a.v2)), false);
 }

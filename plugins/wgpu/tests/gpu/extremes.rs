@@ -101,6 +101,45 @@ fn a_scan_overflows_only_where_a_result_does() -> Result<()> {
     Ok(())
 }
 
+/// Every run of equal factors rounds the same way, so a tree adds up all of those errors.
+#[test]
+fn a_cumprod_of_equal_factors_does_not_drift() -> Result<()> {
+    let Some(rig) = Rig::new(&[]) else { return Ok(()) };
+    let gpu = rig.open();
+    for (factor, length) in [(1.0001_f32, 10_000), (0.99997, 30_000), (-0.99999, 200_000)] {
+        let got = gpu.from_slice(&vec![factor; length], [length])?.cumprod(0)?.to_vec::<f32>()?;
+        for (power, got) in (1..).zip(got) {
+            let want = f64::from(factor).powi(power);
+            let error = (f64::from(got) / want - 1.0).abs();
+            assert!(error < 1e-5, "{factor} to the power {power} is {got}, not {want}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_cumprod_passes_through_every_class_of_float() -> Result<()> {
+    let Some(rig) = Rig::new(&[]) else { return Ok(()) };
+    let gpu = rig.open();
+    let (tiny, most, infinity) = (f32::from_bits(3), f32::MAX, f32::INFINITY);
+    for factors in [
+        [tiny, 0.5, -most, 3.0],
+        [most, -1.0, 2.0, 0.25],
+        [tiny, tiny, -most, most],
+        [-2.0, 0.0, -3.0, infinity],
+        [2.0, infinity, -tiny, f32::NAN],
+    ] {
+        let mut want = 1.0;
+        for (factor, got) in factors.iter().zip(gpu.tensor(&factors)?.cumprod(0)?.to_vec::<f32>()?)
+        {
+            want *= f64::from(*factor);
+            let same = got.to_bits() == (want as f32).to_bits() || (got.is_nan() && want.is_nan());
+            assert!(same, "{factors:?} gives {got:e}, not {want:e}");
+        }
+    }
+    Ok(())
+}
+
 #[test]
 fn a_term_that_is_not_finite_is_not_scaled_away() {
     let Some(rig) = Rig::new(&[]) else { return };
