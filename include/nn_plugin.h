@@ -131,7 +131,8 @@ typedef struct NnView {
   int64_t offset;
   // How many entries of shape and strides count, from 0 to NN_MAX_RANK.
   int64_t rank;
-  // The lengths. An input can be empty; an output never is.
+  // The lengths. An input can be empty. An output never is, unless it is one of several that a
+  // plugin's own operation has.
   int64_t shape[NN_MAX_RANK];
   // Never negative. No two elements of an output share a place. The stride of an axis of
   // length 1 means nothing.
@@ -428,6 +429,75 @@ typedef struct NnTimestamps {
   NnStatus (*drain)(void *context, const struct NnTimingList *list, const struct NnError *error);
 } NnTimestamps;
 
+// A parameter of a plugin's own operation.
+typedef struct NnCustomParam {
+  // Such as "eps". "factor" and "skip" are taken.
+  const char *name;
+  // An NN_PARAM_ value.
+  uint64_t kind;
+  // Its default as text, such as "1e-5". With null, a caller has to give it.
+  const char *default_value;
+} NnCustomParam;
+
+// One of a plugin's own operations. The host ignores one that it cannot use, and says why.
+//
+// The names of its operands and parameters all differ. A name has at most 64 lower-case ASCII
+// letters, digits and '_', and begins with a letter.
+typedef struct NnCustomOp {
+  // Names joined by dots, of which the first is yours: "acme.swiglu". nn's own operations never
+  // have a dot, so no later version takes this name.
+  const char *name;
+  // A line that says what it computes, or null.
+  const char *description;
+  // The names of up to 32 tensors, as in "x, w, bias?", or null for none. One marked ? can be
+  // absent. The first cannot.
+  const char *inputs;
+  // The names of 1 to 32 results. One marked ? is absent when it is empty or nobody wants it.
+  const char *outputs;
+  // The parameters. Use NN_CUSTOM_PARAMS.
+  const struct NnCustomParam *params;
+  // How many parameters there are.
+  size_t param_count;
+  // The distance between parameters in bytes.
+  size_t param_size;
+  // NN_DTYPE_BIT of each dtype that the first input may have, or with no inputs the first
+  // output. That dtype is the call's.
+  uint64_t dtypes;
+  // Any of NN_ROW_STRIDED, NN_ROW_ACCUMULATE and NN_ROW_IN_PLACE.
+  uint32_t flags;
+  // Zero.
+  uint32_t reserved;
+  // Sets the dtype, rank and shape of an entry of outputs for each declared output, or refuses
+  // the call with NN_INVALID. It must check all that the kernel relies on: the shapes, the
+  // other inputs' dtypes, and the parameters' ranges.
+  //
+  // The call has no outputs, and its inputs are row-major with null buffers. With no inputs, its
+  // dtype is the lowest of dtypes. Any thread may call this at any time, and equal calls get
+  // equal answers.
+  NnStatus (*infer)(const struct NnCall *call, struct NnView *outputs, const struct NnError *error);
+  // As in a row, but a call that it declines is an error: there is no fallback.
+  NnStatus (*kernel)(void *context, const struct NnCall *call, const struct NnError *error);
+} NnCustomOp;
+
+// The extension NN_EXTENSION_CUSTOM: operations that nn does not define. It needs ABI 1.2.
+typedef struct NnCustomOps {
+  // The operations. Use NN_CUSTOM_OPS.
+  const struct NnCustomOp *ops;
+  // How many there are: at most 4096.
+  size_t count;
+  // The distance between operations in bytes.
+  size_t op_size;
+} NnCustomOps;
+
+// How the parameter struct of an own operation begins. A field for each declared parameter
+// follows, in order, with room for 144 bytes in all. This struct never grows.
+typedef struct NnCustomHeader {
+  // The size of the whole struct in bytes.
+  size_t struct_size;
+  // The operation's position in NnCustomOps.ops.
+  size_t index;
+} NnCustomHeader;
+
 // Success.
 #define NN_OK 0
 
@@ -450,6 +520,7 @@ typedef struct NnTimestamps {
 #define NN_EXTENSION_COUNTERS "nn.counters.1"
 #define NN_EXTENSION_TRIM "nn.trim.1"
 #define NN_EXTENSION_TIMESTAMPS "nn.timestamps.1"
+#define NN_EXTENSION_CUSTOM "nn.custom.1"
 
 // The one export. It touches no device, may be called many times from any thread, and always gives
 // the same table. The host's table is never null.
@@ -1505,6 +1576,39 @@ typedef struct NnAdaptivePool2dParams {
 // C's fmod of two floats: exactly what is left of a by whole multiples of b, with a's sign. Since
 // ABI 1.2.
 #define NN_CODE_FMOD 18
+
+// ---- A plugin's own operations ------------------------------------------------------------------
+//
+// NnPlugin.extension gives an NnCustomOps for NN_EXTENSION_CUSTOM. Each call of one of them has
+// this operation, which no row has, and parameters that begin with an NnCustomHeader.
+#define NN_OP_CUSTOM 110
+
+// An int64_t. Since ABI 1.2.
+#define NN_PARAM_INT 1
+// An int64_t that is not negative. Since ABI 1.2.
+#define NN_PARAM_SIZE 2
+// A double. Since ABI 1.2.
+#define NN_PARAM_REAL 3
+// An int64_t that is 0 or 1. Its default is "true" or "false". Since ABI 1.2.
+#define NN_PARAM_BOOL 4
+// An NnList of up to 8 integers. Its default has commas between them. Since ABI 1.2.
+#define NN_PARAM_LIST 5
+
+// A dtype's part of NnCustomOp.dtypes.
+#define NN_DTYPE_BIT(dtype) ((uint64_t)1 << (dtype))
+
+// The part of an NnCustomOp's initializer in C that is for an array of parameters.
+#define NN_CUSTOM_PARAMS(array)                                                                    \
+  .params = (array), .param_count = sizeof(array) / sizeof(NnCustomParam),                         \
+  .param_size = sizeof(NnCustomParam)
+
+// The initializer of an NnCustomOps, for an array of operations.
+#define NN_CUSTOM_OPS(array) {(array), sizeof(array) / sizeof(NnCustomOp), sizeof(NnCustomOp)}
+
+// NN_PLUGIN for a plugin that has no rows, but only operations of its own.
+#define NN_PLUGIN_WITHOUT_ROWS(backend_name)                                                       \
+  .size = sizeof(NnPlugin), .abi_major = NN_ABI_MAJOR, .abi_minor = NN_PLUGIN_MINOR,               \
+  .name = (backend_name)
 
 #ifdef __cplusplus
 }

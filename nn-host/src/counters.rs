@@ -5,7 +5,7 @@ use crate::error::error;
 use crate::table::text;
 use crate::{Backend, Op, Result, Timing};
 use nn_plugin_api::abi::{NnCounterList, NnCounters, NnTimestamps, NnTimingList, Void, names};
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::c_char;
 
@@ -29,6 +29,9 @@ pub struct Counters {
     pub uploads: u64,
     /// The first three counts for each operation that has been called.
     pub operations: BTreeMap<Op, OpCounters>,
+    /// The calls of each of the plugin's own operations. `operations` has their sum, under
+    /// [`Op::Custom`].
+    pub custom: BTreeMap<String, u64>,
     /// The plugin's own counters.
     pub plugin: BTreeMap<String, u64>,
 }
@@ -49,6 +52,7 @@ pub struct OpCounters {
 pub(crate) struct Tally {
     /// By the operation's number.
     operations: Vec<OpTally>,
+    pub custom: RefCell<BTreeMap<&'static str, u64>>,
     pub readbacks: Count,
     pub uploads: Count,
 }
@@ -73,8 +77,9 @@ impl Count {
 
 impl Default for Tally {
     fn default() -> Self {
-        let (readbacks, uploads) = Default::default();
-        Self { operations: vec![OpTally::default(); crate::table::op_slots()], readbacks, uploads }
+        let (custom, readbacks, uploads) = Default::default();
+        let operations = vec![OpTally::default(); crate::table::op_slots()];
+        Self { operations, custom, readbacks, uploads }
     }
 }
 
@@ -94,10 +99,11 @@ impl Backend {
             allocations: queue.context.memory.allocations(),
             readbacks: tally.readbacks.0.get(),
             uploads: tally.uploads.0.get(),
+            custom: tally.custom.borrow().iter().map(|(&name, &n)| (name.into(), n)).collect(),
             plugin: queue.plugin_counters(),
             ..Counters::default()
         };
-        for &op in Op::ALL {
+        for &op in Op::ALL.iter().chain([&Op::Custom]) {
             let OpTally { kernels, composed, fallbacks } = tally.of(op);
             let [kernels, composed, fallbacks] =
                 [kernels, composed, fallbacks].map(|count| count.0.get());

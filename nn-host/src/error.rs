@@ -69,10 +69,16 @@ impl Error {
 
     /// Puts an operation's name in front.
     #[cold]
-    pub(crate) fn during(mut self, op: Op) -> Self {
+    pub(crate) fn during(self, op: Op) -> Self {
+        self.during_named(op, op.name())
+    }
+
+    /// The same where the operation can be a plugin's own, which has a name apart from `op`.
+    #[cold]
+    pub(crate) fn during_named(mut self, op: Op, name: &str) -> Self {
         if self.0.op != Some(op) {
             self.0.op = Some(op);
-            self.0.message = format!("{op}: {}", self.0.message);
+            self.0.message = format!("{name}: {}", self.0.message);
         }
         self
     }

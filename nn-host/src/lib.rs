@@ -18,9 +18,10 @@
 //!   cause, and leaves every tensor as it was. Bad input never panics.
 //! - **Nothing is implicit.** No dtype is promoted and no tensor moves between backends unasked. A
 //!   backend that is asked for by name is never replaced by another.
-//! - **Every backend runs every operation.** What it has no kernel for is composed from its other
+//! - **Every backend runs every [`Op`].** What it has no kernel for is composed from its other
 //!   kernels, or else falls back to the CPU. A fallback is logged, shows in
-//!   [`Backend::counters`], and is an error under [`Options::strict`].
+//!   [`Backend::counters`], and is an error under [`Options::strict`]. A plugin's own operation,
+//!   a [`CustomOp`], runs only there.
 //! - **Clones and views share storage**, and [`Tensor::copy`] does not. Outputs may overlap inputs
 //!   in any way: the result is as if the inputs were read first.
 //! - **A backend is one in-order queue** that any thread can use. On a GPU a call may return before
@@ -41,6 +42,7 @@ mod backend;
 mod call;
 mod context;
 mod counters;
+mod custom;
 mod derived;
 pub mod discovery;
 mod error;
@@ -57,6 +59,7 @@ mod tensor;
 pub use backend::Backend;
 pub use call::{Call, Input, Out, Support};
 pub use counters::{Counters, OpCounters};
+pub use custom::{CustomOp, CustomParam};
 pub use discovery::{Registry, available, names, open};
 pub use error::{Error, ErrorKind, Result, printable};
 pub use ints::{Int, Ints};
@@ -68,7 +71,7 @@ pub use ndarray;
 pub use nn_plugin_api::sdk::{Accelerates, Device, Timing};
 pub use nn_plugin_api::{
     Activation, DType, DeviceKind, Dims, Distribution, Element, Interpolation, MAX_RANK, Op,
-    PadMode, Reduction, Scalar, ScatterReduction, bf16, f16,
+    PadMode, ParamKind, Reduction, Scalar, ScatterReduction, bf16, f16,
 };
 pub use ops::{conv_output_size, pool_output_size};
 pub use options::Options;

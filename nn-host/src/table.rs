@@ -1,5 +1,6 @@
 //! A plugin's table, read with care and copied, and the plumbing that every call into it shares.
 
+use crate::custom::{Declared, declared_by};
 use crate::error::{ensure, error, printable};
 use crate::{Accelerates, DType, Device, DeviceKind, Error, ErrorKind, Op, Result};
 use nn_plugin_api::abi::{self, NnDevice, NnError, NnHost, NnPlugin, NnRow, NnStatus, Void};
@@ -18,7 +19,7 @@ const KNOWN_FLAGS: u32 = abi::NN_ROW_STRIDED
 
 /// The length of an array that operations' numbers index.
 pub(crate) fn op_slots() -> usize {
-    Op::ALL.iter().map(|op| op.code() as usize + 1).max().unwrap_or(0)
+    Op::ALL.iter().chain([&Op::Custom]).map(|op| op.code() as usize + 1).max().unwrap_or(0)
 }
 
 /// A kernel and its `NN_ROW_` flags.
@@ -49,6 +50,7 @@ pub(crate) struct Table {
     pub slots: NnPlugin,
     /// A sentence for each row, or part of one, that this host does not use.
     pub ignored: Vec<String>,
+    pub custom: Declared,
     /// By operation and then by dtype.
     rows: Vec<Option<Row>>,
 }
@@ -86,7 +88,7 @@ pub(crate) unsafe fn text(pointer: *const c_char) -> Option<String> {
 ///
 /// # Safety
 /// `size` bytes at `pointer` are readable, and they and zeros make a valid `T`.
-unsafe fn read_sized<T>(pointer: *const T, size: usize) -> T {
+pub(crate) unsafe fn read_sized<T>(pointer: *const T, size: usize) -> T {
     let mut copy = MaybeUninit::<T>::zeroed();
     // Half a pointer is worse than none.
     let bytes = size.min(size_of::<T>()) / 8 * 8;
@@ -179,7 +181,10 @@ impl Table {
         let platforms = platforms.unwrap_or_default();
         let platforms = platforms.split(',').map(str::trim).filter(|os| !os.is_empty());
         // SAFETY: the table obeys the ABI.
-        let (rows, ignored) = unsafe { flatten(&slots) }?;
+        let (rows, mut ignored) = unsafe { flatten(&slots) }?;
+        // SAFETY: as above.
+        let custom = unsafe { declared_by(&slots) };
+        ignored.extend_from_slice(custom.ignored);
         Ok(Self {
             name,
             version,
@@ -188,6 +193,7 @@ impl Table {
             priority: slots.priority,
             device_kind: DeviceKind::from_code(slots.device_kind),
             ignored,
+            custom,
             rows,
             slots,
         })
@@ -297,6 +303,9 @@ fn understand(raw: &NnRow, minor: u32) -> Result<(Op, DType, Row), String> {
     })?;
     if op.def().key == Key::View {
         return Err(format!("{op} makes a view, which needs no kernel."));
+    }
+    if op == Op::Custom {
+        return Err("an own operation is declared through the extension, and has no row.".into());
     }
     if !op.def().dtypes.contains(dtype) {
         return Err(format!("{op} is not defined for {dtype}. {USE_A_NEWER_HOST}"));

@@ -108,7 +108,8 @@ pub struct NnView {
     pub offset: i64,
     /// How many entries of `shape` and `strides` count, from 0 to `NN_MAX_RANK`.
     pub rank: i64,
-    /// The lengths. An input can be empty; an output never is.
+    /// The lengths. An input can be empty. An output never is, unless it is one of several that a
+    /// plugin's own operation has.
     pub shape: [i64; NN_MAX_RANK],
     /// Never negative. No two elements of an output share a place. The stride of an axis of
     /// length 1 means nothing.
@@ -493,6 +494,97 @@ pub struct NnTimestamps {
     ) -> NnStatus,
 }
 
+/// A parameter of a plugin's own operation.
+#[repr(C)]
+#[derive(Clone, Copy, StableAbi)]
+#[non_exhaustive]
+pub struct NnCustomParam {
+    /// Such as "eps". "factor" and "skip" are taken.
+    pub name: *const c_char,
+    /// An `NN_PARAM_` value.
+    pub kind: u64,
+    /// Its default as text, such as "1e-5". With null, a caller has to give it.
+    pub default_value: *const c_char,
+}
+
+/// How the parameter struct of an own operation begins. A field for each declared parameter
+/// follows, in order, with room for 144 bytes in all. This struct never grows.
+#[repr(C)]
+#[derive(Clone, Copy, StableAbi)]
+pub struct NnCustomHeader {
+    /// The size of the whole struct in bytes.
+    pub struct_size: usize,
+    /// The operation's position in `NnCustomOps.ops`.
+    pub index: usize,
+}
+
+/// One of a plugin's own operations. The host ignores one that it cannot use, and says why.
+///
+/// The names of its operands and parameters all differ. A name has at most 64 lower-case ASCII
+/// letters, digits and '_', and begins with a letter.
+#[repr(C)]
+#[derive(Clone, Copy, StableAbi)]
+#[non_exhaustive]
+pub struct NnCustomOp {
+    /// Names joined by dots, of which the first is yours: "acme.swiglu". nn's own operations never
+    /// have a dot, so no later version takes this name.
+    pub name: *const c_char,
+    /// A line that says what it computes, or null.
+    pub description: *const c_char,
+    /// The names of up to 32 tensors, as in "x, w, bias?", or null for none. One marked ? can be
+    /// absent. The first cannot.
+    pub inputs: *const c_char,
+    /// The names of 1 to 32 results. One marked ? is absent when it is empty or nobody wants it.
+    pub outputs: *const c_char,
+    /// The parameters. Use `NN_CUSTOM_PARAMS`.
+    pub params: *const NnCustomParam,
+    /// How many parameters there are.
+    pub param_count: usize,
+    /// The distance between parameters in bytes.
+    pub param_size: usize,
+    /// `NN_DTYPE_BIT` of each dtype that the first input may have, or with no inputs the first
+    /// output. That dtype is the call's.
+    pub dtypes: u64,
+    /// Any of `NN_ROW_STRIDED`, `NN_ROW_ACCUMULATE` and `NN_ROW_IN_PLACE`.
+    pub flags: u32,
+    /// Zero.
+    pub reserved: u32,
+    /// Sets the dtype, rank and shape of an entry of `outputs` for each declared output, or refuses
+    /// the call with `NN_INVALID`. It must check all that the kernel relies on: the shapes, the
+    /// other inputs' dtypes, and the parameters' ranges.
+    ///
+    /// The call has no outputs, and its inputs are row-major with null buffers. With no inputs, its
+    /// dtype is the lowest of `dtypes`. Any thread may call this at any time, and equal calls get
+    /// equal answers.
+    pub infer: Option<
+        unsafe extern "C" fn(
+            call: *const NnCall,
+            outputs: *mut NnView,
+            error: *const NnError,
+        ) -> NnStatus,
+    >,
+    /// As in a row, but a call that it declines is an error: there is no fallback.
+    pub kernel: Option<
+        unsafe extern "C" fn(
+            context: *mut Void,
+            call: *const NnCall,
+            error: *const NnError,
+        ) -> NnStatus,
+    >,
+}
+
+/// The extension `NN_EXTENSION_CUSTOM`: operations that nn does not define. It needs ABI 1.2.
+#[repr(C)]
+#[derive(Clone, Copy, StableAbi)]
+pub struct NnCustomOps {
+    /// The operations. Use `NN_CUSTOM_OPS`.
+    pub ops: *const NnCustomOp,
+    /// How many there are: at most 4096.
+    pub count: usize,
+    /// The distance between operations in bytes.
+    pub op_size: usize,
+}
+
 /// The names that the two sides look each other up by.
 pub mod names {
     use std::ffi::CStr;
@@ -507,6 +599,8 @@ pub mod names {
     pub const TRIM: &CStr = c"nn.trim.1";
     /// Names [`NnTimestamps`](super::NnTimestamps).
     pub const TIMESTAMPS: &CStr = c"nn.timestamps.1";
+    /// Names [`NnCustomOps`](super::NnCustomOps).
+    pub const CUSTOM: &CStr = c"nn.custom.1";
 }
 
 /// The type of `nn_plugin_entry`.
@@ -514,6 +608,9 @@ pub type Entry = unsafe extern "C" fn(host: *const NnHost) -> *const NnPlugin;
 
 /// The type of `nn_plugin_layout`.
 pub type LayoutEntry = unsafe extern "C" fn() -> *const Void;
+
+/// The type of [`NnCustomOp::infer`].
+pub type InferEntry = unsafe extern "C" fn(*const NnCall, *mut NnView, *const NnError) -> NnStatus;
 
 /// The type of [`NnRow::kernel`].
 pub type KernelEntry = unsafe extern "C" fn(*mut Void, *const NnCall, *const NnError) -> NnStatus;

@@ -15,20 +15,26 @@ pub struct Choice {
 }
 
 /// Defines an enum together with its names and numbers. `since N` marks a value from ABI minor N.
+/// A value after `unlisted` is in no list, and is not found by its name.
 macro_rules! choices {
     ($(#[$meta:meta])* $name:ident {
         $($(#[doc = $doc:literal])* $variant:ident = $code:literal $text:literal $(since $since:literal)?,)*
-    }) => {
+    } $(unlisted {
+        $(#[doc = $udoc:literal])* $unlisted:ident = $ucode:literal $utext:literal since $usince:literal,
+    })?) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
         #[non_exhaustive]
         #[repr(u32)]
         pub enum $name {
             $($(#[doc = $doc])* $variant = $code,)*
+            $($(#[doc = $udoc])* $unlisted = $ucode,)?
         }
 
         impl $name {
-            /// Every value.
+            /// Every value
+            $(#[doc = concat!("but [`", $utext, "`](Self::", stringify!($unlisted), ")")])?
+            /// that this version has.
             pub const ALL: &'static [Self] = &[$(Self::$variant),*];
 
             /// The description of every value, in the same order.
@@ -41,7 +47,7 @@ macro_rules! choices {
 
             /// Its name in manifests, case files and by-name calls.
             pub const fn name(self) -> &'static str {
-                match self { $(Self::$variant => $text,)* }
+                match self { $(Self::$variant => $text,)* $(Self::$unlisted => $utext,)? }
             }
 
             /// Its number in the ABI.
@@ -53,7 +59,7 @@ macro_rules! choices {
             /// The ABI minor that added it.
             #[inline]
             pub const fn since(self) -> u32 {
-                match self { $(Self::$variant => 0 $(+ $since)?,)* }
+                match self { $(Self::$variant => 0 $(+ $since)?,)* $(Self::$unlisted => $usince,)? }
             }
 
             /// The value with this number.
@@ -61,6 +67,7 @@ macro_rules! choices {
             pub const fn from_code(code: u32) -> Option<Self> {
                 match code {
                     $($code => Some(Self::$variant),)*
+                    $($ucode => Some(Self::$unlisted),)?
                     _ => None,
                 }
             }
@@ -192,6 +199,22 @@ choices! {
         Reflect = 1 "reflect",
         /// The element at that end.
         Replicate = 2 "replicate",
+    }
+}
+
+choices! {
+    /// The type of a parameter of a plugin's own operation.
+    ParamKind {
+        /// An `int64_t`.
+        Int = 1 "int" since 2,
+        /// An `int64_t` that is not negative.
+        Size = 2 "size" since 2,
+        /// A `double`.
+        Real = 3 "real" since 2,
+        /// An `int64_t` that is 0 or 1. Its default is "true" or "false".
+        Bool = 4 "bool" since 2,
+        /// An `NnList` of up to 8 integers. Its default has commas between them.
+        List = 5 "list" since 2,
     }
 }
 

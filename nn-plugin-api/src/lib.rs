@@ -24,7 +24,7 @@ mod scalar;
 pub mod sdk;
 
 pub use choices::{
-    Activation, Choice, DeviceKind, Distribution, Interpolation, PadMode, Reduction,
+    Activation, Choice, DeviceKind, Distribution, Interpolation, PadMode, ParamKind, Reduction,
     ScatterReduction,
 };
 pub use definition::{Key, OpDef, Slot};

@@ -34,6 +34,18 @@ macro_rules! slot {
     }};
 }
 
+/// What fits every own operation. The host holds a call to the plugin's declaration.
+const CUSTOM: OpDef = OpDef {
+    inputs: &[slot!(X).variadic().optional()],
+    outputs: &[slot!(Y).variadic()],
+    ..def(ANY).key(Key::Output)
+};
+
+const fn highest_code() -> usize {
+    let (last, custom) = (Op::ALL[Op::ALL.len() - 1] as usize, Op::Custom as usize);
+    if last > custom { last } else { custom }
+}
+
 macro_rules! operations {
     ($(
         $(#[doc = $doc:literal])*
@@ -45,6 +57,11 @@ macro_rules! operations {
         choices! {
             /// An operation.
             Op { $($(#[doc = $doc])* $variant = $code $text $(since $since)?,)* }
+            unlisted {
+                /// Stands for each of a plugin's own operations, which have names of their own.
+                /// No row has it, and a loop over the operations never meets it.
+                Custom = 110 "custom" since 2,
+            }
         }
 
         /// The positions of each operation's operands, by name.
@@ -80,9 +97,10 @@ macro_rules! operations {
             #[inline]
             pub const fn def(self) -> &'static OpDef {
                 // One load, where a `match` would be a jump: the host asks several times a call.
-                const SLOTS: usize = Op::ALL[Op::ALL.len() - 1].code() as usize + 1;
+                const SLOTS: usize = highest_code() + 1;
                 static DEFS: [OpDef; SLOTS] = {
                     let mut defs = [def(ANY); SLOTS];
+                    defs[Op::Custom.code() as usize] = CUSTOM;
                     $(defs[$code] = operands::$module::DEF;)*
                     defs
                 };
@@ -454,10 +472,12 @@ operations! {
     AdaptiveAvgPool2dBackward = 109 "adaptive_avg_pool2d_backward" since 2 =>
         adaptive_avg_pool2d_backward(X.optional(), DY) -> (DX),
         def(FLOATS).with::<p::AdaptivePool2d>().key(Key::Input(DY));
+
+    // 110 is `Custom`, above.
 }
 
 impl Op {
-    /// The operations that a plugin can have a kernel for: all but the views.
+    /// The operations that a plugin can have a row for: all but the views and [`Op::Custom`].
     pub fn kernels() -> impl Iterator<Item = Self> {
         Self::ALL.iter().copied().filter(|op| op.def().key != Key::View)
     }

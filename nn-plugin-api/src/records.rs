@@ -4,10 +4,10 @@
 //! meaning when a later minor adds a field.
 
 use crate::abi::{
-    self, NnCall, NnCode, NnDevice, NnHost, NnInstruction, NnOpen, NnOperand, NnOption, NnPlugin,
-    NnProgram, NnRow, NnScratch, NnView,
+    self, NnCall, NnCode, NnCustomOp, NnCustomParam, NnDevice, NnHost, NnInstruction, NnOpen,
+    NnOperand, NnOption, NnPlugin, NnProgram, NnRow, NnScratch, NnView,
 };
-use crate::{DType, MAX_RANK, Op};
+use crate::{DType, MAX_RANK, Op, ParamKind};
 use std::ffi::{CStr, c_char};
 use std::ptr::{null, null_mut};
 
@@ -53,6 +53,34 @@ impl NnRow {
     /// A row with these `NN_ROW_` flags.
     pub const fn new(op: Op, dtype: DType, flags: u32, kernel: abi::KernelEntry) -> Self {
         Self { op: op.code(), dtype: dtype.code(), flags, kernel: Some(kernel) }
+    }
+}
+
+impl NnCustomOp {
+    /// A declaration with a name and these parameters, and with no operands, dtypes or functions.
+    pub const fn new(name: &'static CStr, params: &'static [NnCustomParam]) -> Self {
+        Self {
+            name: name.as_ptr(),
+            description: null(),
+            inputs: null(),
+            outputs: null(),
+            params: params.as_ptr(),
+            param_count: params.len(),
+            param_size: size_of::<NnCustomParam>(),
+            dtypes: 0,
+            flags: 0,
+            reserved: 0,
+            infer: None,
+            kernel: None,
+        }
+    }
+}
+
+impl NnCustomParam {
+    /// A parameter that a caller has to give, unless it has a default.
+    pub const fn new(name: &'static CStr, kind: ParamKind, default: Option<&'static CStr>) -> Self {
+        let default_value = if let Some(text) = default { text.as_ptr() } else { null() };
+        Self { name: name.as_ptr(), kind: kind.code() as u64, default_value }
     }
 }
 

@@ -4,7 +4,7 @@
 use nn_plugin_api::abi::names;
 use nn_plugin_api::params::{Kind, ParamsDef};
 use nn_plugin_api::program::Code;
-use nn_plugin_api::{Choice, DeviceKind, Key, Op, Slot};
+use nn_plugin_api::{Choice, DeviceKind, Key, Op, ParamKind, Slot};
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -111,8 +111,17 @@ fn structs() -> String {
     };
     config.export.rename.insert("Void".into(), "void".into());
     config.export.exclude = vec!["Void".into()];
-    config.export.include =
-        ["NnHost", "NnPlugin", "NnCounters", "NnTrim", "NnTimestamps"].map(String::from).into();
+    config.export.include = [
+        "NnHost",
+        "NnPlugin",
+        "NnCounters",
+        "NnTrim",
+        "NnTimestamps",
+        "NnCustomOps",
+        "NnCustomHeader",
+    ]
+    .map(String::from)
+    .into();
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/abi.rs");
     let mut text = Vec::new();
     cbindgen::Builder::new()
@@ -144,9 +153,12 @@ fn generate() -> String {
     constants(&mut codes, "CODE", Code::CHOICES);
 
     let mut extensions = String::new();
-    for (name, text) in
-        [("COUNTERS", names::COUNTERS), ("TRIM", names::TRIM), ("TIMESTAMPS", names::TIMESTAMPS)]
-    {
+    for (name, text) in [
+        ("COUNTERS", names::COUNTERS),
+        ("TRIM", names::TRIM),
+        ("TIMESTAMPS", names::TIMESTAMPS),
+        ("CUSTOM", names::CUSTOM),
+    ] {
         writeln!(extensions, "#define NN_EXTENSION_{name} {text:?}").unwrap();
     }
     let mut operations = String::new();
@@ -157,6 +169,9 @@ fn generate() -> String {
     let mut params = String::new();
     parameter_structs().iter().for_each(|def| params_struct(&mut params, def));
 
+    let mut custom = format!("#define NN_OP_CUSTOM {}\n\n", Op::Custom.code());
+    constants(&mut custom, "PARAM", ParamKind::CHOICES);
+
     let parts = [
         ("@STRUCTS@", structs()),
         ("@EXTENSIONS@", extensions),
@@ -164,6 +179,7 @@ fn generate() -> String {
         ("@OPERATIONS@", operations),
         ("@PARAMS@", params),
         ("@CODES@", codes),
+        ("@CUSTOM@", custom),
     ];
     let template = include_str!("nn_plugin.h.in").to_owned();
     parts.iter().fold(template, |text, (mark, part)| text.replace(mark, part.trim()))

@@ -3,7 +3,7 @@
 use super::{Compiled, Input, List, Out, Outputs, Request, Support};
 use crate::error::{ensure, error};
 use crate::params::{Packed, Value};
-use crate::{Backend, Error, Op, Result, Tensor};
+use crate::{Backend, CustomOp, Error, ErrorKind, Op, Result, Tensor};
 use nn_plugin_api::Key;
 
 /// A call of any operation, put together piece by piece. It does what the methods of [`Tensor`]
@@ -33,6 +33,7 @@ pub struct Call<'a> {
     /// A bit for each parameter that has been given.
     given: u64,
     program: Option<&'a Compiled>,
+    custom: Option<&'static CustomOp>,
     mistake: Option<Error>,
 }
 
@@ -41,7 +42,32 @@ impl Backend {
     pub fn call(&self, op: Op) -> Call<'_> {
         let (inputs, outputs) = (List::Empty, List::Empty);
         let params = op.def().params.map(|def| def.defaults());
-        Call { backend: self, op, inputs, outputs, params, given: 0, program: None, mistake: None }
+        let (program, custom, mistake) = (None, None, None);
+        Call { backend: self, op, inputs, outputs, params, given: 0, program, custom, mistake }
+    }
+
+    /// Starts a call of one of the plugin's [own operations](Self::custom_ops), whose parameters
+    /// are set [by name](Call::param). A backend that lacks it gives an error, and no fallback.
+    ///
+    /// ```
+    /// let backend = nn_host::open("cpu")?;
+    /// let x = backend.tensor(&[1.0_f32, 2.0])?;
+    /// let y = backend.call_custom("acme.softcap").input(&x).param("cap", 30.0).tensor();
+    /// assert!(y.unwrap_err().to_string().contains("It has no operations of its own"));
+    /// # Ok::<(), nn_host::Error>(())
+    /// ```
+    pub fn call_custom(&self, name: &str) -> Call<'_> {
+        let mut call = self.call(Op::Custom);
+        match self.custom_op(name) {
+            Ok(op) => {
+                call.params = op.def().params.map(|def| def.defaults());
+                call.custom = Some(op);
+            }
+            Err(error) => {
+                call.mistake = Some(error.during_named(Op::Custom, &crate::printable(name)));
+            }
+        }
+        call
     }
 }
 
@@ -73,7 +99,8 @@ impl<'a> Call<'a> {
     /// Sets all the parameters, from the operation's struct in [`params`](crate::params).
     pub fn params(mut self, params: impl Into<Packed>) -> Self {
         let params = params.into();
-        let (found, wanted) = (params.def().name, self.op.def().params.map(|def| def.name));
+        let def = self.custom.map_or(self.op.def(), CustomOp::def);
+        let (found, wanted) = (params.def().name, def.params.map(|def| def.name));
         if wanted != Some(found) {
             let wanted = wanted.unwrap_or("no");
             self.mistake
@@ -86,8 +113,10 @@ impl<'a> Call<'a> {
     /// Sets one parameter by name.
     pub fn param(mut self, name: &str, value: impl Into<Value>) -> Self {
         let outcome = match &mut self.params {
-            Some(params) => params.set(name, &value.into()).map(|()| params.def().fields),
-            None => Err(format!("it has no parameters, so none called {name:?}")),
+            Some(params) if !params.def().fields.is_empty() => {
+                params.set(name, &value.into()).map(|()| params.def().fields)
+            }
+            _ => Err(format!("it has no parameters, so none called {name:?}")),
         };
         match outcome {
             Ok(fields) => {
@@ -117,15 +146,21 @@ impl<'a> Call<'a> {
             }
             Ok(())
         };
-        check().map_err(|error: Error| error.during(self.op))?;
-        let Self { op, program, .. } = *self;
+        check().map_err(|error| self.blame(error))?;
+        let Self { op, program, custom, .. } = *self;
         Ok(Request {
             op,
             inputs: &self.inputs,
             outputs: &self.outputs,
             params: self.params.as_ref(),
             program,
+            custom,
         })
+    }
+
+    #[cold]
+    fn blame(&self, error: Error) -> Error {
+        Request { custom: self.custom, ..Request::new(self.op, &[]) }.blame(error)
     }
 
     fn finish(&self) -> Result<Outputs> {
@@ -157,7 +192,7 @@ impl<'a> Call<'a> {
     /// As for [`run`](Self::run), or that output was skipped.
     pub fn tensor(self) -> Result<Tensor> {
         let first = self.finish()?.into_iter().next().flatten();
-        first.ok_or_else(|| error!(Invalid, "its first output was skipped").during(self.op))
+        first.ok_or_else(|| self.blame(error!(Invalid, "its first output was skipped")))
     }
 
     /// How the backend would serve this very call. It takes no memory and touches no data. A call
@@ -166,10 +201,16 @@ impl<'a> Call<'a> {
     /// # Errors
     /// Anything wrong with the operands or the parameters.
     pub fn support(&self) -> Result<Support> {
-        let request = self.request()?;
+        let request = match self.request() {
+            // The backend has no own operation of that name.
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                return Ok(Support::Unsupported);
+            }
+            request => request?,
+        };
         if self.op.def().key == Key::View {
             return Ok(Support::Native);
         }
-        self.backend.support(request).map_err(|error| error.during(self.op))
+        self.backend.support(request).map_err(|error| self.blame(error))
     }
 }

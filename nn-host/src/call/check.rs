@@ -4,7 +4,7 @@ use super::{Arg, Batch, Detour, Out, Request, Rule};
 use crate::error::{ensure, error};
 use crate::params::Packed;
 use crate::{DType, Dims, Result, Tensor};
-use nn_plugin_api::{Key, Layout};
+use nn_plugin_api::{Key, Layout, OpDef};
 use smallvec::SmallVec;
 
 /// A step from a caller's input to the one that a kernel sees.
@@ -225,7 +225,7 @@ pub(crate) fn check_slots(request: &Request) -> Result<Option<DType>> {
     let (def, inputs) = (request.op.def(), request.inputs);
     // A tensor fits any slot.
     if inputs.len() != def.inputs.len() || inputs.iter().any(|x| x.tensor().is_none()) {
-        check_each_slot(request)?;
+        check_each_slot(request, def)?;
     }
     let index = match def.key {
         Key::Input(index) => index,
@@ -236,8 +236,7 @@ pub(crate) fn check_slots(request: &Request) -> Result<Option<DType>> {
     tensor.map(|t| Some(t.dtype())).ok_or_else(|| error!(Invalid, "a and b cannot both be scalars"))
 }
 
-fn check_each_slot(request: &Request) -> Result<()> {
-    let def = request.op.def();
+pub(crate) fn check_each_slot(request: &Request, def: &OpDef) -> Result<()> {
     let (count, most) = (request.inputs.len(), def.inputs.len());
     for index in 0..count.max(most) {
         let arg = request.inputs.get(index).map_or(Arg::Absent, |input| input.0);

@@ -1,4 +1,4 @@
-//! What a call is lowered to. This is the only place that builds the ABI's operands and `NnCall`.
+//! What a call is lowered to. This is the only place that builds a kernel's operands and `NnCall`.
 
 use super::{Compiled, Job, push_with};
 use crate::error::error;
@@ -30,6 +30,8 @@ pub(crate) enum Command<'a> {
     Replaced(&'a Tensor),
     /// Notes that the commands before it were a composition of this operation.
     Composed(Op),
+    /// Notes that the commands before it were a call of the own operation with this name.
+    RanCustom(&'static str),
 }
 
 /// Takes a call's commands, in order: to run them, to ask the plugin about them, or to drop them.

@@ -26,12 +26,12 @@ impl Backend {
         };
         let outcome = match is_traced() {
             true => rarely(|| {
-                let span = tracing::trace_span!(target: "nn::call", "call", op = request.op.name());
+                let span = tracing::trace_span!(target: "nn::call", "call", op = request.name());
                 span.in_scope(|| run(outputs))
             }),
             false => run(outputs),
         };
-        outcome.map_err(|error| error.during(request.op))
+        outcome.map_err(|error| request.blame(error))
     }
 
     /// Runs a request, and gives its first `N` results.

@@ -25,7 +25,7 @@ mod shortcut;
 mod support;
 
 pub use builder::Call;
-pub(crate) use check::{Step, check_slots};
+pub(crate) use check::{Step, check_each_slot, check_slots};
 pub(crate) use command::{CachedOperands, Command};
 pub(crate) use compiled::Compiled;
 pub(crate) use job::{Job, Outputs, inconsistent};

@@ -3,7 +3,8 @@
 use super::Compiled;
 use crate::error::ensure;
 use crate::params::Packed;
-use crate::{Backend, DType, Op, Result, Scalar, Tensor, bf16, f16};
+use crate::{Backend, CustomOp, DType, Error, Op, Result, Scalar, Tensor, bf16, f16};
+use nn_plugin_api::OpDef;
 
 /// An input of a call: a `&Tensor`, an `Option<&Tensor>`, or a number where the operation takes
 /// one. A number takes the dtype of the tensor beside it, and is never uploaded.
@@ -104,12 +105,31 @@ pub(crate) struct Request<'a> {
     pub outputs: &'a [Out<'a>],
     pub params: Option<&'a Packed>,
     pub program: Option<&'a Compiled>,
+    /// Which of a plugin's own operations `Op::Custom` stands for.
+    pub custom: Option<&'static CustomOp>,
 }
 
 impl<'a> Request<'a> {
     #[inline]
     pub fn new(op: Op, inputs: &'a [Input<'a>]) -> Self {
-        Self { op, inputs, outputs: &[], params: None, program: None }
+        Self { op, inputs, outputs: &[], params: None, program: None, custom: None }
+    }
+
+    /// The operation's name.
+    pub fn name(&self) -> &'static str {
+        self.custom.map_or(self.op.name(), CustomOp::name)
+    }
+
+    /// The operation's definition. That of `op` alone takes less time, and is also right about
+    /// what an own operation updates and computes on request: nothing.
+    pub fn def(&self) -> &'static OpDef {
+        self.custom.map_or(self.op.def(), CustomOp::def)
+    }
+
+    /// Puts the operation's name in front of an error.
+    #[cold]
+    pub fn blame(&self, error: Error) -> Error {
+        error.during_named(self.op, self.name())
     }
 
     #[inline]
@@ -169,14 +189,14 @@ impl<'a> Request<'a> {
     }
 
     pub fn input_name(&self, index: usize) -> String {
-        match self.op.def().input(index) {
+        match self.def().input(index) {
             Some(slot) if !slot.variadic => slot.name.into(),
             _ => format!("input {index}"),
         }
     }
 
     pub fn output_name(&self, index: usize) -> String {
-        match self.op.def().output(index) {
+        match self.def().output(index) {
             Some(slot) if !slot.variadic => format!("the output {}", slot.name),
             _ => format!("output {index}"),
         }

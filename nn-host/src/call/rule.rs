@@ -7,7 +7,7 @@ use crate::error::{ensure, error};
 use crate::layouts::{dense_like, has_packed_strides, packed};
 use crate::params::Parameters;
 use crate::{DType, Dims, Result, Scalar, Tensor};
-use nn_plugin_api::Layout;
+use nn_plugin_api::{DTypes, Layout};
 
 /// A request under check. Its slots are checked, and so is the dtype where an input gives it.
 pub(crate) struct Rule<'a> {
@@ -35,7 +35,11 @@ impl<'a> Rule<'a> {
 
     #[inline]
     pub fn set_dtype(&mut self, dtype: DType) -> Result<()> {
-        let allowed = self.request.op.def().dtypes;
+        self.set_dtype_among(dtype, self.request.op.def().dtypes)
+    }
+
+    #[inline(always)]
+    pub fn set_dtype_among(&mut self, dtype: DType, allowed: DTypes) -> Result<()> {
         let names = || allowed.iter().map(DType::name).collect::<Vec<_>>().join(", ");
         ensure!(allowed.contains(dtype), DType, "it takes {}, not {dtype}", names());
         self.checked.dtype = dtype;

@@ -26,7 +26,7 @@ impl Backend {
     /// as one that is too large: [`Call::support`](super::Call::support) asks about that.
     pub fn supports(&self, op: Op, dtype: DType) -> Support {
         let context = self.context();
-        if self.queue().is_err() || !op.def().dtypes.contains(dtype) {
+        if self.queue().is_err() || op == Op::Custom || !op.def().dtypes.contains(dtype) {
             return Support::Unsupported;
         }
         if op.def().key == Key::View || context.table.row(op, dtype).is_some() {

@@ -128,6 +128,11 @@ impl Candidate {
         self.library.as_deref()
     }
 
+    /// The absolute path of the case file that its manifest names.
+    pub fn cases(&self) -> Option<PathBuf> {
+        Some(locate(self.source.path()?, self.manifest.as_ref()?.cases.as_ref()?))
+    }
+
     /// Why it cannot be used, as far as that is known without running any more of its code.
     pub fn rejection(&self) -> Option<&Rejection> {
         self.table.get()?.as_ref().err()

@@ -1,9 +1,10 @@
 //! A plugin's manifest: reading one as people save it, and writing one from a binary.
 
 use super::{Rejection, at_most, cause, library, one_line, quoted, shown};
+use crate::custom::is_custom_name;
 use crate::error::error;
 use crate::table::{Table, is_name};
-use crate::{DType, DeviceKind, Op, Result};
+use crate::{CustomOp, DType, DeviceKind, Op, Result};
 use nn_plugin_api::abi::{NN_ABI_MAJOR, NN_ABI_MINOR};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -15,8 +16,17 @@ use toml::de::{DeTable, DeValue};
 
 const REMEDY: &str = "Correct the manifest, or write it anew with `nn manifest LIBRARY`.";
 const LONGEST_NAME: usize = 64;
-const KEYS: [&str; 8] =
-    ["name", "abi", "library", "version", "platforms", "priority", "device_kind", "operations"];
+const KEYS: [&str; 9] = [
+    "name",
+    "abi",
+    "library",
+    "version",
+    "platforms",
+    "priority",
+    "device_kind",
+    "cases",
+    "operations",
+];
 
 /// What a plugin declares about itself. It displays as the TOML of its file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,12 +48,21 @@ pub struct Manifest {
     pub device_kind: Option<DeviceKind>,
     /// The operations that it has kernels for. Those that this host does not know are left out.
     pub operations: BTreeMap<DType, BTreeSet<Op>>,
-    ignored: Remarks,
+    /// The names of its [own operations](CustomOp). Its file lists them among the others.
+    pub custom: BTreeMap<DType, BTreeSet<String>>,
+    /// The case file for its own operations, relative to the manifest.
+    pub cases: Option<PathBuf>,
+    remarks: Remarks,
 }
 
-/// Sentences about a manifest. They are no part of what it declares, so all compare equal.
-#[derive(Clone, Debug, Default, Eq)]
-struct Remarks(Vec<String>);
+/// What is known about a manifest. It is no part of what that declares, so all compare equal.
+#[derive(Clone, Debug, Default)]
+struct Remarks {
+    ignored: Vec<String>,
+    custom_ops: &'static [CustomOp],
+}
+
+impl Eq for Remarks {}
 
 impl PartialEq for Remarks {
     fn eq(&self, _: &Self) -> bool {
@@ -94,7 +113,18 @@ impl Manifest {
     /// What this host passed over, as sentences for people: the unknown keys, dtypes and operations
     /// of a manifest's text, or the rows and flags of a library that it cannot use.
     pub fn ignored(&self) -> &[String] {
-        &self.ignored.0
+        &self.remarks.ignored
+    }
+
+    /// The declarations of its own operations. Only a manifest that was made from a plugin has
+    /// them: a file has just [their names](Self::custom).
+    pub fn custom_ops(&self) -> &'static [CustomOp] {
+        self.remarks.custom_ops
+    }
+
+    /// Whether its ABI has own operations. Before that, their words meant nothing in a manifest.
+    fn can_have_custom(&self) -> bool {
+        self.abi.1 >= Op::Custom.since()
     }
 
     pub(super) fn of_table(table: &Table) -> Self {
@@ -102,6 +132,12 @@ impl Manifest {
         for (op, dtypes) in table.operations() {
             for dtype in dtypes {
                 operations.entry(dtype).or_default().insert(op);
+            }
+        }
+        let mut custom = BTreeMap::<_, BTreeSet<_>>::new();
+        for op in table.custom.ops {
+            for dtype in op.def().dtypes.iter() {
+                custom.entry(dtype).or_default().insert(op.name().into());
             }
         }
         Self {
@@ -113,7 +149,12 @@ impl Manifest {
             priority: table.priority,
             device_kind: table.device_kind,
             operations,
-            ignored: Remarks(at_most(table.ignored.clone())),
+            custom,
+            cases: None,
+            remarks: Remarks {
+                ignored: at_most(table.ignored.clone()),
+                custom_ops: table.custom.ops,
+            },
         }
     }
 
@@ -157,9 +198,7 @@ fn parse(bytes: &[u8]) -> Result<Manifest, String> {
         Some(name).filter(is_valid).map(str::to_ascii_lowercase)
     })?;
     let abi = document.required("abi")?.read("a version such as \"1.0\"", abi_version)?;
-    let library = document.required("library")?.read("the path of a shared library", |path| {
-        (!path.is_empty() && !path.contains('\0')).then(|| PathBuf::from(path))
-    })?;
+    let library = document.required("library")?.read("the path of a shared library", path)?;
     let mut manifest = Manifest {
         name,
         version: None,
@@ -169,14 +208,20 @@ fn parse(bytes: &[u8]) -> Result<Manifest, String> {
         priority: 0,
         device_kind: None,
         operations: BTreeMap::new(),
-        ignored: Remarks::default(),
+        custom: BTreeMap::new(),
+        cases: None,
+        remarks: Remarks::default(),
     };
     // Under another major the other keys may mean anything, and the major is the reason to give.
     if abi.0 == NN_ABI_MAJOR {
         document.read_optional_keys(&mut manifest)?;
-        manifest.ignored = Remarks(at_most(document.unknown_words()));
+        manifest.remarks.ignored = at_most(document.unknown_words(manifest.can_have_custom()));
     }
     Ok(manifest)
+}
+
+fn path(text: &str) -> Option<PathBuf> {
+    (!text.is_empty() && !text.contains('\0')).then(|| text.into())
 }
 
 fn abi_version(text: &str) -> Option<(u32, u32)> {
@@ -249,6 +294,11 @@ impl<'a> Document<'a> {
                 (kind.is_some() || is_later).then_some(kind)
             })?;
         }
+        if manifest.can_have_custom()
+            && let Some(field) = self.optional("cases")?
+        {
+            manifest.cases = Some(field.read("the path of a case file", path)?);
+        }
         if let Some(field) = self.optional("operations")? {
             let wrong = || field.wrong("a table with a list of operations for each dtype");
             for (key, value) in field.value.get_ref().as_table().ok_or_else(wrong)? {
@@ -256,19 +306,29 @@ impl<'a> Document<'a> {
                 let words = Field { key: dtype.name(), value, ..field }.words()?;
                 let ops = words.iter().filter_map(|word| Op::from_name(word));
                 manifest.operations.entry(dtype).or_default().extend(ops);
+                let has_custom = manifest.can_have_custom();
+                for name in words.into_iter().filter(|word| has_custom && is_custom_name(word)) {
+                    manifest.custom.entry(dtype).or_default().insert(name);
+                }
             }
+            let Manifest { operations, custom, .. } = manifest;
+            operations.retain(|dtype, ops| !ops.is_empty() || !custom.contains_key(dtype));
         }
         Ok(())
     }
 
     /// A sentence for each key, dtype and operation that is not read, in the file's order.
-    fn unknown_words(&self) -> Vec<String> {
+    fn unknown_words(&self, has_custom: bool) -> Vec<String> {
+        let too_new =
+            |word: &str| format!("{}, which needs `abi` to be 1.2 or later,", quoted(word));
         let mut found = Vec::new();
         for (key, value) in self.table {
             let name = folded(key.get_ref());
             if !KEYS.contains(&name.as_str()) {
                 found
                     .push((key.span().start, format!("the unknown key {}", quoted(key.get_ref()))));
+            } else if name == "cases" && !has_custom {
+                found.push((key.span().start, too_new(key.get_ref())));
             }
             let lists = value.get_ref().as_table().filter(|_| name == "operations");
             for (key, value) in lists.into_iter().flatten() {
@@ -282,7 +342,11 @@ impl<'a> Document<'a> {
                     let words = Field { text: self.text, key: &name, value }.words();
                     for word in words.iter().flatten().filter(|word| Op::from_name(word).is_none())
                     {
-                        note(format!("the unknown operation {}", quoted(word)));
+                        match is_custom_name(word) {
+                            true if has_custom => {}
+                            true => note(too_new(word)),
+                            false => note(format!("the unknown operation {}", quoted(word))),
+                        }
                     }
                 }
             }
@@ -361,10 +425,16 @@ impl fmt::Display for Manifest {
         if let Some(kind) = self.device_kind {
             writeln!(f, "device_kind = \"{kind}\"")?;
         }
+        if let Some(cases) = &self.cases {
+            writeln!(f, "cases = {}", string(&cases.to_string_lossy()))?;
+        }
         writeln!(f, "\n[operations]")?;
-        for (dtype, ops) in &self.operations {
+        self.custom_ops().iter().try_for_each(|op| writeln!(f, "# {op}"))?;
+        for dtype in self.operations.keys().chain(self.custom.keys()).collect::<BTreeSet<_>>() {
             writeln!(f, "{dtype} = [")?;
-            let names: Vec<_> = ops.iter().map(|op| format!("\"{op}\",")).collect();
+            let built_in = self.operations.get(dtype).into_iter().flatten().map(|op| op.name());
+            let own = self.custom.get(dtype).into_iter().flatten().map(String::as_str);
+            let names: Vec<_> = built_in.chain(own).map(|name| string(name) + ",").collect();
             for line in names.chunks(5) {
                 writeln!(f, "    {}", line.join(" "))?;
             }

@@ -48,12 +48,12 @@ fn shown(path: &std::path::Path) -> String {
 }
 
 /// Foreign text as one line that is safe to print.
-fn one_line(text: &str) -> String {
+pub(crate) fn one_line(text: &str) -> String {
     crate::error::printable(text).replace('\n', "\\n")
 }
 
 /// A long list, cut short.
-fn at_most(mut items: Vec<String>) -> Vec<String> {
+pub(crate) fn at_most(mut items: Vec<String>) -> Vec<String> {
     const MOST_LISTED: usize = 12;
     if items.len() > MOST_LISTED {
         let more = items.split_off(MOST_LISTED).len();
@@ -63,7 +63,7 @@ fn at_most(mut items: Vec<String>) -> Vec<String> {
 }
 
 /// Foreign text in quotes, cut short where it is long.
-fn quoted(text: &str) -> String {
+pub(crate) fn quoted(text: &str) -> String {
     match text.char_indices().nth(80) {
         Some((end, _)) => format!("\"{}...\"", one_line(&text[..end])),
         None => format!("\"{}\"", one_line(text)),

@@ -91,6 +91,7 @@ pub(crate) fn rule(op: Op) -> Option<fn(&mut Rule) -> Result<()>> {
         Op::Attention => attention::attention,
         Op::AttentionBackward => attention::attention_backward,
         Op::Pointwise | Op::PointwiseReduce => programs::program,
+        Op::Custom => crate::custom::rule,
         op if Op::BINARY.contains(&op) || Op::UNARY.contains(&op) => elementwise::function,
         _ => return None,
     })

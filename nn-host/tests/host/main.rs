@@ -5,6 +5,7 @@ mod backends;
 mod broadcasts;
 mod builders;
 mod compositions;
+mod custom;
 mod derived;
 mod detours;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]

@@ -11,9 +11,12 @@
 //! assert_eq!((conv.stride, conv.groups), ([2, 2], 1));
 //! ```
 
+mod declared;
 mod field;
 mod packed;
 
+pub use declared::CustomValue;
+pub(crate) use declared::read as read_declared;
 pub use packed::{FieldDef, Kind, Packed, Parameters, ParamsDef, Value};
 
 use crate::{
@@ -79,7 +82,7 @@ macro_rules! parameters {
                         since: 0 $(+ $since)?,
                     },)*
                 ],
-                defaults: || Self::new($(<$rtype>::placeholder()),*).pack(),
+                defaults: packed::Defaults::Made(|| Self::new($(<$rtype>::placeholder()),*).pack()),
             };
 
             #[inline]

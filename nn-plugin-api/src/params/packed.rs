@@ -3,9 +3,10 @@
 use super::field::Field;
 use crate::{Choice, Dims, MAX_RANK, Scalar};
 use std::fmt;
+use std::sync::OnceLock;
 
 /// Room for the largest parameter struct and its size.
-const WORDS: usize = 20;
+pub(super) const WORDS: usize = 20;
 
 pub trait Sealed {}
 
@@ -29,18 +30,33 @@ pub struct ParamsDef {
     pub name: &'static str,
     /// Its fields, in order.
     pub fields: &'static [FieldDef],
-    pub(super) defaults: fn() -> Packed,
+    pub(super) defaults: Defaults,
+}
+
+#[derive(Debug)]
+pub(super) enum Defaults {
+    /// Those of a struct of this module.
+    Made(fn() -> Packed),
+    /// Those of a plugin's own operation, which are set before anyone sees their description.
+    Declared(&'static OnceLock<Packed>),
 }
 
 impl ParamsDef {
     /// The struct with every default, and with no meaningful value in its required fields.
     pub fn defaults(&self) -> Packed {
-        (self.defaults)()
+        match self.defaults {
+            Defaults::Made(make) => make(),
+            Defaults::Declared(packed) => *packed.wait(),
+        }
     }
 
     /// Each field with the position of its words.
     fn placed(&self) -> impl Iterator<Item = (&'static FieldDef, std::ops::Range<usize>)> {
-        self.fields.iter().scan(1, |at, field| {
+        let first = match self.defaults {
+            Defaults::Made(_) => 1,
+            Defaults::Declared(_) => super::declared::HEADER_WORDS,
+        };
+        self.fields.iter().scan(first, |at, field| {
             let start = std::mem::replace(at, *at + field.kind.words());
             Some((field, start..*at))
         })
@@ -99,7 +115,7 @@ impl Kind {
         }
     }
 
-    fn expectation(self) -> String {
+    pub(super) fn expectation(self) -> String {
         match self {
             Self::Int => "an integer".into(),
             Self::Size | Self::Unsigned => "an integer that is not negative".into(),
@@ -167,8 +183,8 @@ impl fmt::Display for Value {
 /// Any parameter struct in the form that crosses the ABI: its size in bytes, then its fields.
 #[derive(Clone, Copy)]
 pub struct Packed {
-    def: &'static ParamsDef,
-    words: [u64; WORDS],
+    pub(super) def: &'static ParamsDef,
+    pub(super) words: [u64; WORDS],
 }
 
 impl Packed {
@@ -258,7 +274,7 @@ impl fmt::Debug for Packed {
     }
 }
 
-fn encode(kind: Kind, value: &Value, words: &mut [u64]) -> Option<()> {
+pub(super) fn encode(kind: Kind, value: &Value, words: &mut [u64]) -> Option<()> {
     let number = || match *value {
         Value::Number(number) => Some(number),
         Value::Bool(truth) => Some(truth.into()),

@@ -1,6 +1,6 @@
 //! A call as a kernel sees it.
 
-use super::{Error, Result};
+use super::{Declaration, Error, Result};
 use crate::abi::{self, NnCall, NnCode, NnOperand, NnScratch, NnView};
 use crate::params::Parameters;
 use crate::program::{Block, Instruction, Program};
@@ -37,11 +37,13 @@ impl Memory {
 
 /// One validated call. The operation's entry in [`Op`] gives its operands and their shapes.
 pub struct Call<'a> {
-    raw: &'a NnCall,
+    pub(super) raw: &'a NnCall,
     op: Op,
     dtype: DType,
     pub(super) memory: Memory,
     pub(super) scratch: &'a NnScratch,
+    /// The declaration, if this is a call of an own operation.
+    pub(super) custom: Option<&'a Declaration>,
     /// A bit for each output that was lent as mutable.
     lent: Cell<u64>,
 }
@@ -164,7 +166,7 @@ impl<'a> Call<'a> {
     ) -> Result<Self> {
         let known = Op::from_code(raw.op).zip(DType::from_code(raw.dtype));
         let (op, dtype) = known.ok_or_else(|| Error::unsupported("unknown operation or dtype"))?;
-        Ok(Self { raw, op, dtype, memory, scratch, lent: Cell::new(0) })
+        Ok(Self { raw, op, dtype, memory, scratch, custom: None, lent: Cell::new(0) })
     }
 
     /// The operation.

@@ -1,6 +1,7 @@
 //! From a [`Plugin`] to the static table that the host reads.
 
 use super::call::Memory;
+use super::custom::Customs;
 use super::error::{c_string, contain};
 use super::{Call, DeviceMemory, Plugin, Result, slots};
 use crate::abi::{self, NnHost, NnPlugin, NnRow, Void};
@@ -18,7 +19,7 @@ pub type Kernel<P> = fn(&P, &Call) -> Result<()>;
 
 /// What a kernel takes on itself, so that the host need not. Join flags with `|`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Flags(u32);
+pub struct Flags(pub(super) u32);
 
 impl Flags {
     /// The kernel gets row-major tensors that do not overlap, and only overwrites its outputs.
@@ -46,6 +47,7 @@ impl BitOr for Flags {
 pub struct Definition<P> {
     pub(super) table: NnPlugin,
     pub(super) memory: Memory,
+    pub(super) customs: Customs<P>,
     rows: Vec<NnRow>,
     /// By operation and then by dtype.
     kernels: Vec<[Option<Kernel<P>>; DType::ALL.len() + 1]>,
@@ -147,8 +149,13 @@ impl<P: Plugin> Definition<P> {
             extension: Some(slots::extension::<P>),
             ..NnPlugin::new(c"", P::ABI_MINOR, &[])
         };
-        let mut plugin =
-            Self { table, memory: Memory::Host, rows: Vec::new(), kernels: Vec::new() };
+        let mut plugin = Self {
+            table,
+            memory: Memory::Host,
+            customs: Customs::new(),
+            rows: Vec::new(),
+            kernels: Vec::new(),
+        };
         P::define(&mut plugin);
         plugin.table.rows = plugin.rows.as_ptr();
         plugin.table.row_count = plugin.rows.len();
@@ -177,7 +184,14 @@ pub unsafe extern "C" fn entry<P: Plugin>(host: *const NnHost) -> *const NnPlugi
 /// Every type of the ABI, under one root for `abi_stable`.
 #[repr(C)]
 #[derive(StableAbi)]
-struct Everything(NnHost, NnPlugin, abi::NnCounters, abi::NnTrim, abi::NnTimestamps);
+struct Everything(
+    NnHost,
+    NnPlugin,
+    abi::NnCounters,
+    abi::NnTrim,
+    abi::NnTimestamps,
+    abi::NnCustomOps,
+);
 
 /// The `nn_plugin_layout` of every Rust plugin: a static `abi_stable` `TypeLayout` of the ABI,
 /// which a host of the same minor compares with its own.

@@ -34,6 +34,7 @@
 //! hook and no subscriber, so a plugin can also be linked into its host: see [`entry`].
 
 mod call;
+mod custom;
 mod device;
 mod error;
 mod export;
@@ -41,6 +42,7 @@ mod open;
 mod slots;
 
 pub use call::{Call, Operand};
+pub use custom::{Declaration, Infer};
 pub use device::{Accelerates, Device};
 pub use error::{Error, Result};
 pub use export::{Definition, Flags, Kernel, Level, entry, layout, log};

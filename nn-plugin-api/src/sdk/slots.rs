@@ -4,15 +4,16 @@
 use super::call::Memory;
 use super::error::{c_string, contain, report};
 use super::{Call, Definition, DeviceMemory, Error, Open, Plugin, Result};
+use crate::Op;
 use crate::abi::{self, NnCall, NnDevice, NnError, NnOpen, NnScratch, NnStatus, Void, names};
 use std::ffi::{CStr, c_char};
 use std::ptr::{from_ref, null};
 
 /// What a context's handle points to.
-struct Context<P: 'static> {
-    plugin: P,
-    definition: &'static Definition<P>,
-    scratch: NnScratch,
+pub(super) struct Context<P: 'static> {
+    pub plugin: P,
+    pub definition: &'static Definition<P>,
+    pub scratch: NnScratch,
 }
 
 /// Runs `body` on a context, and reports how it went.
@@ -20,7 +21,7 @@ struct Context<P: 'static> {
 /// # Safety
 /// `context` came from `open::<P>` and is not closed, and `error` is as `report` asks.
 #[inline]
-unsafe fn with<P: Plugin>(
+pub(super) unsafe fn with<P: Plugin>(
     context: *mut Void,
     error: *const NnError,
     body: impl FnOnce(&Context<P>) -> Result<()>,
@@ -113,7 +114,10 @@ pub(super) unsafe extern "C" fn supports<P: Plugin>(
     // SAFETY: the host passes an open context and a valid call, whose buffers stay untouched.
     unsafe {
         with::<P>(context, null(), |context| {
-            let call = Call::new(&*call, Memory::None, &context.scratch)?;
+            let mut call = Call::new(&*call, Memory::None, &context.scratch)?;
+            if call.op() == Op::Custom {
+                context.definition.customs.identify(&mut call)?;
+            }
             context.plugin.supports(&call).then_some(()).ok_or_else(|| Error::unsupported(""))
         })
     }
@@ -206,6 +210,8 @@ pub(super) unsafe extern "C" fn extension<P: Plugin>(name: *const c_char) -> *co
     } else if name == names::TIMESTAMPS {
         from_ref(const { &abi::NnTimestamps { enable: set_timing::<P>, drain: timings::<P> } })
             .cast()
+    } else if name == names::CUSTOM {
+        Definition::<P>::get().customs.extension()
     } else {
         null()
     }

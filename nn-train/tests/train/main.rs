@@ -2,6 +2,7 @@
 
 mod auto;
 mod checkpoints;
+mod custom;
 mod derived;
 mod differences;
 mod edges;

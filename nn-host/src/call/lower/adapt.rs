@@ -126,7 +126,7 @@ impl<'a> Adapter<'a> {
                 }
                 return Ok(());
             }
-        } else if job.request.op.def().output(index).is_some_and(|slot| slot.optional) {
+        } else if job.request.def().output(index).is_some_and(|slot| slot.optional) {
             self.operands.push_absent();
             return Ok(());
         }

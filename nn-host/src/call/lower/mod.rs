@@ -3,6 +3,7 @@
 
 mod adapt;
 mod copy;
+mod custom;
 mod pieces;
 mod widen;
 

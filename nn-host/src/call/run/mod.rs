@@ -133,6 +133,10 @@ impl Sink for Queue<'_> {
                 self.state.tally.of(op).composed.add();
                 Ok(())
             }
+            Command::RanCustom(name) => {
+                *self.state.tally.custom.borrow_mut().entry(name).or_default() += 1;
+                Ok(())
+            }
         }
     }
 }

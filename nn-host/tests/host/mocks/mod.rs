@@ -4,11 +4,13 @@ mod heap;
 mod plain;
 mod queued;
 mod strided;
+mod vendor;
 
 pub use heap::heap_balance;
 pub use plain::{Older, Plain};
 pub use queued::{Bare, Controls, Fault, LARGEST_BUFFER, Queued};
 pub use strided::Strided;
+pub use vendor::Vendor;
 
 use nn_backend_reference::Reference;
 use nn_host::{Backend, DType, ErrorKind, Options, Registry, Result, Tensor};

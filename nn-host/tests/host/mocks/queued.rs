@@ -2,7 +2,8 @@
 
 use nn_plugin_api::params::Sgd;
 use nn_plugin_api::sdk::{
-    Call, Definition, Device, DeviceMemory, Error, Flags, Open, Operand, Plugin, Result, Timing,
+    Call, Declaration, Definition, Device, DeviceMemory, Error, Flags, Open, Operand, Plugin,
+    Result, Timing,
 };
 use nn_plugin_api::{DType, DTypes, DeviceKind, Layout, Op, Scalar};
 use std::cell::{Cell, RefCell};
@@ -194,6 +195,7 @@ impl<const COPIES: bool> Drop for Mock<COPIES> {
 
 impl<const COPIES: bool> Plugin for Mock<COPIES> {
     const NAME: &'static str = if COPIES { "queued" } else { "bare" };
+    const ABI_MINOR: u32 = 2;
 
     fn define(plugin: &mut Definition<Self>) {
         use Op::*;
@@ -201,6 +203,8 @@ impl<const COPIES: bool> Plugin for Mock<COPIES> {
         let rows = [Add, Mul, Neg, GatherRows, SgdUpdate];
         plugin.kernel(&rows, DType::F32, Flags::NONE, Self::enqueue);
         plugin.kernel(&[Cast], DTypes::FLOATS, Flags::NONE, Self::enqueue);
+        let echo = Declaration::new("mock.echo", "x", "y", super::vendor::like_first);
+        plugin.custom(echo, DType::F32, Flags::NONE, Self::enqueue);
         if COPIES {
             plugin.kernel(&[Copy], DTypes::ANY, Flags::STRIDED | Flags::ACCUMULATE, Self::enqueue);
         }

@@ -1,0 +1,5 @@
+//! A plugin's own operations.
+
+mod calls;
+mod declarations;
+mod inference;
