@@ -2,7 +2,7 @@
 
 use crate::data::Data;
 use nn_host::params::Kind;
-use nn_host::{Op, Result, Scalar};
+use nn_host::{CustomOp, Op, Result, Scalar};
 use serde_json::{Map, Value as Json};
 
 /// One call with its operands.
@@ -10,6 +10,8 @@ use serde_json::{Map, Value as Json};
 pub(crate) struct Case {
     pub name: String,
     pub op: Op,
+    /// Which of a plugin's own operations `Op::Custom` stands for.
+    pub custom: Option<&'static CustomOp>,
     pub args: Map<String, Json>,
     pub inputs: Vec<Input>,
     /// Outputs past the end are new tensors.
@@ -17,6 +19,10 @@ pub(crate) struct Case {
 }
 
 impl Case {
+    pub fn op_name(&self) -> &'static str {
+        self.custom.map_or(self.op.name(), CustomOp::name)
+    }
+
     /// The oldest ABI minor that has its operation and the values that it chooses by name.
     pub fn since(&self) -> u32 {
         let fields = self.op.def().params.iter().flat_map(|params| params.fields);

@@ -35,7 +35,7 @@ pub fn eval_line(backend: &Backend, line: &str, number: usize) -> String {
     let json = parse::object(line);
     let given = json.as_ref().ok().map(|json| json["name"].clone()).filter(|name| !name.is_null());
     let name = Ascii(given.unwrap_or_else(|| format!("line {number}").into()));
-    match json.and_then(|json| parse::case(&json)?.run(backend)) {
+    match json.and_then(|json| parse::case(&json, backend)?.run(backend)) {
         Ok(outputs) => format!("{{\"name\":{name},\"outputs\":{}}}", Results(&outputs)),
         Err(error) => format!("{{\"name\":{name},\"error\":{}}}", Ascii(error.to_string().into())),
     }
@@ -47,17 +47,17 @@ pub fn eval_line(backend: &Backend, line: &str, number: usize) -> String {
 /// How the results differ, or why the line is no test case.
 pub fn check_line(backend: &Backend, line: &str) -> Result<()> {
     let json = parse::object(line)?;
-    let result = parse::case(&json)?.run(backend);
+    let result = parse::case(&json, backend)?.run(backend);
     parse::expected(&json)?.judge(&result).map_err(invalid)
 }
 
-/// Whether a complete backend of this ABI minor needs no fallback for a case: its floats are all
+/// Whether a complete backend of this one's ABI minor needs no fallback for a case: its floats are all
 /// f32, its other tensors are only indices and masks, and nothing in it is newer.
-fn needs_no_fallback(json: &Json, minor: u32) -> bool {
-    let Ok(case) = parse::case(json) else { return false };
+fn needs_no_fallback(json: &Json, backend: &Backend) -> bool {
+    let Ok(case) = parse::case(json, backend) else { return false };
     let dtypes: Vec<_> = case.inputs.iter().filter_map(Input::data).map(|x| x.dtype).collect();
     let is_plain = |dtype| matches!(dtype, &DType::F32 | &DType::I32 | &DType::I64 | &DType::Bool);
-    case.since() <= minor
+    case.since() <= backend.abi_minor()
         && case.args.get("dtype").is_none_or(|dtype| dtype == "f32")
         && dtypes.iter().all(is_plain)
         && (dtypes.is_empty() || dtypes.contains(&DType::F32))
@@ -80,7 +80,7 @@ pub fn run_cases(registry: &Registry, request: &str, options: &Options) -> Resul
         let mut row = Row::new(file, None);
         for line in text.lines() {
             let json = parse::object(line)?;
-            let is_strict = needs_no_fallback(&json, strict.abi_minor());
+            let is_strict = needs_no_fallback(&json, &strict);
             match check_line(if is_strict { &strict } else { &lenient }, line) {
                 Ok(()) => row.passed += 1,
                 Err(error) => {

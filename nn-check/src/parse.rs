@@ -3,11 +3,15 @@
 use crate::case::{Case, Expected, Input, Target};
 use crate::data::{Data, repeated, row_major};
 use crate::invalid;
-use nn_host::{DType, Error, Op, Result, Scalar};
-use nn_plugin_api::Layout;
+use nn_host::{Backend, CustomOp, DType, Error, Op, Result, Scalar};
+use nn_plugin_api::{Layout, OpDef};
 use serde_json::{Map, Value as Json};
 
 const TENSOR_KEYS: [&str; 7] = ["dtype", "shape", "data", "fill", "permute", "strides", "offset"];
+
+/// The keys that are never a misplaced parameter, although an own operation can have one so named.
+const CASE_KEYS: [&str; 9] =
+    ["name", "op", "args", "inputs", "into", "outputs", "error", "rtol", "atol"];
 
 /// Each key that shapes a call, after the words that are typed for it by mistake.
 const CALL_KEYS: [(&[&str], &str); 3] = [
@@ -175,11 +179,12 @@ fn target(json: &Json) -> Result<Target> {
 }
 
 /// Other keys are free for notes, but without a misspelt one of these the call would be another.
-fn check_keys(json: &Json, op: Op) -> Result<()> {
-    let fields = op.def().params.map_or(&[][..], |params| params.fields);
+fn check_keys(json: &Json, def: &OpDef) -> Result<()> {
+    let fields = def.params.map_or(&[][..], |params| params.fields);
     for key in json.as_object().into_iter().flat_map(Map::keys) {
         let word = folded(key);
-        let is_parameter = fields.iter().any(|field| field.name == word);
+        let is_parameter =
+            fields.iter().any(|field| field.name == word) && !CASE_KEYS.contains(&key.as_str());
         let meant = CALL_KEYS.iter().find(|(words, _)| words.contains(&word.trim_end_matches('s')));
         let meant = meant.map(|(_, meant)| *meant).or(is_parameter.then_some("args"));
         if let Some(meant) = meant.filter(|meant| meant != key) {
@@ -189,13 +194,15 @@ fn check_keys(json: &Json, op: Op) -> Result<()> {
     Ok(())
 }
 
-/// The call that a line describes.
-pub(crate) fn case(json: &Json) -> Result<Case> {
-    let name = required(json, "op")?;
-    let op = name.as_str().and_then(|name| Op::from_name(&folded(name)));
-    let op = op.ok_or_else(|| unexpected("op", "the name of an operation", name))?;
+/// The call that a line describes. A name with a dot is that of one of the backend's own operations.
+pub(crate) fn case(json: &Json, backend: &Backend) -> Result<Case> {
+    let given = required(json, "op")?;
+    let op_name = given.as_str().map(folded).unwrap_or_default();
+    let custom = op_name.contains('.').then(|| backend.custom_op(&op_name)).transpose()?;
+    let op = Op::from_name(&op_name).or(custom.map(|_| Op::Custom));
+    let op = op.ok_or_else(|| unexpected("op", "the name of an operation", given))?;
     let read = || {
-        check_keys(json, op)?;
+        check_keys(json, custom.map_or(op.def(), CustomOp::def))?;
         let args = match field(json, "args") {
             None => Map::new(),
             Some(Json::Object(args)) => args.clone(),
@@ -203,9 +210,9 @@ pub(crate) fn case(json: &Json) -> Result<Case> {
         };
         let name = json["name"].as_str().unwrap_or_default().into();
         let (inputs, into) = (each(json, "inputs", input)?, each(json, "into", target)?);
-        Ok(Case { name, op, args, inputs, into })
+        Ok(Case { name, op, custom, args, inputs, into })
     };
-    read().map_err(within(op))
+    read().map_err(within(&op_name))
 }
 
 /// What a line of a test says that its call should give.

@@ -83,7 +83,8 @@ pub(crate) struct Line<'a>(pub &'a Case, pub &'a Expected);
 
 impl Display for Line<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Case { name, op, args, inputs, into } = self.0;
+        let Case { name, args, inputs, into, .. } = self.0;
+        let op = self.0.op_name();
         let (name, args) = (Json::from(name.as_str()), Json::from(args.clone()));
         write!(f, "{{\"name\":{name},\"op\":\"{op}\",\"args\":{args},\"inputs\":")?;
         list(f, inputs, |f, input| match input {

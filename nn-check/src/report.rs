@@ -106,6 +106,13 @@ impl Report {
         self.rows.iter().flat_map(|row| &row.failures)
     }
 
+    /// The rows of the plugin's own operations for which no case gives results.
+    pub fn unchecked(&self) -> impl Iterator<Item = &Row> {
+        self.rows
+            .iter()
+            .filter(|row| row.dtype.is_some() && row.subject.contains('.') && !row.ran())
+    }
+
     /// Whether something passed and nothing failed.
     pub fn is_success(&self) -> bool {
         self.passed() > 0 && self.failures().next().is_none()

@@ -97,7 +97,7 @@ impl Case {
             let _ = backend.sync();
             match error.op() {
                 Some(_) => error,
-                None => Error::new(error.kind(), format!("{}: {error}", self.op)),
+                None => Error::new(error.kind(), format!("{}: {error}", self.op_name())),
             }
         })
     }
@@ -115,12 +115,14 @@ impl Case {
 
     /// A reduction's program calls its factor beta.
     fn factor(&self, output: usize) -> Result<f64> {
-        let beta = self.per_output("beta", output)?.filter(|_| self.op == Op::PointwiseReduce);
+        let beta = (self.op == Op::PointwiseReduce).then(|| self.per_output("beta", output));
+        let beta = beta.transpose()?.flatten();
         Ok(self.per_output("factor", output)?.or(beta).unwrap_or(0.0))
     }
 
-    fn takes_indices(&self) -> bool {
-        self.op.def().inputs.iter().any(|slot| matches!(slot.name, "indices" | "labels"))
+    fn may_take_indices(&self) -> bool {
+        self.custom.is_some()
+            || self.op.def().inputs.iter().any(|slot| matches!(slot.name, "indices" | "labels"))
     }
 
     fn attempt(&self, backend: &Backend, pace: Pace) -> Result<Outputs> {
@@ -144,7 +146,7 @@ impl Case {
         };
         let results = self.call(backend, &placed).or_else(|error| {
             // Only a kernel finds a bad index, and it may have begun on the outputs by then.
-            let may_have_begun = error.kind() == ErrorKind::Invalid && self.takes_indices();
+            let may_have_begun = error.kind() == ErrorKind::Invalid && self.may_take_indices();
             for (index, tensor) in placed.iter().enumerate().filter(|_| is_refusal(&error)) {
                 let Some(tensor) = tensor.as_ref().filter(|it| it.is_watched()) else { continue };
                 let name = format!("operand {index} of a call that it refused");
@@ -206,7 +208,8 @@ impl Case {
         if matches!(self.op, Op::Pointwise | Op::PointwiseReduce) {
             return crate::programs::call(self, backend, inputs, &outs);
         }
-        let mut call = backend.call(self.op).outputs(outs);
+        let call = self.custom.map(|op| backend.call_custom(op.name()));
+        let mut call = call.unwrap_or_else(|| backend.call(self.op)).outputs(outs);
         for (input, view) in self.inputs.iter().zip(inputs) {
             call = if let Input::Scalar(value) = input {
                 call.input(*value)

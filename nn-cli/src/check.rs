@@ -1,7 +1,7 @@
 //! `nn check`: the conformance kit. It runs in a child, so that a crash is a failure like another.
 
 use crate::child::Death;
-use crate::files::{InUse, cannot_write};
+use crate::files::{InUse, cannot_write, decoded};
 use crate::list::probe::ignored_in;
 use crate::settings::Settings;
 use crate::{Result, child, output};
@@ -12,8 +12,9 @@ use nn_host::{DType, Op, Registry};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::ffi::OsString;
-use std::io::Write;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 #[derive(clap::Args)]
@@ -25,10 +26,13 @@ pub struct Args {
     json: bool,
     /// Check only these operations
     #[arg(long, value_name = "OP,...", value_delimiter = ',', value_parser = operation)]
-    only: Vec<Op>,
+    only: Vec<String>,
     /// Check only these dtypes
     #[arg(long, value_name = "DTYPE,...", value_delimiter = ',', value_parser = dtype)]
     dtype: Vec<DType>,
+    /// The case file for the plugin's own operations, in place of the one that its manifest names
+    #[arg(long, value_name = "FILE")]
+    cases: Option<PathBuf>,
     /// Leave out the larger cases
     #[arg(long)]
     small: bool,
@@ -47,9 +51,12 @@ pub struct Args {
     in_child: bool,
 }
 
-fn operation(name: &str) -> Result<Op, &'static str> {
-    let op = Op::kernels().find(|op| op.name() == name.trim());
-    op.ok_or("no kernel has this name. Give one such as matmul or layer_norm_backward")
+/// A name with a dot is that of an own operation, which only the plugin knows.
+fn operation(name: &str) -> Result<String, &'static str> {
+    let name = name.trim();
+    let is_known = name.contains('.') || Op::kernels().any(|op| op.name() == name);
+    let name = is_known.then(|| name.into());
+    name.ok_or("no kernel has this name. Give one such as matmul or layer_norm_backward")
 }
 
 fn dtype(name: &str) -> Result<DType, &'static str> {
@@ -68,7 +75,9 @@ enum Message {
 }
 
 fn kit(args: &Args) -> Kit {
-    let kit = Kit::new().only(args.only.clone()).dtypes(args.dtype.clone());
+    let built_in = args.only.iter().filter_map(|name| Op::from_name(name));
+    let own = args.only.iter().filter(|name| name.contains('.'));
+    let kit = Kit::new().only(built_in).only_custom(own).dtypes(args.dtype.clone());
     kit.small(args.small).seed(args.seed).options(args.settings.options())
 }
 
@@ -76,13 +85,24 @@ fn run_in_child(args: &Args) -> Result {
     child::send(&Message::Done(check(args).err().map(|error| error.to_string())))
 }
 
+fn read_cases(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| decoded(file).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot read the case file {}: {error}", path.display()))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
 fn check(args: &Args) -> Result<Report> {
     let registry = Registry::discover();
     let source = registry.open_with(&args.backend, &args.settings.options())?.source().clone();
-    if let Some(manifest) = source.path() {
-        child::send(&Message::Ignored(ignored_in(&Candidate::from_manifest(manifest))))?;
+    let candidate = source.path().map(Candidate::from_manifest);
+    if let Some(candidate) = &candidate {
+        child::send(&Message::Ignored(ignored_in(candidate)))?;
     }
-    let report = kit(args).run_with(&registry, &args.backend, |progress| {
+    let cases = args.cases.clone().or_else(|| candidate?.cases());
+    let cases = cases.as_deref().map(read_cases).transpose()?.unwrap_or_default();
+    let report = kit(args).cases(cases).run_with(&registry, &args.backend, |progress| {
         let message = match progress {
             Progress::Case(name) => Message::Case(name.into()),
             Progress::Row(row) => Message::Row(row.clone()),
@@ -137,11 +157,14 @@ pub fn run(args: &Args) -> Result {
     if args.in_child {
         return run_in_child(args);
     }
-    let open = |path: &PathBuf| InUse::common(&args.backend).open_another("--save", path);
+    let in_use = || InUse::common(&args.backend).and("the case file", &args.cases);
+    let open = |path: &PathBuf| in_use().open_another("--save", path);
     let destination = args.save.as_ref().map(open).transpose()?;
     let (report, ignored) = supervise(args);
     let has_run = report.rows.iter().any(|row| row.dtype.is_some());
     let failures: Vec<_> = report.failures().collect();
+    let name = |row: &Row| Some(format!("{} {}", row.subject, row.dtype?));
+    let unchecked: Vec<_> = report.unchecked().filter_map(name).collect();
     if args.json {
         let row = |row: &Row| {
             json!({
@@ -152,12 +175,19 @@ pub fn run(args: &Args) -> Result {
         output::json(&json!({
             "backend": args.backend, "seed": args.seed,
             "passed": report.passed(), "failed": failures.len(), "unsupported": report.unsupported(),
-            "ignored": ignored, "failures": failures, "rows": report.rows.iter().map(row).collect::<Vec<_>>(),
+            "ignored": ignored, "unchecked": unchecked, "failures": failures, "rows": report.rows.iter().map(row).collect::<Vec<_>>(),
         }))?;
     } else if has_run {
         output::line(&report)?;
     }
     ignored.iter().for_each(output::warn);
+    if !unchecked.is_empty() {
+        output::warn(format_args!(
+            "these own operations have no case with results, and were not checked: {}. Give a case \
+             file with --cases, or as `cases` in the manifest.",
+            unchecked.join(", ")
+        ));
+    }
     let lines = failures.iter().filter_map(|failure| failure.case.as_deref());
     let cases: String = lines.flat_map(|line| [line, "\n"]).collect();
     // A backend that did not even open leaves the cases of an earlier check alone.

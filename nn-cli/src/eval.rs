@@ -1,9 +1,8 @@
 //! `nn eval`: runs a case file, and prints a line for each case.
 
-use crate::files::InUse;
+use crate::files::{InUse, decoded};
 use crate::settings::Settings;
 use crate::{Result, output};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use nn_host::Registry;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -36,7 +35,7 @@ pub fn run(args: &Args) -> Result {
         Some("-") => Box::new(io::stdin()),
         _ => Box::new(File::open(&args.file).map_err(unreadable)?),
     };
-    let text = DecodeReaderBytesBuilder::new().strip_bom(true).build(source);
+    let text = decoded(source);
     let backend = Registry::discover().open_with(&args.backend, &args.settings.options())?;
     for (index, line) in BufReader::new(text).split(b'\n').enumerate() {
         let line = line.map_err(unreadable)?;

@@ -1,10 +1,11 @@
 //! Keeps a file that a command writes from replacing one that it reads, or one that is read-only.
 
 use crate::Result;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use nn_host::Registry;
 use nn_host::discovery::Candidate;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -13,8 +14,8 @@ use std::path::{Path, PathBuf};
 pub struct InUse(Vec<(&'static str, PathBuf)>);
 
 impl InUse {
-    /// Those of any command: where its output goes, and the manifests and libraries that its
-    /// request for a backend may lead to.
+    /// Those of any command: where its output goes, and the files of the plugins that its request
+    /// for a backend may lead to.
     pub fn common(request: &str) -> Self {
         let mut candidates = Registry::discover().candidates().to_vec();
         for request in [request, &std::env::var("NN_BACKEND").unwrap_or_default()] {
@@ -26,6 +27,7 @@ impl InUse {
         let files = candidates.iter().flat_map(|it| [it.source().path(), it.library()]).flatten();
         Self::default()
             .and("a plugin's file", files)
+            .and("a plugin's case file", candidates.iter().filter_map(Candidate::cases))
             .and("the file of standard output", ["/dev/stdout"])
             .and("the file of standard error", ["/dev/stderr"])
     }
@@ -117,6 +119,11 @@ impl Drop for Destination {
             let _ = self.path.canonicalize().and_then(fs::remove_file);
         }
     }
+}
+
+/// A text file as UTF-8, without its byte-order mark.
+pub fn decoded(source: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().strip_bom(true).build(source)
 }
 
 pub fn cannot_write(path: &Path, cause: impl std::fmt::Display) -> crate::Error {

@@ -21,19 +21,29 @@ pub fn check(backend: &Backend) -> Option<Row> {
     Some(row).filter(|row| !row.failures.is_empty())
 }
 
+/// Each operation and dtype that it declares, as in `matmul f32`.
+fn rows(manifest: &Manifest) -> Vec<String> {
+    let mut rows = Vec::new();
+    for (dtype, ops) in &manifest.operations {
+        rows.extend(ops.iter().map(|op| format!("{op} {dtype}")));
+    }
+    for (dtype, names) in &manifest.custom {
+        rows.extend(names.iter().map(|name| format!("{name} {dtype}")));
+    }
+    rows
+}
+
 fn differences(stated: &Manifest, binary: &Manifest) -> Vec<String> {
     let mut faults = Vec::new();
     let mut missing = |from: &Manifest, of: &Manifest, what: &str| {
-        let rows =
-            of.operations.iter().flat_map(|(&dtype, ops)| ops.iter().map(move |&op| (op, dtype)));
-        let rows = rows.filter(|&(op, dtype)| !from.declares(op, dtype));
-        let names: Vec<_> = rows.map(|(op, dtype)| format!("{op} {dtype}")).collect();
+        let (present, mut names) = (rows(from), rows(of));
+        names.retain(|name| !present.contains(name));
         if !names.is_empty() {
             faults.push(format!("{what}: {}", names.join(", ")));
         }
     };
     missing(binary, stated, "it declares operations that the library lacks");
-    if stated.operations.values().any(|ops| !ops.is_empty()) {
+    if !rows(stated).is_empty() {
         missing(stated, binary, "it leaves out operations that the library has");
     }
     if let (Some(stated), Some(real)) = (&stated.version, &binary.version)

@@ -3,6 +3,7 @@
 //! For each operation and dtype that a backend declares, `draw` makes a case's random choices, a
 //! recipe turns them into a call, and `trial` adds the right answer with a bound on each element.
 
+mod custom;
 mod draw;
 mod manifest;
 mod plan;
@@ -30,6 +31,8 @@ fn case_count(op: Op, dtype: DType, with_demanding: bool) -> usize {
 #[must_use]
 pub struct Kit {
     ops: Vec<Op>,
+    custom_ops: Vec<String>,
+    cases: String,
     dtypes: Vec<DType>,
     small: bool,
     seed: u64,
@@ -55,6 +58,17 @@ impl Kit {
     /// Runs only these operations. None means all.
     pub fn only(self, ops: impl IntoIterator<Item = Op>) -> Self {
         Self { ops: ops.into_iter().collect(), ..self }
+    }
+
+    /// Runs only these of the plugin's own operations, and what [`only`](Self::only) names.
+    pub fn only_custom(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { custom_ops: names.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Gives the text of a case file for the plugin's own operations, which `reference` does not
+    /// know. [`Report::unchecked`] has those that it leaves out.
+    pub fn cases(self, text: impl Into<String>) -> Self {
+        Self { cases: text.into(), ..self }
     }
 
     /// Runs only these dtypes. None means all.
@@ -105,6 +119,14 @@ impl Kit {
         if let Some(row) = manifest::check(&backend) {
             finish(row, &mut progress);
         }
+        if !(backend.custom_ops().is_empty() && self.cases.is_empty() && self.custom_ops.is_empty())
+        {
+            // An own operation never falls back, but the copies around it may have to.
+            let lenient = registry.open_with(request, &self.options.clone().strict(false))?;
+            for row in self.check_custom(&backend, &lenient, &mut progress)? {
+                finish(row, &mut progress);
+            }
+        }
         let mut right = Vec::new();
         for (op, dtype) in self.rows() {
             let row = self.check_row(&backend, &oracle, op, dtype, &mut progress);
@@ -135,8 +157,12 @@ impl Kit {
         Some(trial.ok()?.line())
     }
 
+    fn takes_all(&self) -> bool {
+        self.ops.is_empty() && self.custom_ops.is_empty()
+    }
+
     fn rows(&self) -> impl Iterator<Item = (Op, DType)> {
-        let ops = Op::kernels().filter(|op| self.ops.is_empty() || self.ops.contains(op));
+        let ops = Op::kernels().filter(|op| self.takes_all() || self.ops.contains(op));
         let rows = ops.flat_map(|op| op.def().dtypes.iter().map(move |dtype| (op, dtype)));
         rows.filter(|(_, dtype)| self.dtypes.is_empty() || self.dtypes.contains(dtype))
     }

@@ -67,6 +67,7 @@ impl Plan {
         Case {
             name: String::new(),
             op,
+            custom: None,
             args: self.args.as_object().cloned().unwrap_or_default(),
             inputs: self.inputs.clone(),
             into: self.outputs.iter().cloned().map(Target::Tensor).collect(),

@@ -106,6 +106,10 @@ fn describe(entry: &Entry, width: usize, verbose: bool) -> String {
     for (index, device) in finding.devices.iter().enumerate() {
         lines.push(format!("{name}:{index}  {}", describe_device(device)));
     }
+    for op in &finding.custom {
+        let line = format!("{}  in {}  {}", op.signature, op.dtypes.join(" "), op.description);
+        lines.push(line.trim_end().into());
+    }
     if let Some(reason) = &finding.reason {
         lines.push(format!("{}.", reason.trim_end_matches('.')));
     }

@@ -3,8 +3,9 @@
 use crate::settings::Settings;
 use crate::{Result, child};
 use nn_host::discovery::{Candidate, Manifest, Rejection};
-use nn_host::{Accelerates, Device, ErrorKind, Options};
+use nn_host::{Accelerates, CustomOp, Device, ErrorKind, Options};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -36,6 +37,8 @@ pub struct Finding {
     pub devices: Vec<DeviceRecord>,
     /// The binary's where it is available, and otherwise the manifest's.
     pub operations: Operations,
+    /// The declarations of its own operations, where it is available.
+    pub custom: Vec<CustomRecord>,
     /// What the host passed over in the manifest and in the library.
     pub ignored: Vec<String>,
 }
@@ -50,6 +53,17 @@ pub struct DeviceRecord {
     pub accelerates: Vec<String>,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+pub struct CustomRecord {
+    pub name: String,
+    pub description: String,
+    pub signature: String,
+    pub dtypes: Vec<String>,
+    inputs: Vec<Json>,
+    params: Vec<Json>,
+    outputs: Vec<Json>,
+}
+
 pub fn run(args: &Args) -> Result {
     child::send(&Finding::of(&Candidate::from_manifest(&args.manifest), &args.settings.options()))
 }
@@ -60,12 +74,15 @@ impl Finding {
         let finding = match candidate.devices_with(options) {
             Ok(devices) => {
                 let binary = candidate.library().and_then(|path| Manifest::of_library(path).ok());
+                let real = binary.as_ref().or(candidate.manifest());
+                let custom = real.iter().flat_map(|manifest| manifest.custom_ops());
                 Self {
                     status: Status::Available,
                     reason: None,
                     remedy: None,
                     devices: devices.into_iter().map(DeviceRecord::from).collect(),
-                    operations: operations(binary.as_ref().or(candidate.manifest())),
+                    operations: operations(real),
+                    custom: custom.map(CustomRecord::from).collect(),
                     ignored: Vec::new(),
                 }
             }
@@ -84,6 +101,7 @@ impl Finding {
             remedy: Some(remedy.into()),
             devices: Vec::new(),
             operations: operations(candidate.manifest()),
+            custom: Vec::new(),
             ignored: candidate.manifest().map_or_else(Vec::new, |it| it.ignored().into()),
         }
     }
@@ -103,7 +121,33 @@ pub fn operations(manifest: Option<&Manifest>) -> Operations {
             all.entry(op.to_string()).or_default().push(dtype.to_string());
         }
     }
+    for (dtype, names) in manifest.iter().flat_map(|manifest| &manifest.custom) {
+        for name in names {
+            all.entry(name.clone()).or_default().push(dtype.to_string());
+        }
+    }
     all
+}
+
+impl From<&CustomOp> for CustomRecord {
+    fn from(op: &CustomOp) -> Self {
+        let [inputs, outputs] = [op.def().inputs, op.def().outputs].map(|slots| {
+            slots.iter().map(|slot| json!({"name": slot.name, "optional": slot.optional})).collect()
+        });
+        let params = op.params().iter().map(|param| {
+            let default = param.default.as_ref().map(ToString::to_string);
+            json!({"name": param.name, "kind": param.kind.name(), "default": default})
+        });
+        Self {
+            name: op.name().into(),
+            description: op.description().into(),
+            signature: op.to_string(),
+            dtypes: op.def().dtypes.iter().map(|dtype| dtype.to_string()).collect(),
+            inputs,
+            params: params.collect(),
+            outputs,
+        }
+    }
 }
 
 impl From<Device> for DeviceRecord {
