@@ -1261,6 +1261,15 @@ NN_API NnResult nn_call(const NnBackend *backend, const char *operation,
 //     "params": [{"name": "axis", "required": true}], "outputs": [{"name": "y", ...}]}, ...]
 NN_API const char *nn_operations(void);
 
+// Stores the same for the operations that only this backend's plugin has, as text that lasts until
+// the handle is freed. Their names have a dot, as in "acme.swiglu", and nn's own never do. nn_call,
+// nn_has_kernel and nn_counter take them. There is no fallback: on a backend that lacks one, nn_call
+// gives NN_ERROR_UNSUPPORTED. Since API 1.1.
+//
+// Each also has "description" and "dtypes". A parameter also has "kind" (int, size, real, bool or
+// list) and "default", which is null or text for nn_call.
+NN_API NnResult nn_custom_operations(const NnBackend *backend, const char **json);
+
 #ifdef __cplusplus
 }
 #endif

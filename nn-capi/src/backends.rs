@@ -9,7 +9,7 @@ use std::ffi::{c_char, c_void};
 
 pub(crate) struct NnBackend {
     pub(crate) backend: Backend,
-    text: Lent,
+    pub(crate) text: Lent,
 }
 
 /// A `const NnBackend *`.
@@ -65,8 +65,15 @@ extern "C" fn nn_backend_device(backend: Device, info: Out<NnDeviceInfo>, size: 
 #[unsafe(no_mangle)]
 extern "C" fn nn_has_kernel(backend: Device, name: Text, dtype: i32, answer: Out<i32>) -> Status {
     answer.answer("nn_has_kernel", || {
-        let support = opened(backend)?.supports(operation(name)?, pointers::dtype(dtype)?);
-        Ok((support == Support::Native).into())
+        let (backend, op, dtype) = (opened(backend)?, operation(name)?, pointers::dtype(dtype)?);
+        let has_kernel = match op {
+            Op::Custom => {
+                let own = backend.custom_op(name.get("operation")?);
+                own.is_ok_and(|op| op.def().dtypes.contains(dtype))
+            }
+            _ => backend.supports(op, dtype) == Support::Native,
+        };
+        Ok(has_kernel.into())
     })
 }
 
@@ -101,12 +108,13 @@ fn counters(backend: &Backend) -> Vec<(String, u64)> {
     ];
     let totals = WAYS.into_iter().zip([all.kernels, all.composed, all.fallbacks]).chain(others);
     let mut list: Vec<_> = totals.map(|(name, value)| (name.to_owned(), value)).collect();
-    for (op, counts) in all.operations {
+    for (op, counts) in all.operations.into_iter().filter(|&(op, _)| op != Op::Custom) {
         let ways = WAYS.into_iter().zip([counts.kernels, counts.composed, counts.fallbacks]);
         list.extend(
             ways.filter(|&(_, count)| count > 0).map(|(way, n)| (format!("{way}.{op}"), n)),
         );
     }
+    list.extend(all.custom.into_iter().map(|(name, value)| (format!("kernels.{name}"), value)));
     list.extend(all.plugin.into_iter().map(|(name, value)| (format!("plugin.{name}"), value)));
     list
 }
@@ -127,9 +135,10 @@ extern "C" fn nn_counters(backend: Device, function: Option<Visit>, user: *mut c
 #[unsafe(no_mangle)]
 extern "C" fn nn_counter(backend: Device, name: Text, value: Out<u64>) -> Status {
     value.answer("nn_counter", || {
-        let (name, all) = (name.get("name")?, counters(opened(backend)?));
-        let by_operation = |(way, op)| WAYS.contains(&way) && Op::from_name(op).is_some();
-        match all.iter().find(|(known, _)| known == name) {
+        let (name, backend) = (name.get("name")?, opened(backend)?);
+        let is_operation = |op| Op::from_name(op).is_some() || backend.custom_op(op).is_ok();
+        let by_operation = |(way, op)| WAYS.contains(&way) && is_operation(op);
+        match counters(backend).iter().find(|(known, _)| known == name) {
             Some(&(_, value)) => Ok(value),
             None if name.split_once('.').is_some_and(by_operation) => Ok(0),
             None => Err(invalid(format!("there is no counter {name:?}. nn_counters lists them."))),

@@ -2,13 +2,13 @@
 
 use crate::backends::Device;
 use crate::error::{Status, c_text, guard, invalid};
-use crate::pointers::{Count, Items, Text};
+use crate::pointers::{self, Count, Items, Text, present};
 use crate::programs::Program;
 use crate::request::{Request, given, operation};
 use crate::tensors::{In, Made};
 use nn_host::params::{Kind, Value};
-use nn_host::{Backend, DType, Op, Out, Result, Scalar, Tensor};
-use nn_plugin_api::Slot;
+use nn_host::{Backend, CustomOp, DType, Op, Out, Result, Scalar, Tensor};
+use nn_plugin_api::{OpDef, Slot};
 use std::ffi::{CString, c_char};
 use std::sync::LazyLock;
 
@@ -53,8 +53,8 @@ fn real(text: &str) -> Option<f64> {
 }
 
 /// What is not of the parameter's kind stays text, for the host to explain.
-fn value(op: Op, name: &str, text: &str) -> Value {
-    let field = op.def().params.and_then(|def| def.fields.iter().find(|field| field.name == name));
+fn value(def: &OpDef, name: &str, text: &str) -> Value {
+    let field = def.params.and_then(|def| def.fields.iter().find(|field| field.name == name));
     let parsed = match field.map(|field| field.kind) {
         Some(Kind::List | Kind::Pair) => {
             items(text).map(|item| item.parse().ok()).collect::<Option<_>>().map(Value::List)
@@ -74,8 +74,8 @@ fn spread(name: &str, values: Vec<f64>, count: usize, default: f64) -> Result<Ve
     }
 }
 
-fn outputs<'a>(op: Op, tensors: &[In<'a>], params: &mut Params) -> Result<Vec<Out<'a>>> {
-    let position = |name: &str| match op.def().outputs {
+fn outputs<'a>(def: &OpDef, tensors: &[In<'a>], params: &mut Params) -> Result<Vec<Out<'a>>> {
+    let position = |name: &str| match def.outputs {
         [slot] if slot.variadic => name.strip_prefix('y')?.parse().ok(),
         slots => slots.iter().position(|slot| slot.name == name && slot.updates.is_none()),
     };
@@ -127,14 +127,15 @@ fn run_program<'a>(
 }
 
 fn run_operation<'a>(
-    op: Op,
+    mut request: Request<'a>,
     operands: Operands<'a>,
     mut params: Params<'a>,
 ) -> Result<Vec<Option<Tensor>>> {
-    let mut request =
-        Request { backend: operands.backend, outputs: operands.outputs.into(), ..Request::new(op) };
+    let def = request.def();
+    request.backend = operands.backend;
+    request.outputs = operands.outputs.into();
     operands.inputs.iter().for_each(|&tensor| request.input(tensor));
-    for (position, slot) in op.def().inputs.iter().enumerate().filter(|(_, slot)| slot.scalar) {
+    for (position, slot) in def.inputs.iter().enumerate().filter(|(_, slot)| slot.scalar) {
         let (name, Some(text)) = (slot.name, params.take(slot.name)) else { continue };
         if operands.inputs.get(position).is_some_and(Option::is_some) {
             return Err(invalid(format!("{name} is given both as a tensor and as a number")));
@@ -142,7 +143,7 @@ fn run_operation<'a>(
         let not_a_number = || invalid(format!("{name} must be a number, not {text:?}"));
         request.scalar(position, number(text).ok_or_else(not_a_number)?);
     }
-    request.params.extend(params.0.into_iter().map(|(name, text)| (name, value(op, name, text))));
+    request.params.extend(params.0.into_iter().map(|(name, text)| (name, value(def, name, text))));
     request.run()
 }
 
@@ -163,16 +164,22 @@ extern "C" fn nn_call(
             params.get("params", param_count)?.iter().map(|param| param.pair("a parameter"));
         let mut params = Params(params.collect::<Result<_>>()?);
         // SAFETY: the header has the caller set each entry to a tensor or to null.
-        let outputs =
-            outputs(op, unsafe { places.given() }.get("outputs", output_count)?, &mut params)?;
-        let is_new: Vec<bool> = outputs.iter().map(|out| matches!(out, Out::New)).collect();
+        let given = unsafe { places.given() }.get("outputs", output_count)?;
         let (backend, inputs) =
             (backend.map(|handle| &handle.backend), inputs.get("inputs", input_count)?);
+        let mut request = Request::new(op);
+        if op == Op::Custom {
+            let mut tensors = inputs.iter().chain(given).flatten();
+            let owner = backend.or_else(|| tensors.next().map(|tensor| tensor.backend()));
+            request.custom = Some(present("backend", owner)?.custom_op(name.get("operation")?)?);
+        }
+        let outputs = outputs(request.def(), given, &mut params)?;
+        let is_new: Vec<bool> = outputs.iter().map(|out| matches!(out, Out::New)).collect();
         let results = match op {
             Op::Pointwise | Op::PointwiseReduce => {
                 run_program(op, Operands { backend, inputs, outputs }, params)?
             }
-            _ => run_operation(op, Operands { backend, inputs, outputs }, params)?,
+            _ => run_operation(request, Operands { backend, inputs, outputs }, params)?,
         };
         let new = places
             .each("outputs", output_count)?
@@ -188,12 +195,13 @@ fn json_list(items: impl Iterator<Item = String>) -> String {
     format!("[{}]", items.collect::<Vec<_>>().join(", "))
 }
 
+fn slot(&Slot { name, optional, variadic, scalar, on_request, .. }: &Slot) -> String {
+    format!(
+        r#"{{"name": "{name}", "optional": {optional}, "variadic": {variadic}, "scalar": {scalar}, "on_request": {on_request}}}"#
+    )
+}
+
 fn describe(op: Op) -> String {
-    let slot = |&Slot { name, optional, variadic, scalar, on_request, .. }: &Slot| {
-        format!(
-            r#"{{"name": "{name}", "optional": {optional}, "variadic": {variadic}, "scalar": {scalar}, "on_request": {on_request}}}"#
-        )
-    };
     let def = op.def();
     let program = [("code", true), ("weights", false), ("weight_dtypes", false)];
     let fold = [("init", true), ("combine", true), ("axes", false), ("alpha", false)];
@@ -224,4 +232,32 @@ extern "C" fn nn_operations() -> *const c_char {
     static JSON: LazyLock<CString> =
         LazyLock::new(|| c_text(json_list(Op::ALL.iter().map(|&op| describe(op)))));
     JSON.as_ptr()
+}
+
+fn describe_custom(op: &CustomOp) -> String {
+    let params = op.params().iter().map(|param| {
+        let (name, kind, required) = (param.name, param.kind, param.default.is_none());
+        let default = param.default.as_ref().map_or("null".into(), |value| format!("\"{value}\""));
+        format!(
+            r#"{{"name": "{name}", "required": {required}, "kind": "{kind}", "default": {default}}}"#
+        )
+    });
+    // The host has spelled out the description's control codes.
+    let description = op.description().replace('\\', r"\\").replace('"', "\\\"");
+    format!(
+        r#"{{"name": "{}", "description": "{description}", "dtypes": {}, "inputs": {}, "params": {}, "outputs": {}}}"#,
+        op.name(),
+        json_list(op.def().dtypes.iter().map(|dtype| format!("\"{dtype}\""))),
+        json_list(op.def().inputs.iter().map(slot)),
+        json_list(params),
+        json_list(op.def().outputs.iter().map(slot)),
+    )
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nn_custom_operations(backend: Device, json: pointers::Out<*const c_char>) -> Status {
+    json.answer("nn_custom_operations", || {
+        let handle = present("backend", backend)?;
+        Ok(handle.text.lend(json_list(handle.backend.custom_ops().iter().map(describe_custom))))
+    })
 }

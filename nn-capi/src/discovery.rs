@@ -14,7 +14,7 @@ use std::sync::{Mutex, PoisonError};
 pub(crate) struct Lent(Mutex<HashSet<CString>>);
 
 impl Lent {
-    fn lend(&self, text: impl ToString) -> *const c_char {
+    pub(crate) fn lend(&self, text: impl ToString) -> *const c_char {
         let (mut kept, text) =
             (self.0.lock().unwrap_or_else(PoisonError::into_inner), c_text(text));
         kept.insert(text.clone());

@@ -3,17 +3,20 @@
 use crate::error::invalid;
 use crate::pointers::Text;
 use nn_host::params::Value;
-use nn_host::{Backend, Input, Op, Out, Result, Scalar, Tensor};
+use nn_host::{Backend, CustomOp, Input, Op, Out, Result, Scalar, Tensor};
+use nn_plugin_api::OpDef;
 use smallvec::SmallVec;
 
+/// `Op::Custom` stands for any name with a dot, which only a backend can know.
 pub(crate) fn operation(name: Text) -> Result<Op> {
     let name = name.get("operation")?;
     let unknown = || invalid(format!("there is no operation {name:?}. nn_operations lists them."));
-    Op::from_name(name).ok_or_else(unknown)
+    Op::from_name(name).or(name.contains('.').then_some(Op::Custom)).ok_or_else(unknown)
 }
 
 pub(crate) struct Request<'a> {
     pub(crate) op: Op,
+    pub(crate) custom: Option<&'static CustomOp>,
     /// The one that was given, or else that of the first tensor.
     pub(crate) backend: Option<&'a Backend>,
     pub(crate) inputs: SmallVec<[Input<'a>; 7]>,
@@ -25,7 +28,11 @@ pub(crate) struct Request<'a> {
 impl<'a> Request<'a> {
     pub(crate) fn new(op: Op) -> Self {
         let (inputs, params, outputs) = Default::default();
-        Self { op, backend: None, inputs, params, outputs }
+        Self { op, custom: None, backend: None, inputs, params, outputs }
+    }
+
+    pub(crate) fn def(&self) -> &'static OpDef {
+        self.custom.map_or(self.op.def(), CustomOp::def)
     }
 
     pub(crate) fn input(&mut self, tensor: Option<&'a Tensor>) {
@@ -40,7 +47,7 @@ impl<'a> Request<'a> {
 
     /// Gives each output that the operation has.
     pub(crate) fn run(self) -> Result<Vec<Option<Tensor>>> {
-        let (def, given) = (self.op.def(), self.outputs.iter().find_map(|&out| target(out)));
+        let (def, given) = (self.def(), self.outputs.iter().find_map(|&out| target(out)));
         let missing = || {
             invalid(format!(
                 "{} is NULL",
@@ -53,7 +60,7 @@ impl<'a> Request<'a> {
         if self.outputs.len() > results {
             return Err(invalid(format!(
                 "{} has {results} outputs, not {}",
-                self.op,
+                self.custom.map_or(self.op.name(), CustomOp::name),
                 self.outputs.len()
             )));
         }
@@ -66,10 +73,14 @@ impl<'a> Request<'a> {
         }
         let outputs =
             (0..results).map(|index| self.outputs.get(index).copied().unwrap_or(Out::Skip));
-        let mut call = backend.call(self.op).inputs(self.inputs).outputs(outputs);
+        let call = match self.custom {
+            Some(op) => backend.call_custom(op.name()),
+            None => backend.call(self.op),
+        };
+        let mut call = call.inputs(self.inputs).outputs(outputs);
 
         // A given output settles the shape and the dtype of an operation that makes or casts one.
-        if let Some(given) = given {
+        if let Some(given) = given.filter(|_| self.custom.is_none()) {
             for field in def.params.iter().flat_map(|params| params.fields) {
                 call = match field.name {
                     "shape" => call.param(

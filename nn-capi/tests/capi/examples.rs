@@ -1,4 +1,4 @@
-//! The seven examples, built and run as their comments say.
+//! The examples, built and run as their comments say. That of an own operation is in `custom`.
 
 use crate::{Tree, valgrind};
 use nn_test_support::{Need, PLUGINS, command, have, library, python, root, succeed};

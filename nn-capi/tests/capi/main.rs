@@ -1,6 +1,7 @@
 //! libnn as its users meet it: C, Python and Perl programs, run against an install tree.
 
 mod cases;
+mod custom;
 mod examples;
 mod generate;
 mod header;
