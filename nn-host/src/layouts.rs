@@ -1,7 +1,7 @@
 //! The layouts that new tensors get.
 
+use crate::Result;
 use crate::error::error;
-use crate::{Result, Tensor};
 use nn_plugin_api::Layout;
 
 /// The row-major layout of a shape.
@@ -31,11 +31,9 @@ fn too_large(shape: &[usize]) -> crate::Error {
 
 /// A gapless layout of `shape` in the stride order of `like`, which has the same rank.
 #[inline]
-pub(crate) fn dense_like(shape: &[usize], like: &Tensor) -> Result<Layout> {
-    match like.layout().is_contiguous() {
+pub(crate) fn dense_like(shape: &[usize], like: &Layout) -> Result<Layout> {
+    match like.is_contiguous() {
         true => packed(shape),
-        false => {
-            Layout::ordered(shape, &like.layout().stride_order()).ok_or_else(|| too_large(shape))
-        }
+        false => Layout::ordered(shape, &like.stride_order()).ok_or_else(|| too_large(shape)),
     }
 }

@@ -1,6 +1,6 @@
 //! From a request to a checked call. It reads only shapes, strides and dtypes, and needs no backend.
 
-use super::{Arg, Batch, Detour, Out, Request, Rule};
+use super::{Arg, Detour, Out, Request, Rule};
 use crate::error::{ensure, error};
 use crate::params::Packed;
 use crate::{DType, Dims, Result, Tensor};
@@ -14,6 +14,23 @@ pub(crate) enum Step {
     Reshape(Dims),
     /// The kernel finds it absent.
     Omit,
+}
+
+/// The axes along which a call's results do not depend on each other.
+#[derive(Clone, Copy)]
+pub(crate) struct Batch {
+    /// They are the first so many of each operand below, once it is broadcast, apart from `reduced`.
+    pub rank: usize,
+    pub reduced: Option<usize>,
+    pub inputs: &'static [usize],
+    /// Any other output is updated in place, or is a sum over the batch.
+    pub outputs: &'static [usize],
+}
+
+impl Batch {
+    pub fn leading(rank: usize, inputs: &'static [usize], outputs: &'static [usize]) -> Self {
+        Self { rank, reduced: None, inputs, outputs }
+    }
 }
 
 /// An output that can be computed.

@@ -25,17 +25,17 @@ mod shortcut;
 mod support;
 
 pub use builder::Call;
-pub(crate) use check::{Step, check_each_slot, check_slots};
+pub(crate) use check::{Batch, Step, check_each_slot, check_slots};
 pub(crate) use command::{CachedOperands, Command};
 pub(crate) use compiled::Compiled;
 pub(crate) use job::{Job, Outputs, inconsistent};
 pub(crate) use list::List;
-pub(crate) use lower::{Batch, Composition, Detour, Lowering, can_widen, takes, widen};
+pub use lower::Support;
+pub(crate) use lower::{Composition, Detour, Lowering, can_widen, takes, widen};
 pub(crate) use remedy::holds;
 pub(crate) use request::{Arg, Request};
 pub use request::{Input, Out};
 pub(crate) use rule::Rule;
-pub use support::Support;
 
 /// Appends an item that is made in its place. Operands, specs and tensors are some 200 bytes each,
 /// and `push` would copy them through the stack.

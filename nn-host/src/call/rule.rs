@@ -211,7 +211,7 @@ impl<'a> Rule<'a> {
         kernel_shape: Option<Dims>,
     ) -> Result<()> {
         if !self.try_output_as(dtype, like, kernel_shape) {
-            self.output(dtype, dense_like(like.shape(), like)?, kernel_shape);
+            self.output(dtype, dense_like(like.shape(), like.layout())?, kernel_shape);
         }
         Ok(())
     }

@@ -1,25 +1,11 @@
 //! How a backend would serve a call: the call is lowered, and its commands are only shown.
 
 use super::command::{Command, Sink};
-use super::{Lowering, Request};
+use super::{Lowering, Request, Support};
 use crate::context::Queue;
 use crate::error::ensure;
 use crate::{Backend, DType, ErrorKind, Op, Result};
 use nn_plugin_api::{Key, abi};
-
-/// How a backend serves an operation, from the best way to the worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Support {
-    /// With a kernel of its own, or as a view.
-    Native,
-    /// With other kernels on the same device.
-    Composed,
-    /// With another backend's kernel.
-    Fallback,
-    /// Not at all: the operation does not take that dtype, or there can be no fallback.
-    Unsupported,
-}
 
 impl Backend {
     /// How this backend serves an operation in a dtype. A kernel can still decline one call, such

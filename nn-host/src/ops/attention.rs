@@ -70,7 +70,7 @@ pub(super) fn attention(rule: &mut Rule) -> Result<()> {
     use forward::{MASK, out};
     let Shapes { y, lse, batch_rank } = shapes(rule, MASK)?;
     rule.set_batch(Batch::leading(batch_rank, &[Q, K, V, MASK], &[out::Y, out::LSE]));
-    rule.output(rule.dtype(), dense_like(&y, rule.tensor(Q)?)?, None);
+    rule.output(rule.dtype(), dense_like(&y, rule.tensor(Q)?.layout())?, None);
     rule.output(rule.dtype().widened(), packed(&lse)?, None);
     Ok(())
 }

@@ -54,7 +54,7 @@ pub(super) fn cat(rule: &mut Rule) -> Result<()> {
         shape[axis] = shape[axis].saturating_add(part[axis]);
     }
     rule.set_params(Axis::new(axis as i64));
-    rule.output(rule.dtype(), dense_like(&shape, first)?, None);
+    rule.output(rule.dtype(), dense_like(&shape, first.layout())?, None);
     Ok(())
 }
 
@@ -122,7 +122,7 @@ pub(super) fn pad(rule: &mut Rule) -> Result<()> {
     );
     rule.set_params(Pad::new(axis as i64, before, after).mode(mode).value(rule.number(value)?));
     let shape = with_length(x.layout().shape(), axis, total as usize);
-    rule.output(rule.dtype(), dense_like(&shape, x)?, None);
+    rule.output(rule.dtype(), dense_like(&shape, x.layout())?, None);
     Ok(())
 }
 

@@ -186,7 +186,7 @@ impl Tensor {
         let order = self.layout().stride_order();
         let stored =
             self.backend().full(&order.map(|axis| self.shape()[axis])[..], value, self.dtype())?;
-        Ok(stored.with_layout(crate::layouts::dense_like(self.shape(), self)?))
+        Ok(stored.with_layout(crate::layouts::dense_like(self.shape(), self.layout())?))
     }
 
     /// The same with zeros.

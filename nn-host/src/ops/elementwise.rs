@@ -30,7 +30,7 @@ pub(super) fn domain(rule: &mut Rule, mut shape: Dims) -> Result<Layout> {
         *t.layout().shape() == shape
             && t.layout().axes().all(|(len, stride)| len == 1 || stride > 0)
     };
-    tensors().find(fills).map_or_else(|| packed(&shape), |like| dense_like(&shape, like))
+    tensors().find(fills).map_or_else(|| packed(&shape), |like| dense_like(&shape, like.layout()))
 }
 
 #[inline(always)]

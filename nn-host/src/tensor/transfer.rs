@@ -209,7 +209,7 @@ impl Tensor {
         let mut bytes = zeroed(self.bytes())?;
         self.permute(&self.layout().stride_order()[..])?.read_bytes(&mut bytes)?;
         let queue = backend.queue()?;
-        let moved = queue.allocate(self.dtype(), &dense_like(self.shape(), self)?)?;
+        let moved = queue.allocate(self.dtype(), &dense_like(self.shape(), self.layout())?)?;
         queue.upload(&moved, &bytes)?;
         Ok(moved)
     }

@@ -3,6 +3,7 @@
 use super::call::Memory;
 use super::custom::Customs;
 use super::error::{c_string, contain};
+use super::log::{HOST, Level, log};
 use super::{Call, DeviceMemory, Plugin, Result, slots};
 use crate::abi::{self, NnHost, NnPlugin, NnRow, Void};
 use crate::{DType, DTypes, DeviceKind, Op};
@@ -10,8 +11,8 @@ use abi_stable::StableAbi;
 use std::any::{Any, TypeId};
 use std::ffi::c_char;
 use std::ops::BitOr;
-use std::ptr::{null, null_mut};
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::ptr::null;
+use std::sync::atomic::Ordering;
 use std::sync::{Mutex, PoisonError};
 
 /// A kernel. It checks index values, and writes nothing where it fails.
@@ -163,8 +164,6 @@ impl<P: Plugin> Definition<P> {
     }
 }
 
-static HOST: AtomicPtr<NnHost> = AtomicPtr::new(null_mut());
-
 /// The `nn_plugin_entry` of a plugin, which a host can also call where the plugin is linked in.
 /// It exports no symbol, so a program can link several. It gives null if [`Plugin::define`] panics.
 ///
@@ -197,29 +196,4 @@ struct Everything(
 /// which a host of the same minor compares with its own.
 pub fn layout() -> *const Void {
     std::ptr::from_ref(Everything::LAYOUT).cast()
-}
-
-/// How much a log message matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[repr(u32)]
-pub enum Level {
-    /// Something failed.
-    Error = abi::NN_LOG_ERROR,
-    /// Something works worse than the user expects.
-    Warn = abi::NN_LOG_WARN,
-    /// A choice worth knowing, such as the device.
-    Info = abi::NN_LOG_INFO,
-    /// Detail for the plugin's author.
-    Debug = abi::NN_LOG_DEBUG,
-}
-
-/// Writes to the host's log, from any thread.
-pub fn log(level: Level, message: &str) {
-    // SAFETY: `entry` stored a table that lasts, whose `log` takes a C string on any thread.
-    unsafe {
-        if let Some(host) = HOST.load(Ordering::Acquire).as_ref() {
-            (host.log)(level as u32, c_string(message).as_ptr());
-        }
-    }
 }

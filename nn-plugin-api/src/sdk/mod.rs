@@ -38,6 +38,7 @@ mod custom;
 mod device;
 mod error;
 mod export;
+mod log;
 mod open;
 mod slots;
 
@@ -45,7 +46,8 @@ pub use call::{Call, Operand};
 pub use custom::{Declaration, Infer};
 pub use device::{Accelerates, Device};
 pub use error::{Error, Result};
-pub use export::{Definition, Flags, Kernel, Level, entry, layout, log};
+pub use export::{Definition, Flags, Kernel, entry, layout};
+pub use log::{Level, log};
 pub use open::{Open, Scratch, ScratchBuffer};
 
 use crate::Op;

@@ -7,17 +7,30 @@ mod custom;
 mod pieces;
 mod widen;
 
-pub(crate) use pieces::Batch;
 pub(crate) use widen::{can_widen, widen};
 
 use super::check::check;
 use super::command::{Command, Missing, Sink};
-use super::{Arg, Input, Job, Out, Outputs, Request, Support, inconsistent};
+use super::{Arg, Input, Job, Out, Outputs, Request, inconsistent};
 use crate::memory::Storage;
 use crate::params::Full;
 use crate::table::{Row, Table};
 use crate::{Backend, DType, Error, Op, Result, Tensor};
 use nn_plugin_api::{Layout, abi};
+
+/// How a backend serves an operation, from the best way to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Support {
+    /// With a kernel of its own, or as a view.
+    Native,
+    /// With other kernels on the same device.
+    Composed,
+    /// With another backend's kernel.
+    Fallback,
+    /// Not at all: the operation does not take that dtype, or there can be no fallback.
+    Unsupported,
+}
 
 /// Lowers a call that its rule has found to be a special case. It may hand the call on to
 /// [`Lowering::route`].

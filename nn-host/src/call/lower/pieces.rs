@@ -2,7 +2,7 @@
 
 use super::{Lowering, takes};
 use crate::call::command::Command;
-use crate::call::{Input, Job, Out, Request, Step, Support};
+use crate::call::{Batch, Input, Job, Out, Request, Step, Support};
 use crate::table::Row;
 use crate::{Result, Tensor};
 use nn_plugin_api::abi;
@@ -11,17 +11,6 @@ use std::ops::RangeInclusive;
 /// The sizes of a copy that are worth avoiding. A piece's copy is smaller, and a larger view would
 /// make too many pieces.
 const BYTES: RangeInclusive<usize> = (16 << 20) + 1..=1 << 40;
-
-/// The axes along which a call's results do not depend on each other.
-#[derive(Clone, Copy)]
-pub(crate) struct Batch {
-    /// They are the first so many of each operand below, once it is broadcast, apart from `reduced`.
-    pub rank: usize,
-    pub reduced: Option<usize>,
-    pub inputs: &'static [usize],
-    /// Any other output is updated in place, or is a sum over the batch.
-    pub outputs: &'static [usize],
-}
 
 /// How a call is cut into pieces.
 pub(super) struct Cut<'a> {
@@ -33,10 +22,6 @@ pub(super) struct Cut<'a> {
 }
 
 impl Batch {
-    pub fn leading(rank: usize, inputs: &'static [usize], outputs: &'static [usize]) -> Self {
-        Self { rank, reduced: None, inputs, outputs }
-    }
-
     /// How to cut a call, if that is better than to run it whole.
     #[inline]
     pub(super) fn cut(&self, job: Job, row: Option<Row>) -> Option<Cut<'_>> {

@@ -33,7 +33,9 @@ impl Lowering<'_> {
                 (None, _) => Ok(target.clone()),
                 (Some(_), Some(input)) => Ok(wide[input].clone()),
                 (Some(y), None) if request.factor(index) != 0.0 => widen(y).map(Some),
-                (Some(y), None) => Ok(Some(self.temporary(DType::F32, &dense_like(y.shape(), y)?))),
+                (Some(y), None) => {
+                    Ok(Some(self.temporary(DType::F32, &dense_like(y.shape(), y.layout())?)))
+                }
             }
         });
         let staged = staged.collect::<Result<Vec<_>>>()?;

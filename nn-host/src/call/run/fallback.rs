@@ -46,7 +46,8 @@ impl Queue<'_> {
     /// Brings the operands to the host, and the results back.
     fn compute_elsewhere(&self, job: Job, helper: &Queue) -> Result<()> {
         let fetch = |tensor: &Tensor, keep: bool| -> Result<Tensor> {
-            let copy = helper.allocate(tensor.dtype(), &dense_like(tensor.shape(), tensor)?)?;
+            let copy =
+                helper.allocate(tensor.dtype(), &dense_like(tensor.shape(), tensor.layout())?)?;
             if keep {
                 self.copy_on_host(tensor, &copy, 0.0)?;
             }

@@ -43,8 +43,8 @@ fn arguments() -> Vec<f64> {
 
 #[test]
 fn functions_of_one_float_are_within_a_few_last_places() {
-    let table: [(&str, fn(f64) -> f64); 10] = [
-        ("tan", f64::tan),
+    let table = [
+        ("tan", f64::tan as fn(f64) -> f64),
         ("asin", f64::asin),
         ("acos", f64::acos),
         ("sinh", f64::sinh),
