@@ -8,6 +8,7 @@
 //! - `reduction` folds any view along any axes, for the reductions, the norms and biases' gradients.
 //! - `staging` gives kernels their operands in the dtype and order that they need, a bounded region
 //!   at a time.
+//! - `lines` steps through strided operands where they lie, for the kernels that only move elements.
 //! - `ops` has a file for each family of operations.
 //!
 //! Scratch is a block for each thread that has work, plus what an algorithm itself needs, such as

@@ -45,17 +45,18 @@ pub fn cast(from: DType, to: DType) -> (Step, DType) {
             },
             F16,
         ),
-        // SAFETY: as above.
         (Bf16, _) => (
+            // SAFETY: as above.
             |isa, len, to, from| unsafe {
                 resize(isa, len, to, from[0], |x: u16| u32::from(x) << 16)
             },
             F32,
         ),
-        // SAFETY: as above.
-        (F32, Bf16) => {
-            (|isa, len, to, from| unsafe { resize(isa, len, to, from[0], round_to_bf16) }, Bf16)
-        }
+        (F32, Bf16) => (
+            // SAFETY: as above.
+            |isa, len, to, from| unsafe { resize(isa, len, to, from[0], round_to_bf16) },
+            Bf16,
+        ),
         (F32, Bool) => (scalars!(|x: f32| -> bool { x != 0.0 }), Bool),
         (F32, _) => {
             by_as!(f32 => I32: i32, I64: i64);

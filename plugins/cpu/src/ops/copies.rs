@@ -3,10 +3,12 @@
 use crate::engine::steps::by_size;
 use crate::engine::{Recipe, Source, convert, map};
 use crate::lines::{Lines, along};
-use crate::simd::{Isa, prefetch, simd};
+use crate::simd::{Isa, SimdBase, prefetch, simd};
 use crate::threads::share;
 use crate::view::{View, copy_strided, in_order, row_major};
 use crate::work::Work;
+use bytemuck::{cast_slice, cast_slice_mut};
+use fearless_simd::u8x16;
 use nn_plugin_api::params::{Axis, Flip, Pad, SliceAssign};
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{Op, PadMode, operands};
@@ -94,29 +96,38 @@ impl<'a> Mirror<'a> {
             let from = from.cast::<T>().add(starts[1] + far - starts[2]);
             match steps {
                 [step, forward, 0] => copy_strided((from, forward), (to, step), len),
-                [1, _, 1] => reverse(isa, from_raw_parts(from.sub(len - 1), len), from_raw_parts_mut(to, len)),
+                [1, _, 1] if len * size_of::<T>() >= VECTOR => {
+                    let from = cast_slice(from_raw_parts(from.sub(len - 1), len));
+                    reverse(isa, size_of::<T>(), from, cast_slice_mut(from_raw_parts_mut(to, len)));
+                }
                 [step, _, backward] => (0..len).for_each(|i| *to.add(i * step) = *from.sub(i * backward)),
             }
         }));
     }
 }
 
-/// It asks for the memory after `from` as it goes, since the processor does not foresee rows that
-/// rise and are each read downward.
-fn reverse<T: Copy>(isa: Isa, from: &[T], to: &mut [T]) {
-    #[inline(always)]
-    fn piece<T: Copy>(from: &[T], to: &mut [T]) {
-        to.iter_mut().zip(from.iter().rev()).for_each(|(to, &from)| *to = from);
-    }
-    let line = 64 / size_of::<T>();
-    let mut ahead = from.as_ptr().wrapping_add(from.len().max(16 * line));
-    let (mut from, mut to) = (from.rchunks_exact(line), to.chunks_exact_mut(line));
-    simd!(isa, f32, |l| for (from, to) in (&mut from).zip(&mut to) {
-        prefetch(ahead);
-        ahead = ahead.wrapping_add(64 / size_of::<T>());
-        piece(&from[..64 / size_of::<T>()], &mut to[..64 / size_of::<T>()]);
+/// How many bytes are reversed at a time.
+const VECTOR: usize = 16;
+
+/// Reverses at least a vector of elements of `size` bytes. It asks for the memory after `from` as it
+/// goes, since the processor does not foresee rows that rise and are each read downward.
+#[inline]
+fn reverse(isa: Isa, size: usize, from: &[u8], to: &mut [u8]) {
+    simd!(isa, f32, |l| {
+        let (token, ahead) = (l.token(), from.as_ptr().wrapping_add(from.len().max(1024)));
+        let order =
+            u8x16::from_fn(token, |byte| byte as u8) ^ u8x16::splat(token, (VECTOR - size) as u8);
+        let (sources, count) = (from.as_rchunks::<VECTOR>().1, from.len() / VECTOR);
+        let targets = &mut to.as_chunks_mut::<VECTOR>().0[..count];
+        for index in 0..count {
+            prefetch(ahead.wrapping_add(index * VECTOR));
+            let vector = u8x16::from_slice(token, &sources[count - 1 - index]);
+            vector.swizzle_dyn_within_blocks(order).store_slice(&mut targets[index]);
+        }
+        // The last vector overlaps the one before it.
+        let last = u8x16::from_slice(token, &from[..VECTOR]).swizzle_dyn_within_blocks(order);
+        last.store_slice(&mut to[from.len() - VECTOR..]);
     });
-    piece(from.remainder(), to.into_remainder());
 }
 
 pub fn flip(work: &Work) -> Result<()> {

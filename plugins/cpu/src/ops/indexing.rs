@@ -184,10 +184,10 @@ fn mover(reduce: ScatterReduction, dtype: DType) -> Mover {
         (Add | Max | Min, DType::Bf16) => reducing!(bf16, std::ops::Add::add),
         (Add | Max | Min, DType::F32) => reducing!(f32, std::ops::Add::add),
         (Add | Max | Min, DType::F64) => reducing!(f64, std::ops::Add::add),
-        // SAFETY: the promise of a `Mover`.
-        _ => {
-            by_size!(dtype, T => |moves, which| unsafe { moves.run::<T, T, true>(which, |_, new| new) })
-        }
+        _ => by_size!(dtype, T => |moves, which| {
+            // SAFETY: the promise of a `Mover`.
+            unsafe { moves.run::<T, T, true>(which, |_, new| new) }
+        }),
     }
 }
 

@@ -50,7 +50,7 @@ impl<T: Scanned> ScanBlock<'_, '_, T> {
         let [outers, lines, width] = std::array::from_fn(|axis| layout.shape()[axis]);
         let [outer_step, line_step] = std::array::from_fn(|axis| layout.strides()[axis]);
         for outer in 0..outers {
-            for (line, y) in y.rows(outer).enumerate() {
+            for (line, y) in y.rows(outer, 0..lines).enumerate() {
                 let totals = match has_rows {
                     true => &mut totals[outer * lines + line..][..1],
                     false => &mut totals[outer * width..][..width],

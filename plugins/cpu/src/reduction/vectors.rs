@@ -3,12 +3,15 @@
 //! Short stretches are folded in vectors and their results in f64, so a long sum does not drift.
 
 use crate::simd::math::{maximum, minimum};
-use crate::simd::{At, Lanes, Real, SimdBase, SimdFloat, V};
+use crate::simd::{At, Lanes, Real, SimdBase, SimdFloat, V, prefetch};
+use std::ops::Range;
 
 /// How many values one lane folds before the total is taken on in f64.
 const STRETCH: usize = 64;
 /// How many rows are read side by side.
 const GROUP: usize = 8;
+/// How many vectors of a row are read at once, where a term is paired.
+const TOGETHER: usize = 4;
 
 /// What is folded: one or two values for each element.
 pub trait Term {
@@ -166,7 +169,16 @@ pub fn fold_columns<L: Lanes, F: Term>(
         first.fill(L::T::of(F::FIRST));
         second.fill(L::T::ZERO);
         for top in (stretch..rows.min(stretch + STRETCH)).step_by(GROUP) {
-            l.each(
+            let group = top..rows.min(top + GROUP);
+            let mut start = 0;
+            while F::PAIRED && start + TOGETHER * L::LANES <= width {
+                let operands = [&x[start..], &dy[start..], &centres[start..]];
+                let sums = [&mut first[start..], &mut second[start..]];
+                fold_together::<L, F>(l, operands, group.clone(), pitch, sums);
+                start += TOGETHER * L::LANES;
+            }
+            l.each_from(
+                start,
                 width,
                 #[inline(always)]
                 |at| {
@@ -176,7 +188,7 @@ pub fn fold_columns<L: Lanes, F: Term>(
                     } else {
                         ([sum; 2], sum)
                     };
-                    for row in (top..rows.min(top + GROUP)).map(|row| row * pitch) {
+                    for row in group.clone().map(|row| row * pitch) {
                         sums = F::step(
                             l,
                             sums,
@@ -195,5 +207,37 @@ pub fn fold_columns<L: Lanes, F: Term>(
         for ((total, first), second) in totals.iter_mut().zip(&*first).zip(&*second) {
             *total = [F::merge(total[0], first.get()), total[1] + second.get()];
         }
+    }
+}
+
+/// Adds the first [`TOGETHER`] vectors of some rows to their sums. One vector alone would wait for
+/// each of its steps.
+#[inline(always)]
+fn fold_together<L: Lanes, F: Term>(
+    l: L,
+    [x, dy, centres]: [&[L::T]; 3],
+    rows: Range<usize>,
+    pitch: usize,
+    [first, second]: [&mut [L::T]; 2],
+) {
+    let len = TOGETHER * L::LANES;
+    let (first, second, centres) = (&mut first[..len], &mut second[..len], &centres[..len]);
+    let mut sums = [[l.constant(0.0); 2]; TOGETHER];
+    for (i, sums) in sums.iter_mut().enumerate() {
+        *sums = [l.at(i * L::LANES).load(first), l.at(i * L::LANES).load(second)];
+    }
+    for row in rows {
+        let (x, dy) = (&x[row * pitch..][..len], &dy[row * pitch..][..len]);
+        for (i, sums) in sums.iter_mut().enumerate() {
+            let at = l.at(i * L::LANES);
+            if i % 2 == 0 {
+                prefetch(x.as_ptr().wrapping_add(2 * GROUP * pitch + at.start));
+            }
+            *sums = F::step(l, *sums, at.load(x), at.load(dy), at.load(centres));
+        }
+    }
+    for (i, sums) in sums.iter().enumerate() {
+        l.at(i * L::LANES).store(first, sums[0]);
+        l.at(i * L::LANES).store(second, sums[1]);
     }
 }

@@ -10,6 +10,7 @@ use bytemuck::Pod;
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{Dims, Element, Layout};
 use std::marker::PhantomData;
+use std::ops::Range;
 
 /// The layouts that a kernel can use where they lie.
 #[derive(Clone, Copy, PartialEq)]
@@ -325,16 +326,15 @@ impl<T: Element> Opened<'_, T> {
         unsafe { &mut *self.view.elements() }
     }
 
-    /// The rows at one index of the first of three axes, in an output that [`Needs::Rows`].
+    /// Some rows at one index of the first of three axes, in an output that [`Needs::Rows`].
     #[inline(always)]
-    pub fn rows(&mut self, outer: usize) -> impl Iterator<Item = &mut [T]> {
+    pub fn rows(&mut self, outer: usize, rows: Range<usize>) -> impl Iterator<Item = &mut [T]> {
         let (shape, strides) = (self.view.layout.shape(), self.view.layout.strides());
-        assert!(outer < shape[0] && (shape[2] == 1 || strides[2] == 1));
+        assert!(outer < shape[0] && rows.end <= shape[1] && (shape[2] == 1 || strides[2] == 1));
         let start = self.view.start.cast::<T>().wrapping_add(outer * strides[0]);
         let (step, len) = (strides[1], shape[2]);
         // SAFETY: the promise of `open`. These elements are the region's, and an output repeats none.
-        (0..shape[1])
-            .map(move |row| unsafe { std::slice::from_raw_parts_mut(start.add(row * step), len) })
+        rows.map(move |row| unsafe { std::slice::from_raw_parts_mut(start.add(row * step), len) })
     }
 
     #[inline]

@@ -5,8 +5,8 @@
 use super::{Constants, Groups, apply};
 use crate::grid::{Grid, Region};
 use crate::reduction::{Fold, InputBlock};
-use crate::simd::{Isa, Real, simd};
-use crate::staging::{BLOCK_LEN, Input, Needs, Output, carve, carved_len};
+use crate::simd::{Isa, Lanes, Real, prefetch, simd};
+use crate::staging::{BLOCK_LEN, Input, Needs, Opened, Output, carve, carved_len};
 use crate::threads::{Pool, Scratch, Split};
 use crate::work::Work;
 use bytemuck::{Pod, cast_slice_mut};
@@ -106,7 +106,7 @@ pub struct Band<'a, T> {
 }
 
 impl<T: Real> Band<'_, T> {
-    fn blocks(&self) -> impl Iterator<Item = Region> + use<T> {
+    fn blocks(&self) -> impl DoubleEndedIterator<Item = Region> + use<T> {
         let Operands { pixels, chunk, .. } = *self.operands;
         let (image, channels) = (self.image, self.channels.clone());
         (0..pixels).step_by(chunk).map(move |first| {
@@ -146,34 +146,16 @@ impl<T: Real> Band<'_, T> {
         }
     }
 
-    /// Writes its part of the output.
+    /// Writes its part of the output, from the last block, which is still in the cache.
     pub fn apply(mut self) {
         let (width, pool) = (self.channels.len(), Pool::new(1));
         let k: [&[T]; 5] = std::array::from_fn(|row| &self.table[row * width..][..width]);
-        for region in self.blocks() {
+        for region in self.blocks().rev() {
             let [x_buffer, dy_buffer, y_buffer] = &mut self.buffers;
             let ([x, dy], pitch) = self.operands.read(&region, [x_buffer, dy_buffer]);
             // SAFETY: the output was taken for these bands, and each is made once.
             let mut y = unsafe { self.operands.y.open(&pool, &region, y_buffer) };
-            let ahead = pitch * 512_usize.div_ceil(width);
-            simd!(self.operands.isa, T, |l| for (row, y) in y.rows(0).enumerate() {
-                let dy = if dy.is_empty() { dy } else { &dy[row * pitch..][..width] };
-                let k = [
-                    &k[0][..width],
-                    &k[1][..width],
-                    &k[2][..width],
-                    &k[3][..width],
-                    &k[4][..width],
-                ];
-                apply(
-                    l,
-                    [&x[row * pitch..][..width], dy],
-                    y,
-                    ahead,
-                    #[inline(always)]
-                    |at, i| at.load(k[i]),
-                );
-            });
+            simd!(self.operands.isa, T, |l| apply_by_columns(l, [x, dy], pitch, &mut y, k));
             y.close();
         }
     }
@@ -184,5 +166,58 @@ impl<T: Real> Operands<'_, T> {
     fn read<'b>(&'b self, region: &Region, [x, dy]: [&'b mut [T]; 2]) -> ([&'b [T]; 2], usize) {
         let (x, layout) = self.inputs[0].read(region, x);
         ([x, self.inputs[1].read(region, dy).0], layout.strides()[1])
+    }
+}
+
+/// [`apply`] on a block. The constants of two vectors stay in registers for a few pixels.
+#[inline(always)]
+fn apply_by_columns<L: Lanes>(
+    l: L,
+    [x, dy]: [&[L::T]; 2],
+    pitch: usize,
+    y: &mut Opened<L::T>,
+    k: [&[L::T]; 5],
+) {
+    const PIXELS: usize = 8;
+    let (pixels, width, pair) = (y.layout().shape()[1], k[0].len(), 2 * L::LANES);
+    let (paired, lead) = (width / pair * pair, PIXELS.max(1024 / width));
+    let (ahead, y_ahead) = (lead * pitch, lead * y.layout().strides()[1]);
+    let inputs = |pixel: usize, start: usize, len: usize| {
+        let start = pixel * pitch + start;
+        [&x[start..start + len], if dy.is_empty() { dy } else { &dy[start..start + len] }]
+    };
+    for rows in (0..pixels).step_by(PIXELS).map(|top| top..pixels.min(top + PIXELS)) {
+        for start in (0..paired).step_by(pair) {
+            let mut held = [[l.constant(0.0); 2]; 5];
+            for i in 0..5 {
+                let k = &k[i][start..start + pair];
+                held[i] = [l.at(0).load(k), l.at(L::LANES).load(k)];
+            }
+            for (pixel, y) in rows.clone().zip(y.rows(0, rows.clone())) {
+                let y = &mut y[start..start + pair];
+                prefetch(y.as_ptr().wrapping_add(y_ahead));
+                apply(
+                    l,
+                    inputs(pixel, start, pair),
+                    y,
+                    ahead,
+                    #[inline(always)]
+                    |at, i| held[i][at.start / L::LANES],
+                );
+            }
+        }
+        if paired == width {
+            continue;
+        }
+        for (pixel, y) in rows.clone().zip(y.rows(0, rows)) {
+            apply(
+                l,
+                inputs(pixel, paired, width - paired),
+                &mut y[paired..],
+                ahead,
+                #[inline(always)]
+                |at, i| at.load(&k[i][paired..]),
+            );
+        }
     }
 }
