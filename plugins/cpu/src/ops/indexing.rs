@@ -4,7 +4,7 @@
 //! that they pick from. index_select and index_add are gather and scatter with their list of indices
 //! broadcast, and a line that has one index is moved as a whole.
 
-use super::indices::{self, Indices};
+use super::indices::{self, FEW_TERMS, Indices};
 use super::tables;
 use crate::engine::steps::by_size;
 use crate::engine::{convert, round_to_odd};
@@ -256,16 +256,22 @@ pub fn scatter(work: &Work) -> Result<()> {
     let indices = checked_indices(work, len, source.layout.shape(), axis)?;
 
     let sums_floats = reduce == ScatterReduction::Add && dtype.is_float();
-    let mut drifts = sums_floats && dtype != DType::F64;
-    drifts &= count > if dtype.is_half() { 1 } else { tables::FEW_TERMS };
-    if sums_floats && indices.layout.keep_axes(|&other| other != axis).span() == 1 {
-        let list_axis = if call.op() == Op::Scatter { axis } else { 0 };
-        let list = Indices::along(work, INDICES, list_axis, len, None)?;
-        if let [Some(table), Some(rows)] = [target, source].map(|view| as_table(view, axis)) {
-            return tables::add_rows(work, &list, [table, rows]);
-        }
-        drifts = drifts && (dtype.is_half() || !tables::repeats_little(&list));
+    let own_axis = if call.op() == Op::Scatter { axis } else { 0 };
+    if sums_floats
+        && indices.layout.keep_axes(|&other| other != axis).span() == 1
+        && let [Some(table), Some(rows)] = [target, source].map(|view| as_table(view, axis))
+    {
+        let list = Indices::along(work, INDICES, own_axis, len, None)?;
+        return tables::add_rows(work, &list, [table, rows]);
     }
+    let drifts = match dtype {
+        DType::F32 if sums_floats && count > FEW_TERMS => {
+            // Counting takes one thread, so it is not tried on many columns that each have indices.
+            let is_long = call.input(INDICES)?.layout().len() <= 4 * len.max(count);
+            !(is_long && indices::repeat_little(work, INDICES, own_axis, len)?)
+        }
+        _ => sums_floats && dtype.is_half() && count > 1,
+    };
 
     let parts = work.pool.split(source.layout.len(), 3).parts;
     let tiles = tiles(work, &target.layout, axis, parts, drifts);

@@ -8,6 +8,9 @@ use nn_plugin_api::DType;
 use nn_plugin_api::sdk::{Error, Result};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+/// The most terms that are added to an f32 where it lies.
+pub const FEW_TERMS: usize = 64;
+
 #[derive(Clone, Copy)]
 enum Values<'a> {
     I32(&'a [i32]),
@@ -67,6 +70,26 @@ pub fn checked<'a>(work: &Work<'a>, input: usize, bound: usize) -> Result<View<'
         }
     }
     Ok(view)
+}
+
+/// Whether no entry is named more than [`FEW_TERMS`] times along an axis of some checked indices.
+/// Entries and columns share counters, so this can be false where none is.
+pub fn repeat_little(work: &Work, input: usize, axis: usize, bound: usize) -> Result<bool> {
+    let (layout, values) = (work.call.input(input)?.layout(), Values::of(work, input)?);
+    let lines = Lines::new([layout.keep_axes(|&own| own == axis || layout.strides()[own] != 0)]);
+    let counters = bound.min((lines.len / 8).clamp(4 << 10, 4 << 20)).next_power_of_two();
+    if lines.len > counters * FEW_TERMS / 2 {
+        return Ok(false);
+    }
+    let counts = work.buffer::<u8>(counters)?;
+    counts.fill(0);
+    lines.each(0..lines.len, |[start], [step], len| {
+        for i in 0..len {
+            let count = &mut counts[values.get(start + i * step) as usize & (counters - 1)];
+            *count = count.saturating_add(1);
+        }
+    });
+    Ok(counts.iter().copied().max().is_none_or(|most| usize::from(most) <= FEW_TERMS))
 }
 
 /// Indices that have been checked to be in range, or else to be the one that is ignored.

@@ -179,7 +179,11 @@ impl Plan {
         let x = work.call.input(operands::cumsum::X)?;
         let ([outer, len, inner], strides) = (x.dims()?, x.layout().strides());
         let has_rows = inner == 1 || (len > 1 && strides[1] < strides[2]);
-        let (order, axis) = if has_rows { ([0, 2, 1], 2) } else { ([0, 1, 2], 1) };
+        let (order, axis) = match has_rows {
+            true if inner == 1 => ([2, 0, 1], 2),
+            true => ([0, 2, 1], 2),
+            false => ([0, 1, 2], 1),
+        };
         let (count, split) = (outer * inner, work.pool.split(outer * inner, 2 * len));
         let each = match has_rows {
             true => count.div_ceil(split.parts).min(MOST / len),

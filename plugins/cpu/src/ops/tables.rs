@@ -1,6 +1,6 @@
 //! Rows of a table, picked by index. No other row of the table is touched.
 
-use super::indices::Indices;
+use super::indices::{FEW_TERMS, Indices};
 use crate::engine::steps::by_size;
 use crate::engine::{convert, read_line};
 use crate::simd::{Real, prefetch, simd};
@@ -11,9 +11,6 @@ use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{DType, operands};
 use std::ops::Range;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
-
-/// The most terms that are added to an f32 where it lies.
-pub const FEW_TERMS: usize = 64;
 
 /// The address of an element of a matrix, and the stride along its row.
 #[inline(always)]
@@ -40,7 +37,7 @@ pub fn gather_rows(work: &Work) -> Result<()> {
 
 /// Whether no row is named so often that a sum in the table's own dtype would drift. Rows share
 /// counters, so this can be false where none is.
-pub fn repeats_little(indices: &Indices) -> bool {
+fn repeats_little(indices: &Indices) -> bool {
     let mut counts = [0_u8; 4096];
     (0..indices.len).filter_map(|position| indices.get(position)).all(|row| {
         let count = &mut counts[row % 4096];

@@ -82,7 +82,7 @@ fn scattered_elements_keep_their_order_across_tiles_and_bands() {
 fn elements_that_meet_often_add_up_before_they_are_rounded() -> Result<()> {
     let backend = open(Options::new())?;
     for (dtype, start) in [(DType::F32, 16_777_216.0), (DType::F16, 2048.0), (DType::Bf16, 256.0)] {
-        for (len, width) in [(1, 1), (1000, 3), (2, 40)] {
+        for (len, width) in [(1, 1), (1000, 1), (1000, 3), (2, 40)] {
             let target = backend.full([len, width], start, dtype)?;
             let ones = backend.ones([100, width], dtype)?;
             target.scatter(
@@ -157,6 +157,13 @@ fn norms_and_rope_are_right_across_blocks_and_slabs() {
             Ok(results)
         });
     }
+}
+
+#[test]
+fn rms_norm_keeps_the_sign_of_a_zero() -> Result<()> {
+    let (y, _) = open(Options::new())?.tensor(&[-0.0_f32, 0.0, 1.0])?.rms_norm(None, 1e-5)?;
+    assert_eq!(y.to_vec::<f32>()?.iter().map(|y| y.signum()).collect::<Vec<_>>(), [-1.0, 1.0, 1.0]);
+    Ok(())
 }
 
 #[test]

@@ -23,7 +23,8 @@ pub fn layer_norm<T: Real>(work: &Work) -> Result<()> {
         false => (work.call.params::<LayerNorm>()?.eps, Output::new(work, out::MEAN)?, out::RSTD),
     };
     let gamma = or_filled(work, GAMMA, width, T::ONE)?;
-    let beta = or_filled(work, BETA, width, T::ZERO)?;
+    // Adding -0 changes nothing, not even the sign of a zero.
+    let beta = or_filled(work, BETA, width, if is_rms { -T::ZERO } else { T::ZERO })?;
     let outputs = [Output::<T>::new(work, out::Y)?, mean, Output::new(work, rstd)?];
     let rows = Rows::new(work, [rows], 3 * width + 64, [Input::new(work, X)], outputs)?;
     rows.run(|_, [x], [y, means, rstds]| {
@@ -37,7 +38,8 @@ pub fn layer_norm<T: Real>(work: &Work) -> Result<()> {
                     means[i] = mean;
                 }
                 let centre = l.constant(-0.5 * mean.get());
-                let (slope, rest) = (T::of(2.0 * rstd), T::of(excess * rstd));
+                let slope = T::of(2.0 * rstd);
+                let rest = if is_rms { -T::ZERO } else { T::of(excess * rstd) };
                 l.each(
                     width,
                     #[inline(always)]

@@ -17,7 +17,7 @@ use std::ops::Range;
 const BY_PIXEL: [usize; 3] = [0, 2, 1];
 /// An image is cut for the threads into no fewer channels than this, and always into at most that,
 /// as far as its groups allow.
-const WIDTHS: [usize; 2] = [32, 2048];
+const WIDTHS: [usize; 2] = [32, 512];
 
 /// The operands as `[batch, pixels, channels]`, and how they are cut.
 struct Operands<'a, T> {
