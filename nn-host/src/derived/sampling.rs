@@ -29,13 +29,17 @@ static SCALE: LazyLock<String> = LazyLock::new(|| {
     )
 });
 
+/// `count` uniform draws for each element of a shape: the 24-bit digits of one longer fraction.
+fn digits(backend: &Backend, shape: &[usize], count: usize, seed: u64) -> Result<Vec<Tensor>> {
+    let draws = backend.uniform([packed(shape)?.len(), count], 0.0, 1.0, seed)?;
+    (0..count).map(|digit| draws.select(1, digit)?.view(shape)).collect()
+}
+
 /// Draws from `low` up to `low + span`, where `span` broadcasts to the shape. Each takes one
 /// Philox block, whose 96 bits leave a bias below 2^-32 in the widest range.
 fn integers(shape: &[usize], low: i64, span: &Tensor, seed: u64) -> Result<Tensor> {
     let backend = span.backend();
-    let draws = backend.uniform([packed(shape)?.len(), 4], 0.0, 1.0, seed)?;
-    let digits = (0..4).map(|digit| draws.select(1, digit)?.view(shape));
-    let digits = digits.collect::<Result<Vec<_>>>()?;
+    let digits = digits(backend, shape, 4, seed)?;
     backend.pointwise(&SCALE).inputs(&digits).input(span).weight(low).output_as(DType::I64).tensor()
 }
 
@@ -121,12 +125,22 @@ fn with_replacement(weights: &Parts, count: usize, seed: u64) -> Result<Tensor> 
     search(&totals, &integers(&[rows, count], 0, &totals.slice(1, -1..)?, seed)?)
 }
 
+/// Exponential times above 0, as f32: `-log(1 - u)` times 2^48, for a fraction u of two digits.
+///
+/// The shortest times win a race, and with one digit those of a long row would tie. The second digit
+/// spreads them. Near 0, where [`Parts::log`] is too coarse, the time is `u + u^2 / 2`.
+fn waits(backend: &Backend, shape: &[usize], seed: u64) -> Result<Tensor> {
+    let digits = digits(backend, shape, 2, seed)?;
+    let log = Parts::of(&digits[0].rsub(1)?)?.log()?;
+    let code = "long high = (long)(x1 * 16777216); long low = (long)(x2 * 16777216);
+         y0 = (high < 4096 ? (high << 24) + high * high / 2 : -x0 << 18) + low + 1;";
+    backend.pointwise(code).input(&log).inputs(&digits).tensor()?.cast(DType::F32)
+}
+
 /// A race: each class waits for an exponential time over its weight, and the first ones are picked.
 fn without_replacement(weights: &Parts, count: usize, seed: u64) -> Result<Tensor> {
     let backend = weights.mantissa.backend();
-    let draws = backend.uniform(weights.mantissa.shape(), 0.0, 1.0, seed)?.rsub(1)?;
-    // Half a step of the draws, which is 32 here, keeps a wait above 0.
-    let waits = Parts::of(&draws)?.log()?.rsub(32)?.cast(DType::F32)?;
+    let waits = waits(backend, weights.mantissa.shape(), seed)?;
     let logs = [weights.log()?, Parts::of(&waits)?.log()?];
     let keys = backend.pointwise("y0 = x2 > 0 ? x0 - x1 : LONG_MIN;");
     Ok(keys.inputs(&logs).input(&weights.mantissa).tensor()?.topk(count, 1, true)?.1)

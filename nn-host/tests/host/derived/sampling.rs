@@ -105,6 +105,26 @@ fn multinomial_orders_weights_far_apart_and_a_long_row_alike_everywhere() -> Res
     Ok(())
 }
 
+/// Equal weights come in a random order, so half of the steps go up. Ties would go up more often.
+#[test]
+fn multinomial_without_replacement_favours_no_end_of_a_long_row() -> Result<()> {
+    let weights = nn_host::open("cpu")?.ones(1 << 21, DType::F32)?;
+    let picks = weights.multinomial(1 << 16, false, 3)?.to_vec::<i64>()?;
+    let rises = picks.windows(2).filter(|pair| pair[0] < pair[1]).count() as f64;
+    let steps = (picks.len() - 1) as f64;
+    assert!((rises - steps / 2.0).abs() <= 4.5 * (steps / 12.0).sqrt(), "{rises} of {steps}");
+    Ok(())
+}
+
+/// So few are drawn that the shares of what is left hardly change.
+#[test]
+fn multinomial_without_replacement_follows_the_weights_of_a_long_row() -> Result<()> {
+    let weights = nn_host::open("cpu")?.tensor(&[1.0_f32, 7.0])?.repeat(1 << 19)?;
+    let picks = weights.multinomial(1 << 10, false, 3)?.to_vec::<i64>()?;
+    assert_shares(picks.iter().map(|pick| pick % 2), &[1.0, 7.0]);
+    Ok(())
+}
+
 #[test]
 fn top_k_and_top_p_sampling_reads_back_only_the_token() -> Result<()> {
     for backend in own_backends() {
