@@ -62,8 +62,9 @@ fn logsumexp(x: &Tensor, axes: &[i64]) -> Result<Tensor> {
 
 /// The programs of a norm: a unit from the dominant magnitude, a term from x and the unit, and the
 /// result from the unit and the terms' sum. Measured in that unit, no term overflows.
+/// Where p is between -1 and 1 it is the root that could, so the unit stays 1.
 const ANY_NORM: [&str; 3] = [
-    "y0 = x0 > 0 && x0 < INFINITY ? x0 : 1;",
+    "y0 = fabs(w0) >= 1 && x0 > 0 && x0 < INFINITY ? x0 : 1;",
     "y0 = pow(x0 / x1, w0);",
     "y0 = x0 * pow(x1, 1 / w0);",
 ];
@@ -92,7 +93,7 @@ fn norm(x: &Tensor, p: f64, axes: &[i64]) -> Result<Tensor> {
         return dominant.cast(dtype);
     }
     let [unit, term, root] = if p == 2.0 { EUCLIDEAN_NORM } else { ANY_NORM };
-    let unit = backend.pointwise(unit).input(&dominant).tensor()?;
+    let unit = backend.pointwise(unit).input(&dominant).weight(p).tensor()?;
     backend.pointwise(term).inputs([&sizes, &unit]).weight(p).output(&sizes).run()?;
     let sum = sizes.sum_keepdim(axes)?;
     backend.pointwise(root).inputs([&unit, &sum]).weight(p).output_as(dtype).tensor()

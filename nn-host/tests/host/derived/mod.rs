@@ -93,6 +93,18 @@ fn a_norm_that_fits_is_found_although_its_terms_do_not_fit() -> Result<()> {
 }
 
 #[test]
+fn a_norm_of_small_order_is_found_although_the_root_of_its_count_does_not_fit() -> Result<()> {
+    for backend in backends() {
+        for (p, element, want) in [(0.125, 1e-30, 1e10), (-0.125, 1e30, 1e-10)] {
+            let x = backend.full(100_000, element, DType::F32)?;
+            let got = values::<f64>(&x.norm(p, ..)?)[0];
+            assert!((got / want - 1.0).abs() < 1e-4, "{p} on {backend:?}: {got}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn a_long_mask_keeps_its_order() -> Result<()> {
     for backend in backends() {
         let mask = backend.bernoulli([7, 11, 131], 0.3, 2)?.ne(0)?.permute([2, 0, 1])?;

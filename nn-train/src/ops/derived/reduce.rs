@@ -81,6 +81,9 @@ impl Var {
                 let ties = widen(x.abs()?)?.eq(&y)?.sum_keepdim(axes)?;
                 dy = dy.div(&ties.cast(y.dtype())?)?;
                 "y0 = x2 * sign(x0) * (fabs(x0) == x1);"
+            } else if 0.0 < p && p < 1.0 {
+                // The quotient of the next branch could become 0, and its power infinite.
+                "y0 = x0 == 0 ? 0 : x2 * sign(x0) * pow(fabs(x0), w0) * pow(x1, -w0);"
             } else {
                 "y0 = x0 == 0 || x1 == 0 ? 0 : x2 * sign(x0) * pow(fabs(x0) / x1, w0);"
             };
