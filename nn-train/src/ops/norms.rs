@@ -48,6 +48,10 @@ impl Var {
     }
 
     fn rms_norm_of_rows(&self, gamma: Option<&Var>, eps: f64) -> Result<Var> {
+        if let Some(gamma) = gamma.filter(|gamma| gamma.is_tracked() && !self.is_tracked()) {
+            // This saves no constant x, which the caller may refill before the backward pass.
+            return self.rms_norm_of_rows(None, eps)?.mul(gamma);
+        }
         let (y, rstd) = self.value.rms_norm(value(gamma), eps)?;
         let saved = ([self.value.clone(), rstd], value(gamma).cloned());
         Var::record("rms_norm", y, &[Some(self), gamma], saved, |([x, rstd], gamma), flow| {

@@ -77,6 +77,17 @@ fn changing_a_result_in_place_is_an_error_but_an_unsaved_parameter_may_change() 
 }
 
 #[test]
+fn a_constant_input_of_rms_norm_may_change_before_the_backward_pass() -> Result<()> {
+    let backend = reference();
+    let (x, gamma) = (backend.tensor(&[2.0, -2.0])?, parameter(&backend, &[3.0, 5.0]));
+    let loss = Var::from(&x).rms_norm(Some(&gamma), 0.0)?.sum(..)?;
+    x.fill_(7)?;
+    loss.backward()?;
+    assert_eq!(grad(&gamma), [1.0, -1.0]);
+    Ok(())
+}
+
+#[test]
 fn misuse_is_explained() -> Result<()> {
     let backend = reference();
     let x = parameter(&backend, &[1.0, 2.0]);
