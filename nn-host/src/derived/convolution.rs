@@ -56,19 +56,6 @@ impl From<Conv1d> for Conv2d {
     }
 }
 
-/// The same convolution of one frame: its steps down and across.
-impl From<Conv3d> for Conv2d {
-    fn from(conv: Conv3d) -> Self {
-        let flat = |[_, height, width]: [usize; 3]| [height, width];
-        Self::new()
-            .stride(flat(conv.stride))
-            .padding(flat(conv.padding))
-            .dilation(flat(conv.dilation))
-            .groups(conv.groups)
-            .activation(conv.activation)
-    }
-}
-
 /// `conv2d` checks this too, but would name the shapes of the views.
 fn check_channels(x: &[usize], w: &[usize], groups: usize) -> Result<()> {
     ensure!(
@@ -123,6 +110,9 @@ impl Tensor {
         let order = [&[0], &self.backend().device().image_order.map(|axis| axis + 1)[..]].concat();
         let padded = self.pad(Pad::new(2, padding as i64, padding as i64))?;
         let frames = padded.permute([2, 0, 1, 3, 4])?.copy_in_order(order)?;
+        let flat = |[_, height, width]: [usize; 3]| [height, width];
+        let frame = Conv2d::new().stride(flat(params.stride)).padding(flat(params.padding));
+        let frame = frame.dilation(flat(params.dilation)).groups(params.groups);
         let add_tap = |tap: usize, b: Option<&Tensor>, sum: Option<&Tensor>| {
             let first = tap * dilation;
             let seen = frames.slice_step(0, first..=first + (count - 1) * stride, stride)?;
@@ -130,7 +120,7 @@ impl Tensor {
             let activation = if tap + 1 == taps { params.activation } else { Activation::Identity };
             let window = w.select(2, tap)?;
             let call = self.backend().call(Op::Conv2d).inputs([&images, &window]);
-            call.inputs([b, sum]).params(Conv2d::from(params).activation(activation)).tensor()
+            call.inputs([b, sum]).params(frame.activation(activation)).tensor()
         };
         let first = add_tap(0, b, None)?;
         let sum = (1..taps).try_fold(first, |sum, tap| add_tap(tap, None, Some(&sum)))?;

@@ -39,13 +39,15 @@ impl Var {
         let order = [&[0], &self.backend().device().image_order.map(|axis| axis + 1)[..]].concat();
         let padded = self.pad(Pad::new(2, padding as i64, padding as i64))?;
         let frames = padded.permute([2, 0, 1, 3, 4])?.copy_in_order(order)?;
+        let flat = |[_, height, width]: [usize; 3]| [height, width];
+        let frame = Conv2d::new().stride(flat(params.stride)).padding(flat(params.padding));
+        let frame = frame.dilation(flat(params.dilation)).groups(params.groups);
         let add_tap = |tap: usize, b: Option<&Var>, sum: Option<&Var>| {
             let first = tap * dilation;
             let seen = frames.slice_step(0, first..=first + (count - 1) * stride, stride)?;
             let images = seen.reshape([count * batch, channels, height, width])?;
             let activation = if tap + 1 == taps { params.activation } else { Activation::Identity };
-            let flat = Conv2d::from(params).activation(activation);
-            images.fused_conv2d(&w.select(2, tap)?, b, sum, flat)
+            images.fused_conv2d(&w.select(2, tap)?, b, sum, frame.activation(activation))
         };
         let first = add_tap(0, b, None)?;
         let sum = (1..taps).try_fold(first, |sum, tap| add_tap(tap, None, Some(&sum)))?;
