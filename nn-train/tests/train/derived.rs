@@ -2,8 +2,8 @@
 
 use crate::differences::{beside, each, each_on};
 use crate::{assert_close, fast_backends, noise, reference, values};
-use nn_host::params::{Conv1d, Conv3d, Pool1d};
-use nn_host::{Activation, Backend, Result};
+use nn_host::params::{Conv1d, Conv3d, Pad, Pool1d};
+use nn_host::{Activation, Backend, PadMode, Result, ScatterReduction};
 use nn_train::{Rng, Var};
 
 #[test]
@@ -69,6 +69,42 @@ fn reductions_and_activations() {
         each!(&[shape], |x| x[0].prod(0), x[0].norm(2.0, ..), x[0].logsumexp(0)?.exp());
     }
     each_on!(devices, &[&[2, 5]], |x| x[0].leaky_relu(0.2), x[0].mul(4)?.softplus());
+}
+
+#[test]
+fn the_highest_rank_and_empty_tensors() {
+    for shape in [&[2, 1, 1, 2, 1, 1, 1, 2][..], &[0, 1, 2], &[2, 0, 2]] {
+        let ones = vec![1; shape.len() - 1];
+        let zeros = |x: &Var, shape: &[usize]| beside(x, &[0], &[]).expand(shape);
+        each!(
+            &[shape, &[2]],
+            |x| x[0].rms_norm(Some(&x[1]), 0.1),
+            x[0].rope(&x[1].select(0, 0)?, &x[1].select(0, 1)?, true),
+        );
+        each!(
+            &[shape],
+            |x| x[0].repeat([&ones[..], &[2]].concat()),
+            x[0].roll([1, 1], [0, -1])?.tril(0)?.flip(..),
+            Var::stack(&x[0].unbind(-1)?, 0),
+            Var::cat(x[0].chunk(2, -1)?.iter().rev(), -1),
+            x[0].prod(-1),
+            x[0].logsumexp_keepdim(-1),
+            x[0].norm(3.0, -1),
+            x[0].norm(f64::INFINITY, -1),
+            x[0].masked_select(&beside(&x[0], &[false, true], &[2])),
+            x[0].cumprod(-1)?.cumsum(0),
+            Ok(x[0].topk(1, -1, false)?.0),
+            x[0].pad(Pad::new(-1, 1, 1).mode(PadMode::Reflect)),
+            x[0].gather(&zeros(&x[0], shape)?, -1),
+            x[0].index_add(&zeros(&x[0], &[2])?, &x[0], -1),
+            x[0].scatter(&zeros(&x[0], shape)?, &x[0].sin()?, -1, ScatterReduction::None),
+            x[0].scatter(&zeros(&x[0], shape)?, &x[0].sin()?, -1, ScatterReduction::Max),
+        );
+    }
+    for shapes in [&[&[0, 1, 2, 1, 1][..], &[2, 1, 2, 1, 1]], &[&[2, 1, 2, 1, 1], &[0, 1, 2, 1, 1]]]
+    {
+        each!(shapes, |x| x[0].conv3d(&x[1], None, Conv3d::new()));
+    }
 }
 
 #[test]

@@ -56,6 +56,8 @@ fn scatter_and_index_add() {
             );
         }
     }
+    each!(&[&[], &[]], |x| x[0].index_add(&zeros(&x[0], &[1])?, &x[1], 0));
+    each!(&[&[2, 3], &[2, 1]], |x| x[0].index_add(&zeros(&x[0], &[])?, &x[1], 1));
     let list = |x: &Var| beside(x, &[2, 0, 2, 2], &[4]);
     each_on!(
         devices,
