@@ -45,7 +45,7 @@ pub(crate) fn composition(table: &Table, op: Op, dtype: DType) -> Option<Composi
         Sort | Topk if can_copy && can_sort(dtype) => ordering::by_network,
         Cumsum if can_copy && has(&[Add]) => scans::by_blocks,
         Cumprod if can_copy && has(&[Mul]) => scans::by_blocks,
-        RmsNorm if has(&[Mul, Mean, Max, Rsqrt]) => norms::rms_norm_by_means,
+        RmsNorm if has(&[Mul, Mean, Rsqrt]) => norms::rms_norm_by_means,
         RmsNormBackward if has(&[Mul, Mean, Sum]) => norms::rms_norm_backward_by_means,
         GroupNorm if has(&[LayerNorm, Mul, Add]) => norms::group_norm_by_rows,
         GroupNormBackward if has(&[LayerNormBackward, Mul, Sum]) => {

@@ -189,16 +189,26 @@ pub(super) fn group_norm_backward(rule: &mut Rule) -> Result<()> {
     backward(rule, seen, &statistics, seen[1])
 }
 
-pub(super) fn rms_norm_by_means(lowering: &Lowering, job: Job) -> Result<()> {
-    use operands::rms_norm::GAMMA;
-    let x = job.input(X)?;
-    // Large rows are scaled down, so that their squares cannot overflow.
+/// What to divide each row by so that its squares cannot overflow, if the plugin can do that.
+fn row_scale(lowering: &Lowering, x: &Tensor) -> Result<Option<Tensor>> {
+    let has = |op| lowering.table.row(op, x.dtype()).is_some();
+    if ![Op::Abs, Op::Max, Op::Clamp, Op::Div].into_iter().all(has) {
+        return Ok(None);
+    }
     let most = if x.dtype() == DType::F64 { 1e300 } else { 1e30 };
     let bounds = Clamp::new().min(Some(1.into())).max(Some(most.into()));
     let largest = lowering.reduce(Op::Max, &lowering.unary(Op::Abs, x)?, -1)?;
-    let scale = lowering.with(Op::Clamp, &[&largest], bounds)?;
-    let unscaled = |tensor: &Tensor| lowering.binary(Op::Div, tensor, &scale);
+    lowering.with(Op::Clamp, &[&largest], bounds).map(Some)
+}
 
+pub(super) fn rms_norm_by_means(lowering: &Lowering, job: Job) -> Result<()> {
+    use operands::rms_norm::GAMMA;
+    let x = job.input(X)?;
+    let scale = row_scale(lowering, x)?;
+    let unscaled = |tensor: &Tensor| match &scale {
+        Some(scale) => lowering.binary(Op::Div, tensor, scale),
+        None => Ok(tensor.clone()),
+    };
     let small = unscaled(x)?;
     let power = lowering.reduce(Op::Mean, &lowering.binary(Op::Mul, &small, &small)?, -1)?;
     let eps = lowering.full((), job.params::<RmsNorm>()?.eps.into(), x.dtype())?;

@@ -95,3 +95,28 @@ fn running_statistics_stay_where_an_activation_runs_out_of_memory() -> nn_host::
     assert_eq!(running.each_ref().map(values), [[0.0], [1.0]]);
     Ok(())
 }
+
+/// It has what the first release's `Var::rms_norm` called.
+struct Modest;
+
+impl Plugin for Modest {
+    const NAME: &'static str = "modest";
+
+    fn define(plugin: &mut Definition<Self>) {
+        let ops = [Op::Full, Op::Add, Op::Mul, Op::Mean, Op::Rsqrt];
+        plugin.kernel(&ops, DType::F32, Flags::NONE, |_, call| Reference::run(call));
+    }
+
+    fn open(_: &Open) -> Result<Self> {
+        Ok(Self)
+    }
+}
+
+#[test]
+fn rms_norm_needs_no_more_kernels_than_it_did() -> nn_host::Result<()> {
+    let strict = Options::new().strict(true);
+    let backend = Registry::empty().with_plugin::<Modest>().open_with("modest", &strict)?;
+    let (y, rstd) = backend.tensor(&[2.0_f32, -2.0])?.rms_norm(None, 12.0)?;
+    assert_eq!((values(&y), values(&rstd)), (vec![0.5, -0.5], vec![0.25]));
+    Ok(())
+}
