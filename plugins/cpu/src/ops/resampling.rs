@@ -183,7 +183,7 @@ impl Axis {
 }
 
 /// Neighbouring sources, and their weights.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Terms<'a, T> {
     first: usize,
     weights: &'a [T],
@@ -191,6 +191,14 @@ struct Terms<'a, T> {
 }
 
 impl<'a, T: Real> Taps<'a, T> {
+    /// Whether a position has the terms of the one before it.
+    #[inline(always)]
+    fn repeats(&self, index: usize) -> bool {
+        index > 0
+            && self.runs[index].first == self.runs[index - 1].first
+            && self.of(index) == self.of(index - 1)
+    }
+
     #[inline(always)]
     fn of(&self, index: usize) -> Terms<'a, T> {
         let Run { first, len, weights, scale } = self.runs[index];
@@ -367,8 +375,17 @@ pub fn resample<T: Real>(work: &Work) -> Result<()> {
             let across = axes[1].taps(region.range(2), piece.range(2), across);
             let mut totals = totals.chunks_mut(channels);
             simd!(isa, T, |l| for (image, row) in region.lines() {
+                // Where one pixel spreads over many, a row or a pixel is often the one before it again.
+                if !is_long && down.repeats(row - region.start[1]) {
+                    y.repeat_row(image, row);
+                    continue;
+                }
                 let down = down.of(row - region.start[1]);
                 for (index, column) in region.range(2).enumerate() {
+                    if !is_long && across.repeats(index) {
+                        y.repeat([image, row, column - 1], [image, row, column], 1);
+                        continue;
+                    }
                     let (terms, y) = ([down, across.of(index)], y.pixel([image, row, column]));
                     let store = {
                         #[inline(always)]

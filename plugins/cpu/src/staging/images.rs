@@ -135,6 +135,27 @@ impl<T: Real> ImageMut<'_, T> {
         }
     }
 
+    /// Copies `count` pixels of a row to another place in the box.
+    #[inline]
+    pub fn repeat(&mut self, from: [usize; 3], to: [usize; 3], count: usize) {
+        let has_all = |[image, row, column]: [usize; 3]| {
+            self.has([image, row, column]) && self.has([image, row, column + count - 1])
+        };
+        assert!(has_all(from) && has_all(to), "the pixels are in another box");
+        let [from, to] = [from, to].map(|at| self.start.wrapping_add(self.places.of(at)));
+        let (step, channels) = (self.places.strides[2], self.shape[3]);
+        let (runs, len) = if step == channels { (1, count * channels) } else { (count, channels) };
+        // SAFETY: as in `pixel`, and a run of several pixels has no gaps.
+        (0..runs)
+            .for_each(|run| unsafe { to.add(run * step).copy_from(from.add(run * step), len) });
+    }
+
+    /// Makes one of the box's rows a copy of the one before it.
+    pub fn repeat_row(&mut self, image: usize, row: usize) {
+        let left = self.places.corner[2];
+        self.repeat([image, row - 1, left], [image, row, left], self.shape[2]);
+    }
+
     /// Sets one of the box's rows to zero.
     #[inline]
     pub fn clear(&mut self, image: usize, row: usize) {

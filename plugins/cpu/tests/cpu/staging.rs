@@ -117,6 +117,9 @@ fn pooling_and_upsampling_are_right_across_boxes() {
             let mut results = vec![x.max_pool2d(pool)?, x.avg_pool2d(pool)?];
             let dy = image(results[0].shape(), 2)?;
             results.extend([x.max_pool2d_backward(&dy, pool)?, x.avg_pool2d_backward(&dy, pool)?]);
+            let adapted = x.adaptive_avg_pool2d(size)?;
+            let spread = x.adaptive_avg_pool2d_backward(&image(adapted.shape(), 4)?, size)?;
+            results.extend([adapted, spread]);
             for mode in [Interpolation::Nearest, Interpolation::Bilinear] {
                 let params = Upsample2d::new(size).mode(mode);
                 let y = x.upsample2d(params)?;
