@@ -8,7 +8,7 @@ use crate::threads::share;
 use crate::view::{View, copy_strided, in_order, row_major};
 use crate::work::Work;
 use bytemuck::{cast_slice, cast_slice_mut};
-use fearless_simd::u8x16;
+use fearless_simd::{Simd, u8x16};
 use nn_plugin_api::params::{Axis, Flip, Pad, SliceAssign};
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{Op, PadMode, operands};
@@ -106,8 +106,9 @@ impl<'a> Mirror<'a> {
     }
 }
 
-/// How many bytes are reversed at a time.
+/// How many bytes are reversed at a time, and how many a cache line has.
 const VECTOR: usize = 16;
+const LINE: usize = 64;
 
 /// Reverses at least a vector of elements of `size` bytes. It asks for the memory after `from` as it
 /// goes, since the processor does not foresee rows that rise and are each read downward.
@@ -117,17 +118,28 @@ fn reverse(isa: Isa, size: usize, from: &[u8], to: &mut [u8]) {
         let (token, ahead) = (l.token(), from.as_ptr().wrapping_add(from.len().max(1024)));
         let order =
             u8x16::from_fn(token, |byte| byte as u8) ^ u8x16::splat(token, (VECTOR - size) as u8);
-        let (sources, count) = (from.as_rchunks::<VECTOR>().1, from.len() / VECTOR);
-        let targets = &mut to.as_chunks_mut::<VECTOR>().0[..count];
-        for index in 0..count {
-            prefetch(ahead.wrapping_add(index * VECTOR));
-            let vector = u8x16::from_slice(token, &sources[count - 1 - index]);
-            vector.swizzle_dyn_within_blocks(order).store_slice(&mut targets[index]);
+        let (len, to) = (from.len(), &mut to[..from.len()]);
+        let (sources, lines) = (from.as_rchunks::<LINE>().1, len / LINE);
+        let targets = &mut to.as_chunks_mut::<LINE>().0[..lines];
+        for line in 0..lines {
+            prefetch(ahead.wrapping_add(line * LINE));
+            let (from, to) = (&sources[lines - 1 - line], &mut targets[line]);
+            for vector in 0..LINE / VECTOR {
+                mirror_vector(order, from, to, vector * VECTOR);
+            }
         }
-        // The last vector overlaps the one before it.
-        let last = u8x16::from_slice(token, &from[..VECTOR]).swizzle_dyn_within_blocks(order);
-        last.store_slice(&mut to[from.len() - VECTOR..]);
+        // The last vector can overlap the one before it.
+        for vector in lines * (LINE / VECTOR)..len.div_ceil(VECTOR) {
+            mirror_vector(order, from, to, (vector * VECTOR).min(len - VECTOR));
+        }
     });
+}
+
+/// Sets the vector at `start` from the one that lies as far from the other end.
+#[inline(always)]
+fn mirror_vector<S: Simd>(order: u8x16<S>, from: &[u8], to: &mut [u8], start: usize) {
+    let vector = u8x16::from_slice(order.simd, &from[from.len() - VECTOR - start..][..VECTOR]);
+    vector.swizzle_dyn_within_blocks(order).store_slice(&mut to[start..][..VECTOR]);
 }
 
 pub fn flip(work: &Work) -> Result<()> {

@@ -139,7 +139,24 @@ impl<T: Real> Band<'_, T> {
         totals
     }
 
+    /// Its elements of x in `memory`, with each group of `size` channels in one run.
+    pub fn gather<'m>(&mut self, size: usize, memory: &'m mut [T]) -> &'m [T] {
+        let pixels = self.operands.pixels;
+        let all = &mut memory[..self.channels.len() * pixels];
+        for region in self.blocks() {
+            let (x, layout) = self.operands.inputs[0].read(&region, self.buffers[0]);
+            for (group, to) in all.chunks_mut(size * pixels).enumerate() {
+                for (row, pixel) in region.range(1).enumerate() {
+                    let from = &x[row * layout.strides()[1] + group * size..][..size];
+                    to[pixel * size..][..size].copy_from_slice(from);
+                }
+            }
+        }
+        all
+    }
+
     /// Sets the constants of one of its channels.
+    #[inline]
     pub fn set(&mut self, channel: usize, constants: Constants<T>) {
         for (row, value) in constants.into_iter().enumerate() {
             self.table[row * self.channels.len() + channel - self.channels.start] = value;

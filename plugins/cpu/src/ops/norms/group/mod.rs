@@ -115,13 +115,26 @@ fn forward_by_pixel<T: Real>(
     let means = SharedSlice::new(work.vector_output::<T>(out::MEAN)?);
     let rstds = SharedSlice::new(work.vector_output::<T>(out::RSTD)?);
     let (inputs, y) = ([Input::new(work, X), Input::absent(work)], Output::new(work, out::Y)?);
-    let bands = Bands::<T>::new(work, shape, inputs, y, size_of::<Moments>())?;
-    bands.run::<()>(&mut [], |mut band, spare, _| {
-        let totals = band.fold(&SampledVariance, spare).chunks(shape.size);
-        for (group, own) in
-            (band.image * shape.groups + band.channels.start / shape.size..).zip(totals)
-        {
-            let moments = own[1..].iter().fold(own[0], |all, &one| all.merge(one));
+    let (Groups { pixels, groups, size, .. }, isa) = (*shape, work.isa);
+    // With few pixels, copying a group into a row costs less than each channel's own moments.
+    let gathers = pixels <= 64.min(4 * size);
+    let spare = if gathers { pixels * size_of::<T>() } else { size_of::<Moments>() };
+    Bands::<T>::new(work, shape, inputs, y, spare)?.run::<()>(&mut [], |mut band, spare, _| {
+        let (rows, totals) = match gathers {
+            true => (band.gather(size, spare), &[][..]),
+            false => (&[][..], band.fold(&SampledVariance, spare)),
+        };
+        let first = band.image * groups + band.channels.start / size;
+        for (index, group) in (first..first + band.channels.len() / size).enumerate() {
+            let moments = if gathers {
+                simd!(isa, T, |l| Moments::of_row(
+                    l,
+                    &rows[index * size * pixels..][..size * pixels]
+                ))
+            } else {
+                let own = &totals[index * size..][..size];
+                own[1..].iter().fold(own[0], |all, &one| all.merge(one))
+            };
             let [mean, rstd, centre, slope, rest] = normalizing(&moments, eps);
             // SAFETY: each group is in one band.
             unsafe { (means.part(group, 1)[0], rstds.part(group, 1)[0]) = (mean, rstd) };
