@@ -463,19 +463,24 @@ typedef struct NnCustomOp {
   // NN_DTYPE_BIT of each dtype that the first input may have, or with no inputs the first
   // output. That dtype is the call's.
   uint64_t dtypes;
-  // Any of NN_ROW_STRIDED, NN_ROW_ACCUMULATE and NN_ROW_IN_PLACE.
+  // Any of NN_ROW_STRIDED, NN_ROW_ACCUMULATE and NN_ROW_IN_PLACE, with which any output may
+  // be any input.
   uint32_t flags;
-  // Zero.
+  // Zero. A host ignores an operation that has anything here which it does not know.
   uint32_t reserved;
   // Sets the dtype, rank and shape of an entry of outputs for each declared output, or refuses
   // the call with NN_INVALID. It must check all that the kernel relies on: the shapes, the
   // other inputs' dtypes, and the parameters' ranges.
   //
-  // The call has no outputs, and its inputs are row-major with null buffers. With no inputs, its
-  // dtype is the lowest of dtypes. Any thread may call this at any time, and equal calls get
-  // equal answers.
+  // The entries start zeroed, and their other fields are ignored. The call has no outputs, and
+  // its inputs are row-major with null buffers. With no inputs, its dtype is that of a first
+  // output that the caller gave, or else the lowest of dtypes. Several threads may call this
+  // at once, and more than once for a call: equal calls must get equal answers.
   NnStatus (*infer)(const struct NnCall *call, struct NnView *outputs, const struct NnError *error);
-  // As in a row, but a call that it declines is an error: there is no fallback.
+  // As in a row, and supports is asked about it too, but a call that it declines is an error.
+  //
+  // Its results must depend only on the call's operands and parameters, and it must have no other
+  // effect: the host may skip a call, as it does when all outputs are empty, or reuse a result.
   NnStatus (*kernel)(void *context, const struct NnCall *call, const struct NnError *error);
 } NnCustomOp;
 
@@ -490,7 +495,7 @@ typedef struct NnCustomOps {
 } NnCustomOps;
 
 // How the parameter struct of an own operation begins. A field for each declared parameter
-// follows, in order, with room for 144 bytes in all. This struct never grows.
+// follows, in order and of its NN_PARAM_ type, with room for 144 bytes in all. This struct never grows.
 typedef struct NnCustomHeader {
   // The size of the whole struct in bytes.
   size_t struct_size;

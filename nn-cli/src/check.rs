@@ -85,11 +85,11 @@ fn run_in_child(args: &Args) -> Result {
     child::send(&Message::Done(check(args).err().map(|error| error.to_string())))
 }
 
-fn read_cases(path: &Path) -> Result<String> {
+fn read_cases(path: &Path, remedy: &str) -> Result<String> {
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| decoded(file).read_to_end(&mut bytes))
-        .map_err(|error| format!("cannot read the case file {}: {error}", path.display()))?;
+    File::open(path).and_then(|file| decoded(file).read_to_end(&mut bytes)).map_err(|error| {
+        format!("cannot read the case file {}: {error}{remedy}", path.display())
+    })?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
@@ -100,8 +100,15 @@ fn check(args: &Args) -> Result<Report> {
     if let Some(candidate) = &candidate {
         child::send(&Message::Ignored(ignored_in(candidate)))?;
     }
-    let cases = args.cases.clone().or_else(|| candidate?.cases());
-    let cases = cases.as_deref().map(read_cases).transpose()?.unwrap_or_default();
+    let cases = match (&args.cases, candidate.and_then(|candidate| candidate.cases())) {
+        (Some(file), _) => read_cases(file, "")?,
+        (None, Some(file)) => read_cases(
+            &file,
+            ". The manifest's `cases` names it, from the manifest's folder: put it there, or give \
+             --cases",
+        )?,
+        (None, None) => String::new(),
+    };
     let report = kit(args).cases(cases).run_with(&registry, &args.backend, |progress| {
         let message = match progress {
             Progress::Case(name) => Message::Case(name.into()),

@@ -1,5 +1,6 @@
 //! The plugin's own operations, against the case file that its author supplies.
 
+use super::variations::variations;
 use super::{Kit, Progress};
 use crate::case::{Case, Expected};
 use crate::parse;
@@ -8,7 +9,7 @@ use crate::run::Pace;
 use nn_host::{Backend, DType, Result};
 
 impl Kit {
-    /// A row for each own operation and dtype, with the cases that give its results, and one for
+    /// A row for each own operation and dtype, with the cases that give all its results, and one for
     /// the file's other lines: refusals, nn's operations, and what is no case.
     pub(super) fn check_custom(
         &self,
@@ -44,12 +45,11 @@ impl Kit {
             };
             progress(Progress::Case(&name));
             let backend = if case.custom.is_some() { lenient } else { strict };
-            let judge = |pace| expected.judge(&case.run_at(backend, pace));
-            let has_results = matches!(expected, Expected::Outputs { .. });
+            let has_results = states_results(&case, &expected);
             let is_its_row =
                 |row: &&mut Row| has_results && row.subject == case.op_name() && row.dtype == dtype;
             let row = rows.iter_mut().find(is_its_row).unwrap_or(&mut others);
-            match judge(Pace::Patient).and_then(|()| judge(Pace::Hurried)) {
+            match judge(backend, &case, &expected) {
                 Ok(()) => row.passed += 1,
                 Err(reason) => row.fail(name, reason, Some(line.into())),
             }
@@ -68,6 +68,29 @@ impl Kit {
     fn takes_dtype(&self, dtype: Option<DType>) -> bool {
         self.dtypes.is_empty() || dtype.is_none_or(|dtype| self.dtypes.contains(&dtype))
     }
+}
+
+/// Runs a case at both paces, and an own operation's in each variation too.
+fn judge(backend: &Backend, case: &Case, expected: &Expected) -> Result<(), String> {
+    for pace in [Pace::Patient, Pace::Hurried] {
+        expected.judge(&case.run_at(backend, pace))?;
+    }
+    if case.custom.is_some() {
+        for (change, case, expected) in variations(case, expected).map_err(|e| e.to_string())? {
+            expected.judge(&case.run(backend)).map_err(|why| format!("{change}, {why}"))?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether a case reaches an own operation's kernel, and states each result that it always writes.
+fn states_results(case: &Case, expected: &Expected) -> bool {
+    let (Some(op), Expected::Outputs { outputs, .. }) = (case.custom, expected) else {
+        return false;
+    };
+    let mut slots = op.def().outputs.iter().enumerate();
+    slots.all(|(at, slot)| slot.optional || outputs.get(at).is_some_and(Option::is_some))
+        && outputs.iter().flatten().any(|y| !y.layout.is_empty())
 }
 
 fn read(line: &str, backend: &Backend) -> Result<(Case, Expected)> {

@@ -10,6 +10,7 @@ mod plan;
 mod queue;
 mod recipes;
 mod trial;
+mod variations;
 
 use crate::is_held_to_more;
 use crate::report::{Report, Row};

@@ -22,6 +22,7 @@ macro_rules! on_every_backend {
 mod bad_input;
 mod cases;
 mod common;
+mod custom;
 mod faults;
 mod format;
 mod gradients;

@@ -173,6 +173,9 @@ unsafe fn read(
              digits, _ and dots, with a letter first and after each dot"
         ));
     }
+    if raw.reserved != 0 {
+        return Err(format!("its reserved field is {}. Zero it, or use a newer nn", raw.reserved));
+    }
     let infer = raw.infer.ok_or("its infer is null")?;
     let kernel = raw.kernel.ok_or("its kernel is null")?;
     let is_taken = |dtype: &DType| raw.dtypes & bit(*dtype) != 0 && dtype.since() <= minor;

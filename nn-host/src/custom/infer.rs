@@ -2,7 +2,7 @@
 
 use super::CustomOp;
 use crate::call::{Rule, check_each_slot};
-use crate::error::error;
+use crate::error::{ensure, error};
 use crate::layouts::packed;
 use crate::params::Packed;
 use crate::table::checked;
@@ -25,7 +25,8 @@ pub(crate) fn rule(rule: &mut Rule) -> Result<()> {
     check_each_slot(request, &op.def)?;
 
     let first = request.tensor(0).map(|x| x.dtype());
-    if let Some(dtype) = first.or_else(|| op.def.dtypes.iter().next()) {
+    let given = request.given(0).map(|y| y.dtype());
+    if let Some(dtype) = first.or(given).or_else(|| op.def.dtypes.iter().next()) {
         rule.set_dtype_among(dtype, op.def.dtypes)?;
     }
     for (index, view) in ask(rule, op, params)?.iter().enumerate() {
@@ -73,6 +74,7 @@ fn ask(rule: &Rule, op: &CustomOp, params: &Packed) -> Result<SmallVec<[NnView; 
 /// An inferred output as the dtype and the layout of a new tensor.
 fn understand(view: &NnView, name: impl Fn() -> String) -> Result<(DType, Layout)> {
     let absurd = |what: String| error!(Plugin, "the plugin inferred {what} for {}", name());
+    ensure!(view.dtype != 0, Plugin, "the plugin's infer did not set {}", name());
     let dtype = DType::from_code(view.dtype);
     let dtype = dtype.ok_or_else(|| absurd(format!("the unknown dtype {}", view.dtype)))?;
     let shape = usize::try_from(view.rank).ok().and_then(|rank| Dims::new(view.shape.get(..rank)?));

@@ -11,7 +11,7 @@ pub(super) const HEADER_WORDS: usize = size_of::<NnCustomHeader>() / 8;
 
 impl ParamKind {
     /// The same type as a struct's description has it.
-    pub const fn kind(self) -> Kind {
+    const fn kind(self) -> Kind {
         match self {
             Self::Int => Kind::Int,
             Self::Size => Kind::Size,

@@ -19,7 +19,10 @@ impl Queue<'_> {
         check(request, &self.context.device.image_order, |checked| {
             let job = Job::new(self.backend, request, checked, outputs);
             // Had an output to wait for its command, memory could run out after another was written.
-            job.outputs.iter().flatten().try_for_each(|output| self.bind(output.storage()))?;
+            for (index, output) in job.outputs.iter().enumerate() {
+                let Some(y) = output else { continue };
+                self.bind(y.storage()).map_err(|error| no_room(error, request, index, y))?;
+            }
             if !self.context.table.uses_host_memory() {
                 refuse_failed_inputs(job)?;
             }
@@ -146,4 +149,11 @@ fn refuse_failed_inputs(job: Job) -> Result<()> {
     let inputs = job.request.inputs.iter().filter_map(Input::tensor);
     let accumulated = job.targets().filter(|&(index, _)| job.request.factor(index) != 0.0);
     inputs.chain(accumulated.map(|(_, y)| y)).try_for_each(|tensor| tensor.storage().check())
+}
+
+/// Adds to an error which output could not be allocated.
+#[cold]
+fn no_room(error: Error, request: &Request, index: usize, y: &Tensor) -> Error {
+    let name = request.output_name(index);
+    Error::new(error.kind(), format!("{error} ({name} is {} {:?})", y.dtype(), y.shape()))
 }

@@ -181,6 +181,15 @@ fn a_newer_plugins_longer_records_and_unknown_bits_are_passed_over() {
 }
 
 #[test]
+fn a_declaration_that_uses_the_reserved_field_is_ignored() {
+    let (backend, ignored) = load(9, &[changed(|op| op.reserved = 1)], |_| {});
+    assert!(
+        ignored.contains("reserved field is 1") && backend.custom_ops().is_empty(),
+        "{ignored}"
+    );
+}
+
+#[test]
 fn a_row_for_custom_is_ignored() {
     let (_, ignored) =
         load_with_rows(2, &[NnRow::new(Op::Custom, DType::F32, 0, idle)], &[], |_| {});

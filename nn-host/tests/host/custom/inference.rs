@@ -27,7 +27,7 @@ fn an_absurd_output_is_an_error_that_names_the_values() {
 
     let f32 = i64::from(DType::F32.code());
     for (told, kind, text) in [
-        ([0, 0, 1, 1], Plugin, "raw.op: the plugin inferred the unknown dtype 0 for the output y"),
+        ([0, 0, 1, 1], Plugin, "raw.op: the plugin's infer did not set the output y"),
         ([0, 99, 1, 1], Plugin, "the unknown dtype 99"),
         ([0, f32, 9, 1], Plugin, "the rank 9, not 0 to 8, for the output y"),
         ([0, f32, -1, 1], Plugin, "the rank -1,"),
@@ -39,7 +39,7 @@ fn an_absurd_output_is_an_error_that_names_the_values() {
             "[4294967296, 4294967296] for the output y, whose size overflows",
         ),
         ([0, f32, 1, i64::MAX], Shape, "[9223372036854775807] for the output y"),
-        ([0, f32, 1, 1 << 55], OutOfMemory, "raw.op: "),
+        ([0, f32, 1, 1 << 55], OutOfMemory, "(the output y is f32 [36028797018963968])"),
         ([77, f32, 1, 1], Plugin, "status 77 and no message"),
         ([abi::NN_DEVICE_LOST.into(), f32, 1, 1], Plugin, "status 4"),
         ([abi::NN_UNSUPPORTED.into(), f32, 1, 1], Unsupported, "status 1"),
