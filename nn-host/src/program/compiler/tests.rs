@@ -141,7 +141,7 @@ fn each_fault_says_what_is_wrong() {
         ("y0 = 09;", 6, "not a number"),
         ("y0 = 1f;", 6, "not a number"),
         ("y0 = 99999999999999999999;", 6, "too large"),
-        ("y0 = frobnicate(x0);", 6, "no function `frobnicate`, only abs, atan"),
+        ("y0 = frobnicate(x0);", 6, "no function `frobnicate`, only abs, acos"),
         ("y0 = pow(x0);", 6, "takes 2 arguments, not 1"),
         ("y0 = x0 % 2;", 9, "`%` takes integers, not f32: for positive floats, write a - b"),
         ("y0 = ~x0;", 6, "`~` takes integers"),
