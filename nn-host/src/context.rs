@@ -120,28 +120,40 @@ pub(crate) struct Queue<'a> {
 
 impl Backend {
     /// Waits for the context's lock, even if the device is lost.
-    #[inline(always)]
     pub(crate) fn lock(&self) -> Result<Queue<'_>> {
-        let context = self.context();
-        ensure!(
-            !context.is_orphaned(),
-            DeviceLost,
-            "backend {:?} was opened before this process forked, and its device belongs to the \
-             parent. Open it only after the fork, or use cpu.",
-            self.name()
-        );
-        let state = context.state.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(Queue { backend: self, context, state })
+        self.check_process()?;
+        Ok(self.wait_for_lock())
     }
 
     /// Waits for the lock of a context that still works.
     #[inline(always)]
     pub(crate) fn queue(&self) -> Result<Queue<'_>> {
-        let queue = self.lock()?;
+        // Not `self.lock()?`: moving the guard out of that result stalls a tiny call.
+        self.check_process()?;
+        let queue = self.wait_for_lock();
         match queue.state.lost.get() {
             Some(error) => Err(error.clone()),
             None => Ok(queue),
         }
+    }
+
+    #[inline(always)]
+    fn check_process(&self) -> Result<()> {
+        ensure!(
+            !self.context().is_orphaned(),
+            DeviceLost,
+            "backend {:?} was opened before this process forked, and its device belongs to the \
+             parent. Open it only after the fork, or use cpu.",
+            self.name()
+        );
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn wait_for_lock(&self) -> Queue<'_> {
+        let context = self.context();
+        let state = context.state.lock().unwrap_or_else(PoisonError::into_inner);
+        Queue { backend: self, context, state }
     }
 }
 

@@ -108,7 +108,10 @@ impl Memory {
     #[inline(always)]
     fn take(&self, bytes: usize) -> Result<Buffer> {
         let spare = if bytes <= SMALLEST { self.take_spare() } else { None };
-        spare.map_or_else(|| self.take_from_pool(bytes), Ok)
+        match spare {
+            Some(buffer) => Ok(buffer),
+            None => self.take_from_pool(bytes),
+        }
     }
 
     fn take_from_pool(&self, bytes: usize) -> Result<Buffer> {
