@@ -79,12 +79,13 @@ impl<P: Plugin> Definition<P> {
             for dtype in op.def().dtypes.iter().filter(|&dtype| dtypes.contains(dtype)) {
                 let row = NnRow::new(op, dtype, flags.0, slots::kernel::<P>);
                 let (op, dtype) = (row.op, row.dtype);
-                self.rows.retain(|row| (row.op, row.dtype) != (op, dtype));
-                self.rows.push(row);
                 if self.kernels.len() <= op as usize {
                     self.kernels.resize(op as usize + 1, Default::default());
                 }
-                self.kernels[op as usize][dtype as usize] = Some(kernel);
+                if self.kernels[op as usize][dtype as usize].replace(kernel).is_some() {
+                    self.rows.retain(|row| (row.op, row.dtype) != (op, dtype));
+                }
+                self.rows.push(row);
             }
         }
     }
