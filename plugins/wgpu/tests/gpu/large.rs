@@ -2,7 +2,7 @@
 
 use crate::rig::{NAME, Rig, agree, all, indices, noise, stored, values};
 use nn_host::params::{Adam, Conv2d, CrossEntropy, NllLoss, Pad, Pool2d};
-use nn_host::{Activation, DType, ErrorKind, Out, PadMode, Result, ScatterReduction, Tensor};
+use nn_host::{Activation, DType, ErrorKind, Op, Out, PadMode, Result, ScatterReduction, Tensor};
 
 /// The code that cuts a tensor is the same at any limit, so most of these use a small one.
 const SMALL_BINDINGS: &[(&str, &str)] = &[("binding_bytes", "16384")];
@@ -111,9 +111,9 @@ fn sorts_scans_and_borders_work_across_bindings() {
             Ok([x.cumsum(axis)?, products, x.flip(axis)?, x.flip([0, 1])?, reflected, repeated])
         });
     }
-    let error = noise(&gpu, &[5000], 1).unwrap().sort(0, false).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Unsupported);
-    assert!(error.to_string().contains("16384 bytes"), "{error}");
+    // The kernel declines a row that is larger than a binding, and the host composes it.
+    agree::<2>(&gpu, "sorting a long row", |on| Ok(noise(on, &[5000], 1)?.sort(0, false)?.into()));
+    assert_eq!(gpu.counters().operations[&Op::Sort].composed, 1);
 }
 
 #[test]
