@@ -97,6 +97,8 @@ impl Case {
             let _ = backend.sync();
             match error.op() {
                 Some(_) => error,
+                // A device names the operation of queued work that failed.
+                None if error.to_string().starts_with(&format!("{}: ", self.op_name())) => error,
                 None => Error::new(error.kind(), format!("{}: {error}", self.op_name())),
             }
         })

@@ -83,13 +83,15 @@ fn judge(backend: &Backend, case: &Case, expected: &Expected) -> Result<(), Stri
     Ok(())
 }
 
-/// Whether a case reaches an own operation's kernel, and states each result that it always writes.
+/// Whether a case reaches an own operation's kernel, has variations, and states each result that the
+/// kernel always writes.
 fn states_results(case: &Case, expected: &Expected) -> bool {
     let (Some(op), Expected::Outputs { outputs, .. }) = (case.custom, expected) else {
         return false;
     };
     let mut slots = op.def().outputs.iter().enumerate();
-    slots.all(|(at, slot)| slot.optional || outputs.get(at).is_some_and(Option::is_some))
+    case.into.is_empty()
+        && slots.all(|(at, slot)| slot.optional || outputs.get(at).is_some_and(Option::is_some))
         && outputs.iter().flatten().any(|y| !y.layout.is_empty())
 }
 

@@ -12,12 +12,14 @@ pub(super) type Variation = (&'static str, Case, Expected);
 /// The variations of a case whose outputs are new tensors.
 pub(super) fn variations(case: &Case, expected: &Expected) -> Result<Vec<Variation>> {
     let &Expected::Outputs { ref outputs, rtol, atol } = expected else { return Ok(Vec::new()) };
-    let Some(results) = outputs.iter().cloned().collect::<Option<Vec<_>>>() else {
-        return Ok(Vec::new());
-    };
     if !case.into.is_empty() {
         return Ok(Vec::new());
     }
+    let targets = |make: fn(&Data) -> Result<Data>| -> Result<Vec<Target>> {
+        let target =
+            |y: &Option<Data>| y.as_ref().map_or(Ok(Target::Skip), |y| make(y).map(Target::Tensor));
+        outputs.iter().map(target).collect()
+    };
 
     let mut strided = case.clone();
     for input in &mut strided.inputs {
@@ -27,26 +29,24 @@ pub(super) fn variations(case: &Case, expected: &Expected) -> Result<Vec<Variati
             *data = spread;
         }
     }
-    strided.into =
-        results.iter().map(|y| with_gaps(y).map(Target::Tensor)).collect::<Result<_>>()?;
+    strided.into = targets(with_gaps)?;
     let mut all = vec![("with strides", strided, expected.clone())];
 
     // Each float result is added to itself.
     let mut added = case.clone();
-    added.into = results.iter().cloned().map(Target::Tensor).collect();
-    let factors = results.iter().map(|y| u8::from(y.dtype.is_float()));
+    added.into = targets(|y| Ok(y.clone()))?;
+    let factors = outputs.iter().map(|y| u8::from(y.as_ref().is_some_and(|y| y.dtype.is_float())));
     added.args.insert("factor".into(), factors.collect());
-    let outputs = results.iter().map(|y| Some(doubled(y))).collect();
-    all.push(("accumulated", added, Expected::Outputs { outputs, rtol, atol: 2.0 * atol }));
+    let twice = outputs.iter().map(|y| y.as_ref().map(doubled)).collect();
+    all.push(("accumulated", added, Expected::Outputs { outputs: twice, rtol, atol: 2.0 * atol }));
 
-    let fits = |input: &Input| {
-        input.data().zip(results.first()).is_some_and(|(x, y)| {
-            (x.dtype, x.shape()) == (y.dtype, y.shape()) && x.layout.is_dense()
-        })
-    };
-    if let Some(input) = case.inputs.iter().position(fits) {
-        let in_place = Case { into: vec![Target::Input(input)], ..case.clone() };
-        all.push(("in place", in_place, expected.clone()));
+    for (input, x) in case.inputs.iter().enumerate().filter_map(|(at, x)| Some((at, x.data()?))) {
+        let fits = |y: &Data| (x.dtype, x.shape()) == (y.dtype, y.shape()) && x.layout.is_dense();
+        for output in (0..outputs.len()).filter(|&at| outputs[at].as_ref().is_some_and(fits)) {
+            let mut in_place = Case { into: targets(with_gaps)?, ..case.clone() };
+            in_place.into[output] = Target::Input(input);
+            all.push(("in place", in_place, expected.clone()));
+        }
     }
     Ok(all)
 }

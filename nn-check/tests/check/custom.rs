@@ -40,10 +40,14 @@ impl Plugin for Boastful {
     }
 }
 
-fn check(name: &str, x: &[f32], y: &[f32]) -> Report {
+fn check(name: &str, x: &[f32], y: &[f32], into: &str) -> Report {
     let tensor =
         |data: &[f32]| format!(r#"[{{"dtype":"f32","shape":[{}],"data":{data:?}}}]"#, data.len());
-    let case = format!(r#"{{"op":"{name}","inputs":{},"outputs":{}}}"#, tensor(x), tensor(y));
+    let case = format!(
+        r#"{{"op":"{name}","inputs":{},"into":[{into}],"outputs":{}}}"#,
+        tensor(x),
+        tensor(y)
+    );
     let registry = Registry::empty().with_plugin::<Boastful>();
     Kit::new().only_custom([name]).cases(case).run(&registry, "boastful").unwrap()
 }
@@ -51,18 +55,19 @@ fn check(name: &str, x: &[f32], y: &[f32]) -> Report {
 #[test]
 fn each_flag_is_tried_with_the_authors_case() {
     let (x, y) = ([1.0, 2.0, 3.0], [3.0, 2.0, 1.0]);
-    check("b.honest", &x, &y).assert_passed();
+    check("b.honest", &x, &y, "").assert_passed();
     for (name, change) in [
         ("b.strided", "with strides"),
         ("b.accumulates", "accumulated"),
         ("b.in_place", "in place"),
     ] {
-        let report = check(name, &x, &y);
+        let report = check(name, &x, &y, "");
         assert!(report.failures().any(|failure| failure.reason.starts_with(change)), "{report}");
     }
 }
 
 #[test]
-fn a_case_that_reaches_no_kernel_leaves_its_operation_unchecked() {
-    assert_eq!(check("b.honest", &[], &[]).unchecked().count(), 1);
+fn a_case_with_no_kernel_or_no_variations_leaves_its_operation_unchecked() {
+    assert_eq!(check("b.honest", &[], &[], "").unchecked().count(), 1);
+    assert_eq!(check("b.strided", &[1.0], &[1.0], r#"{"input":0}"#).unchecked().count(), 1);
 }

@@ -70,7 +70,7 @@ fn the_bundled_cases_of_the_new_operations_are_right() {
 }
 
 #[test]
-fn a_running_sum_of_weights_never_falls_and_a_zero_ends_a_product() -> nn_host::Result<()> {
+fn a_running_sum_of_weights_never_falls_and_a_short_product_is_in_order() -> nn_host::Result<()> {
     let backend = open::<Released>();
     let weights = backend.uniform(9000, 0.0, 1.0, 1)?.mul(&backend.bernoulli(9000, 0.3, 2)?)?;
     let sums = values(&weights.cumsum(0)?);

@@ -143,7 +143,7 @@ fn each_fault_says_what_is_wrong() {
         ("y0 = 99999999999999999999;", 6, "too large"),
         ("y0 = frobnicate(x0);", 6, "no function `frobnicate`, only abs, acos"),
         ("y0 = pow(x0);", 6, "takes 2 arguments, not 1"),
-        ("y0 = x0 % 2;", 9, "`%` takes integers, not f32: for positive floats, write a - b"),
+        ("y0 = x0 % 2;", 9, "`%` takes integers, not f32: use fmod(a, b)"),
         ("y0 = ~x0;", 6, "`~` takes integers"),
         ("y0 = x1 + 1;", 9, "no arithmetic in u32"),
         ("y0 = w1;", 6, "the call has 1 weight"),
