@@ -203,7 +203,8 @@ impl<const COPIES: bool> Plugin for Mock<COPIES> {
         let rows = [Add, Mul, Neg, GatherRows, SgdUpdate];
         plugin.kernel(&rows, DType::F32, Flags::NONE, Self::enqueue);
         plugin.kernel(&[Cast], DTypes::FLOATS, Flags::NONE, Self::enqueue);
-        let echo = Declaration::new("mock.echo", "x", "y", super::vendor::like_first);
+        let like_x = |call: &Call| Ok(vec![(call.dtype(), *call.input(0)?.shape())]);
+        let echo = Declaration::new("mock.echo", "x", "y", like_x);
         plugin.custom(echo, DType::F32, Flags::NONE, Self::enqueue);
         if COPIES {
             plugin.kernel(&[Copy], DTypes::ANY, Flags::STRIDED | Flags::ACCUMULATE, Self::enqueue);

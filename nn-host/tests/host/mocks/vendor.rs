@@ -5,7 +5,7 @@ use nn_plugin_api::{DType, Dims};
 
 pub struct Vendor;
 
-pub fn like_first(call: &Call) -> Result<Vec<(DType, Dims)>> {
+fn like_first(call: &Call) -> Result<Vec<(DType, Dims)>> {
     let x = call.input(0)?;
     assert!(x.address().is_null() && x.layout().is_contiguous() && call.output_count() == 0);
     for other in (1..call.input_count()).filter_map(|index| call.optional_input(index)) {
