@@ -2,6 +2,7 @@
 
 use super::{lengths_of, named, setters};
 use crate::error::ensure;
+use crate::ops::check_channels;
 use crate::params::{Conv2d, Pad};
 use crate::{Activation, Op, Result, Tensor, conv_output_size};
 
@@ -54,16 +55,6 @@ impl From<Conv1d> for Conv2d {
             .groups(conv.groups)
             .activation(conv.activation)
     }
-}
-
-/// `conv2d` checks this too, but would name the shapes of the views.
-fn check_channels(x: &[usize], w: &[usize], groups: usize) -> Result<()> {
-    ensure!(
-        groups > 0 && w[0].is_multiple_of(groups) && w[1].checked_mul(groups) == Some(x[1]),
-        Shape,
-        "the channels of x {x:?} and w {w:?} do not fit {groups} groups"
-    );
-    Ok(())
 }
 
 /// Convolution of sequences and of volumes.

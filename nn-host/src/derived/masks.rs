@@ -2,6 +2,7 @@
 
 use super::named;
 use crate::error::{ensure, error};
+use crate::ops::broadcast;
 use crate::{DType, Result, ScatterReduction, Tensor};
 
 /// The row-major positions at which a bool tensor is true. It reads their count back.
@@ -19,15 +20,6 @@ fn positions(mask: &Tensor) -> Result<Tensor> {
     let [places, origins] = partition.inputs([&so_far, &flat]).weight(count).tensors()?;
     all.scatter(&places, &origins, 0, ScatterReduction::None)?;
     all.slice(0, ..count)
-}
-
-/// The shape that both would broadcast to, if they do.
-fn joint_shape(a: &[usize], b: &[usize]) -> Vec<usize> {
-    let (long, short) = if a.len() < b.len() { (b, a) } else { (a, b) };
-    let mut shape = long.to_vec();
-    let pairs = shape.iter_mut().rev().zip(short.iter().rev());
-    pairs.filter(|(len, _)| **len == 1).for_each(|(len, &other)| *len = other);
-    shape
 }
 
 /// Results whose length depends on the data. Each waits for the device, and reads one count back.
@@ -70,18 +62,10 @@ impl Tensor {
                 mask.backend().name(),
                 self.backend().name()
             );
-            let shape = joint_shape(self.shape(), mask.shape());
-            let spread = |tensor: &Tensor| {
-                tensor.expand(&shape).map_err(|_| {
-                    error!(
-                        Shape,
-                        "x {:?} and mask {:?} do not broadcast",
-                        self.shape(),
-                        mask.shape()
-                    )
-                })
-            };
-            let (x, mask) = (spread(self)?, spread(mask)?);
+            let shape = broadcast(self.layout().shape(), mask.layout().shape()).map_err(|_| {
+                error!(Shape, "x {:?} and mask {:?} do not broadcast", self.shape(), mask.shape())
+            })?;
+            let (x, mask) = (self.expand(shape)?, mask.expand(shape)?);
             x.reshape(x.len())?.index_select(&positions(&mask)?, 0)
         })
     }

@@ -17,7 +17,8 @@ pub use convolution::{Conv1d, Conv3d};
 pub use pooling::Pool1d;
 
 use crate::error::{ensure, error};
-use crate::{Error, ErrorKind, Int, Result, Tensor, ints};
+use crate::ops::axis_and_length;
+use crate::{Error, ErrorKind, Result, Tensor};
 
 /// Runs `body`, and reports a bad argument under `name` and not under that of an inner operation.
 /// Other failures, such as a missing kernel, are about the inner one and pass unchanged.
@@ -30,13 +31,6 @@ fn named<T>(name: &str, body: impl FnOnce() -> Result<T>) -> Result<T> {
         let cause = inner.op().and_then(|op| text.strip_prefix(&format!("{op}: ")));
         Error::new(inner.kind(), format!("{name}: {}", cause.unwrap_or(&text)))
     })
-}
-
-/// An axis of x, counted from the front, and its length.
-fn axis_and_length(x: &Tensor, axis: impl Int) -> Result<(usize, usize)> {
-    ensure!(x.rank() > 0, Shape, "a tensor of rank 0 has no axis");
-    let axis = ints::axis(axis.as_i64(), x.rank())?;
-    Ok((axis, x.shape()[axis]))
 }
 
 fn expect_floats(x: &Tensor) -> Result<()> {

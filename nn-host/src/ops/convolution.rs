@@ -63,13 +63,19 @@ pub fn conv_output_size(
     Ok(slack / stride + 1)
 }
 
-fn output_shape(x: [usize; 4], w: [usize; 4], conv: &Conv2d) -> Result<[usize; 4]> {
-    let groups = conv.groups;
+/// Checks the channels of x and w against the groups. `conv1d` and `conv3d` call it with their own
+/// shapes, so that an error does not name those of their views.
+pub(crate) fn check_channels(x: &[usize], w: &[usize], groups: usize) -> Result<()> {
     ensure!(
         groups > 0 && w[0].is_multiple_of(groups) && w[1].checked_mul(groups) == Some(x[1]),
         Shape,
         "the channels of x {x:?} and w {w:?} do not fit {groups} groups"
     );
+    Ok(())
+}
+
+fn output_shape(x: [usize; 4], w: [usize; 4], conv: &Conv2d) -> Result<[usize; 4]> {
+    check_channels(&x, &w, conv.groups)?;
     let length = |i: usize| {
         conv_output_size(x[2 + i], w[2 + i], conv.stride[i], conv.padding[i], conv.dilation[i])
     };

@@ -1,7 +1,7 @@
 //! Copies, casts, and joining, filling, reversing and padding along an axis.
 
 use super::reduce::reduced;
-use super::with_length;
+use super::{axis_and_length, with_length};
 use crate::call::{Command, Job, Lowering, Request, Rule, Step, inconsistent};
 use crate::error::{ensure, error};
 use crate::layouts::{dense_like, packed};
@@ -33,14 +33,9 @@ fn fits_along(a: &[usize], b: &[usize], axis: usize) -> bool {
     a.len() == b.len() && (0..a.len()).all(|i| i == axis || a[i] == b[i])
 }
 
-fn axis_of(tensor: &Tensor, axis: i64) -> Result<usize> {
-    ensure!(tensor.rank() > 0, Shape, "a tensor of rank 0 has no axis");
-    ints::axis(axis, tensor.rank())
-}
-
 pub(super) fn cat(rule: &mut Rule) -> Result<()> {
     let first = rule.tensor(0)?;
-    let axis = axis_of(first, rule.params::<Axis>()?.axis)?;
+    let (axis, _) = axis_and_length(first, rule.params::<Axis>()?.axis)?;
     let mut shape = *first.layout().shape();
     for index in 1..rule.request.inputs.len() {
         rule.expect_dtype(index, rule.dtype())?;
@@ -65,7 +60,8 @@ pub(super) fn slice_assign(rule: &mut Rule) -> Result<()> {
     let source = rule.tensor(SOURCE)?.shape();
     let dtype = rule.dtype();
     rule.expect_dtype(SOURCE, dtype)?;
-    let (axis, shape) = (axis_of(target, axis)?, target.shape());
+    let (axis, _) = axis_and_length(target, axis)?;
+    let shape = target.shape();
     let first = if start < 0 { start + shape[axis] as i64 } else { start };
     ensure!(
         fits_along(shape, source, axis)
@@ -97,8 +93,8 @@ pub(super) fn flip(rule: &mut Rule) -> Result<()> {
 pub(super) fn pad(rule: &mut Rule) -> Result<()> {
     let Pad { axis, before, after, mode, value, .. } = rule.params()?;
     let x = rule.tensor(operands::pad::X)?;
-    let axis = axis_of(x, axis)?;
-    let len = x.shape()[axis] as i64;
+    let (axis, len) = axis_and_length(x, axis)?;
+    let len = len as i64;
     let total = len.saturating_add(before).saturating_add(after);
     let problem = match mode {
         _ if before.min(after) < -len || total < 0 => Some("that cuts off more than there is"),

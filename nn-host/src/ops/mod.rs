@@ -28,14 +28,15 @@ mod tables;
 mod views;
 
 pub(crate) use compose::composition;
+pub(crate) use convolution::check_channels;
 pub use convolution::conv_output_size;
 pub use pooling::pool_output_size;
 pub(crate) use views::view_by_name;
 
 use crate::call::{Request, Rule};
-use crate::error::error;
+use crate::error::{ensure, error};
 use crate::params::{Axis, Packed};
-use crate::{Dims, Input, Op, Out, Result, Tensor, ints};
+use crate::{Dims, Input, Int, Op, Out, Result, Tensor, ints};
 
 /// An operation's rule. A view has none.
 #[inline]
@@ -99,7 +100,7 @@ pub(crate) fn rule(op: Op) -> Option<fn(&mut Rule) -> Result<()>> {
 
 /// The shape that both broadcast to, by NumPy's rules.
 #[inline]
-fn broadcast(a: &Dims, b: &Dims) -> Result<Dims> {
+pub(crate) fn broadcast(a: &Dims, b: &Dims) -> Result<Dims> {
     let (mut long, short) = if a.len() < b.len() { (*b, a) } else { (*a, b) };
     for (long, &short) in long.iter_mut().rev().zip(short.iter().rev()) {
         if *long == 1 {
@@ -109,6 +110,13 @@ fn broadcast(a: &Dims, b: &Dims) -> Result<Dims> {
         }
     }
     Ok(long)
+}
+
+/// An axis of x, counted from the front, and its length.
+pub(crate) fn axis_and_length(x: &Tensor, axis: impl Int) -> Result<(usize, usize)> {
+    ensure!(x.rank() > 0, Shape, "a tensor of rank 0 has no axis");
+    let axis = ints::axis(axis.as_i64(), x.rank())?;
+    Ok((axis, x.shape()[axis]))
 }
 
 /// A shape as `[outer, length, inner]` round one of its axes.
