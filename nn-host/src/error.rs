@@ -36,6 +36,8 @@ pub enum ErrorKind {
     Rejected,
     /// A file cannot be read or written, or does not hold what it should.
     File,
+    /// A [graph](crate::graph) would no longer give what its calls give. Record it again.
+    Stale,
 }
 
 /// A failure. Its text names the thing, the cause and, where there is one, the remedy.

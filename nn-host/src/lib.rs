@@ -10,7 +10,8 @@
 //!
 //! [`open`] finds a [`Backend`], which makes each [`Tensor`]. Operations are the tensor's methods.
 //! A [`Call`] runs any of them into given outputs, and a [`Registry`] chooses where plugins come
-//! from. The `cpu` backend is built in, so nothing has to be installed.
+//! from. The `cpu` backend is built in, so nothing has to be installed. Calls that repeat run
+//! faster as a [`graph`].
 //!
 //! # Design rules
 //!
@@ -46,6 +47,7 @@ mod custom;
 mod derived;
 pub mod discovery;
 mod error;
+pub mod graph;
 mod ints;
 mod layouts;
 mod memory;

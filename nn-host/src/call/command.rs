@@ -115,10 +115,10 @@ pub(crate) struct Kernel<'a> {
 impl<'a> Kernel<'a> {
     /// # Safety
     /// This is a valid call of the header's operation, with operands that its row's flags allow.
-    /// Each view has a binding, and lies within that storage. All the storages, the row and the
-    /// sink that gets this are one context's, or else all use host memory.
+    /// Each view lies within the storage of its binding, or else points at live memory already. All
+    /// the memory, the row and the sink that gets this are one context's, or else all the host's.
     #[inline(always)]
-    unsafe fn new(
+    pub(super) unsafe fn new(
         header: Header<'a>,
         operands: &'a mut [NnOperand],
         bindings: &'a [Binding<'a>],
@@ -134,6 +134,10 @@ impl<'a> Kernel<'a> {
     #[inline(always)]
     pub(super) fn bindings(&self) -> &'a [Binding<'a>] {
         self.bindings
+    }
+
+    pub(super) fn operands(&self) -> &[NnOperand] {
+        self.operands
     }
 
     /// Points each view at its storage's memory. Until then, the buffers are null.

@@ -3,13 +3,17 @@
 use crate::DType;
 use nn_plugin_api::abi::{NnCode, NnInstruction, NnProgram};
 use nn_plugin_api::program::{Block, Instruction, Program};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// A program for one list of operand dtypes and one rank.
 ///
 /// The call that carries it gives its tensors, then each weight as `Arg::Typed`, and for a
 /// reduction then each output's alpha as an f64. A beta is that output's factor.
-pub(crate) struct Compiled {
+#[derive(Clone)]
+pub(crate) struct Compiled(Arc<Parts>);
+
+struct Parts {
     id: u64,
     program: Program,
     outputs: Vec<DType>,
@@ -28,31 +32,42 @@ impl Compiled {
             step.code.since().max(step.dtype.since()).max(step.op().map_or(0, |op| op.since()))
         });
         let since = since.max().unwrap_or(0);
-        Self { id: NEXT.fetch_add(1, Ordering::Relaxed), program, outputs, code, since }
+        let id = NEXT.fetch_add(1, Ordering::Relaxed);
+        Self(Arc::new(Parts { id, program, outputs, code, since }))
+    }
+
+    /// A number that no other program of this process has.
+    pub fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    pub fn program(&self) -> &Program {
+        &self.0.program
     }
 
     pub fn outputs(&self) -> &[DType] {
-        &self.outputs
+        &self.0.outputs
     }
 
     /// The oldest ABI minor that has all its instructions.
     pub fn since(&self) -> u32 {
-        self.since
+        self.0.since
     }
 
     /// It points into `self`.
     pub fn abi(&self) -> NnProgram {
+        let parts = &*self.0;
         let code = |index: usize, block: &Block| NnCode {
-            instructions: self.code[index].as_ptr(),
-            count: self.code[index].len(),
+            instructions: parts.code[index].as_ptr(),
+            count: parts.code[index].len(),
             results: block.results.as_ptr(),
         };
-        let mut raw = NnProgram::new(self.id);
-        raw.tensor_count = self.program.tensor_count;
-        raw.weight_count = self.program.weight_count;
-        raw.body = code(0, &self.program.body);
-        raw.init = code(1, &self.program.init);
-        raw.combine = code(2, &self.program.combine);
+        let mut raw = NnProgram::new(parts.id);
+        raw.tensor_count = parts.program.tensor_count;
+        raw.weight_count = parts.program.weight_count;
+        raw.body = code(0, &parts.program.body);
+        raw.init = code(1, &parts.program.init);
+        raw.combine = code(2, &parts.program.combine);
         raw
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{Outputs, Request};
 use crate::error::{error, rarely};
+use crate::graph::{any_thread_records, recorded};
 use crate::{Backend, Result, Tensor};
 use smallvec::SmallVec;
 use tracing::level_filters::LevelFilter;
@@ -24,10 +25,9 @@ impl Backend {
             request.check_backend(self)?;
             self.queue()?.run(request, outputs)
         };
-        let outcome = match is_traced() {
+        let outcome = match is_watched() {
             true => rarely(|| {
-                let span = tracing::trace_span!(target: "nn::call", "call", op = request.name());
-                span.in_scope(|| run(outputs))
+                recorded(self, request, outputs, |outputs| traced(request.name(), || run(outputs)))
             }),
             false => run(outputs),
         };
@@ -69,10 +69,16 @@ impl Backend {
     }
 }
 
-/// Whether a subscriber may want a span for each call.
+/// Whether a subscriber may want a span for each call, or a recording the call itself.
 #[inline]
-pub(super) fn is_traced() -> bool {
-    LevelFilter::current() == LevelFilter::TRACE
+pub(super) fn is_watched() -> bool {
+    LevelFilter::current() == LevelFilter::TRACE || any_thread_records()
+}
+
+/// Runs a call of the operation with this name inside its span.
+#[inline]
+pub(crate) fn traced<R>(name: &'static str, run: impl FnOnce() -> R) -> R {
+    tracing::trace_span!(target: "nn::call", "call", op = name).in_scope(run)
 }
 
 #[cold]

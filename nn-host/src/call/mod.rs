@@ -5,7 +5,8 @@
 //! 3. `lower` reads the plugin's table, and turns the checked call into commands: a kernel with
 //!    the copies that it needs, or a composition, or a fallback. It touches no memory.
 //! 4. Each `command` goes to a sink as soon as it is known.
-//! 5. The sink in `run` runs it, and the one in `support` only asks the plugin about it.
+//! 5. The sink in `run` runs it, the one in `support` only asks the plugin about it, and the one in
+//!    `keep` stores it for a graph.
 //!
 //! Tensors' methods and the `builder` come in through `eager`, which tries the `shortcut` first.
 
@@ -15,6 +16,7 @@ mod command;
 mod compiled;
 mod eager;
 mod job;
+mod keep;
 mod list;
 mod lower;
 mod remedy;
@@ -28,7 +30,9 @@ pub use builder::Call;
 pub(crate) use check::{Batch, Step, check_each_slot, check_slots};
 pub(crate) use command::{CachedOperands, Command};
 pub(crate) use compiled::Compiled;
+pub(crate) use eager::traced;
 pub(crate) use job::{Job, Outputs, inconsistent};
+pub(crate) use keep::{Kept, Lowered};
 pub(crate) use list::List;
 pub use lower::Support;
 pub(crate) use lower::{Composition, Detour, Lowering, can_widen, takes, widen};

@@ -77,7 +77,7 @@ impl<'a> Shortcut<'a> {
         };
         let suits = (a.backend(), b.backend()) == (backend, backend)
             && b.dtype() == dtype
-            && !super::eager::is_traced();
+            && !super::eager::is_watched();
         let len = common_len(a.layout(), b.layout()).filter(|_| suits)?;
         Some(Self { op, row, len, a, b, number, input_count })
     }

@@ -1,6 +1,6 @@
 //! How a backend would serve a call: the call is lowered, and its commands are only shown.
 
-use super::command::{Command, Sink};
+use super::command::{Command, Kernel, Sink};
 use super::{Lowering, Request, Support};
 use crate::context::Queue;
 use crate::error::ensure;
@@ -26,7 +26,7 @@ impl Backend {
         }
     }
 
-    pub(super) fn support(&self, request: Request) -> Result<Support> {
+    pub(crate) fn support(&self, request: Request) -> Result<Support> {
         request.check_backend(self)?;
         match Lowering::new(self, &Inquiry(self.queue()?)).call(request) {
             Err(error) if error.kind() == ErrorKind::Unsupported => Ok(Support::Unsupported),
@@ -40,17 +40,22 @@ struct Inquiry<'a>(Queue<'a>);
 
 impl Sink for Inquiry<'_> {
     fn take(&self, command: Command) -> Result<()> {
-        let context = self.0.context;
-        let is_served = match (command, context.table.slots.supports) {
-            (Command::Kernel(kernel), Some(supports)) => {
-                // SAFETY: the context is open and locked, and this slot touches no buffer.
-                let ask = |call: &_| unsafe { supports(context.memory.context(), call) };
-                kernel.describe(ask) == abi::NN_OK
-            }
-            (Command::Fallback { .. }, _) => context.fallback_table().is_some(),
+        let is_served = match command {
+            Command::Kernel(kernel) => self.0.would_serve(&kernel),
+            Command::Fallback { .. } => self.0.context.fallback_table().is_some(),
             _ => true,
         };
         ensure!(is_served, Unsupported, "it would not be served");
         Ok(())
+    }
+}
+
+impl Queue<'_> {
+    /// Whether the plugin says that its kernel would take a call.
+    pub(super) fn would_serve(&self, kernel: &Kernel) -> bool {
+        let Some(supports) = self.context.table.slots.supports else { return true };
+        // SAFETY: the context is open and locked, and this slot touches no buffer.
+        let ask = |call: &_| unsafe { supports(self.context.memory.context(), call) };
+        kernel.describe(ask) == abi::NN_OK
     }
 }

@@ -1,10 +1,19 @@
 //! Tensors with no set contents, and one-hot rows.
 
 use super::named;
+use crate::graph::note_new;
 use crate::layouts::packed;
 use crate::{Backend, DType, Ints, Result, ScatterReduction, Tensor, ints};
+use nn_plugin_api::Layout;
 
 impl Backend {
+    /// A caller's new tensor with arbitrary contents. `layout` has no gaps.
+    pub(crate) fn allocate(&self, dtype: DType, layout: &Layout) -> Result<Tensor> {
+        let tensor = self.queue()?.allocate(dtype, layout)?;
+        note_new(&tensor);
+        Ok(tensor)
+    }
+
     /// A tensor to write into, whose elements are whatever its memory last held.
     pub fn empty(&self, shape: impl Ints, dtype: DType) -> Result<Tensor> {
         named("empty", || {
@@ -13,7 +22,7 @@ impl Backend {
                 return self.zeros(shape, dtype);
             }
             let layout = packed(&ints::lengths(&shape.into_dims()?)?)?;
-            self.queue()?.allocate(dtype, &layout)
+            self.allocate(dtype, &layout)
         })
     }
 }

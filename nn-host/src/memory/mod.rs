@@ -4,7 +4,8 @@ mod pool;
 mod storage;
 mod system;
 
-pub(crate) use storage::{Epoch, Storage};
+pub(crate) use pool::class_size;
+pub(crate) use storage::{Epoch, Lease, Storage};
 
 use crate::error::error;
 use crate::sync::{AtomicPtr, Mutex, MutexGuard};
@@ -148,7 +149,7 @@ impl Memory {
                 self.cap
             ));
         }
-        let rounded = self.aligned(pool::class_size(exact));
+        let rounded = self.aligned(class_size(exact));
         let size = rounded.filter(|&size| size <= largest.min(room)).unwrap_or(exact);
         let stale = self.pool().make_room(size, self.cap);
         self.free(stale);

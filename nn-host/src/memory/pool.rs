@@ -40,7 +40,7 @@ fn classify(bytes: usize) -> (usize, usize) {
 }
 
 /// What to allocate for a request, so that the buffer can serve all others of its class.
-pub(super) fn class_size(bytes: usize) -> usize {
+pub(crate) fn class_size(bytes: usize) -> usize {
     classify(bytes).1
 }
 
@@ -74,6 +74,15 @@ impl Pool {
             }
         }
         None
+    }
+
+    /// The buffer with this handle and size, if it is here.
+    pub fn reclaim(&mut self, handle: usize, size: usize) -> Option<Buffer> {
+        let buffers = &mut self.classes.get_mut(classify(size).0)?.buffers;
+        let is_it = |buffer: &Buffer| (buffer.handle.addr(), buffer.size) == (handle, size);
+        let buffer = buffers.swap_remove(buffers.iter().rposition(is_it)?);
+        self.pooled -= size;
+        Some(self.hand_out(buffer))
     }
 
     /// Counts a new buffer as in use.

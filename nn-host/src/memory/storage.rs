@@ -10,10 +10,18 @@ use std::sync::{Arc, OnceLock, PoisonError};
 /// The work queued between two syncs. It holds an error if that work failed.
 pub(crate) type Epoch = Arc<OnceLock<Error>>;
 
+/// Which of the pool's buffers a storage had. It owns nothing.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Lease {
+    handle: usize,
+    size: usize,
+}
+
 /// It starts unbound, with no memory, so that a call can be lowered without touching any. Every
 /// tensor that a caller gets is bound.
 pub(crate) struct Storage {
-    /// Its buffer's handle and size. They are set once, under the context's lock.
+    /// Its buffer's handle and size. They are set under the context's lock, and then stay while a
+    /// tensor has this storage.
     handle: AtomicPtr<Void>,
     size: AtomicUsize,
     /// How many of the buffer's bytes belong to tensors.
@@ -82,10 +90,51 @@ impl Storage {
     /// context's lock.
     #[inline(always)]
     pub fn bind(&self) -> Result<()> {
-        let Buffer { handle, size } = self.backend.context().memory.take(self.bytes)?;
+        self.hold(self.backend.context().memory.take(self.bytes)?);
+        Ok(())
+    }
+
+    /// Gives it the very buffer that an earlier storage of its size had, if that is in the pool.
+    pub fn reclaim(&self, lease: Lease) {
+        if let Some(buffer) = self.backend.context().memory.pool().reclaim(lease.handle, lease.size)
+        {
+            self.hold(buffer);
+        }
+    }
+
+    #[inline(always)]
+    fn hold(&self, Buffer { handle, size }: Buffer) {
         self.handle.store(handle, Ordering::Relaxed);
         self.size.store(size, Ordering::Relaxed);
-        Ok(())
+    }
+
+    pub fn lease(&self) -> Lease {
+        Lease { handle: self.handle().addr(), size: self.size.load(Ordering::Relaxed) }
+    }
+
+    /// Returns its buffer to the pool, so that it can be bound again. No tensor has this storage.
+    pub fn unbind(&self) {
+        self.give_back();
+        self.handle.store(std::ptr::null_mut(), Ordering::Relaxed);
+        self.mark(None, self.bytes);
+    }
+
+    #[inline]
+    fn give_back(&self) {
+        if self.owner.is_none() && self.is_bound() {
+            let buffer = Buffer { handle: self.handle(), size: self.size.load(Ordering::Relaxed) };
+            self.backend.context().memory.give_back(buffer);
+        }
+    }
+
+    /// A name for its memory, and the place there of one of its bytes. Host memory goes by address,
+    /// since two imports can share it.
+    #[inline]
+    pub fn locate(&self, byte: usize) -> (usize, usize) {
+        match self.backend.uses_host_memory() && self.is_bound() {
+            true => (0, self.handle().addr() + byte),
+            false => (std::ptr::from_ref(self).addr(), byte),
+        }
     }
 
     /// Null while it is unbound.
@@ -136,9 +185,6 @@ impl Storage {
 impl Drop for Storage {
     #[inline]
     fn drop(&mut self) {
-        if self.owner.is_none() && self.is_bound() {
-            let buffer = Buffer { handle: self.handle(), size: self.size.load(Ordering::Relaxed) };
-            self.backend.context().memory.give_back(buffer);
-        }
+        self.give_back();
     }
 }

@@ -219,11 +219,8 @@ impl Tensor {
                 .during(Op::Copy)
         };
         let layout = Layout::ordered(self.shape(), &order).ok_or_else(wrong)?;
-        let copy = self
-            .backend()
-            .queue()?
-            .allocate(self.dtype(), &layout)
-            .map_err(|e| e.during(Op::Copy))?;
+        let copy =
+            self.backend().allocate(self.dtype(), &layout).map_err(|e| e.during(Op::Copy))?;
         self.backend().run_one(Request::new(Op::Copy, &[self.into()]).to(&[Out::Into(&copy)]))
     }
 

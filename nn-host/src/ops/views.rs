@@ -195,6 +195,7 @@ impl Tensor {
     /// Any view that lies within this tensor's storage. The strides and the offset count elements,
     /// from the storage's start.
     pub fn as_strided(&self, shape: &[usize], strides: &[usize], offset: usize) -> Result<Tensor> {
+        crate::graph::note_strided(self);
         let size = self.storage().bytes() / self.dtype().size();
         let layout =
             Layout::new(shape, strides, offset).filter(|layout| offset + layout.span() <= size);

@@ -6,7 +6,7 @@ use crate::error::{error, printable};
 use crate::{DType, Result};
 use std::collections::HashMap;
 use std::hash::BuildHasher;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 const MOST_ENTRIES: usize = 1024;
 const MOST_BYTES: usize = 16 << 20;
@@ -22,7 +22,7 @@ struct Entry {
     dtypes: [Vec<DType>; 3],
     default: DType,
     rank: usize,
-    compiled: Arc<Compiled>,
+    compiled: Compiled,
     bytes: usize,
     last_use: u64,
 }
@@ -41,7 +41,7 @@ impl Entry {
             dtypes: [signature.inputs, signature.weights, signature.outputs].map(Vec::from),
             default: signature.default,
             rank: signature.rank,
-            compiled: Arc::new(Compiled::new(program, outputs)),
+            compiled: Compiled::new(program, outputs),
             bytes: text + steps * INSTRUCTION_BYTES,
             last_use: 0,
         })
@@ -64,7 +64,7 @@ struct Cache {
 }
 
 impl Cache {
-    fn find(&mut self, key: Key) -> Option<Arc<Compiled>> {
+    fn find(&mut self, key: Key) -> Option<Compiled> {
         let hash = self.entries.hasher().hash_one(key);
         let entry = self.entries.get_mut(&hash).filter(|entry| entry.key() == key)?;
         self.clock += 1;
@@ -87,7 +87,7 @@ impl Cache {
 }
 
 /// The program for this text and these operands, which is compiled unless the process has it.
-pub(super) fn compiled(source: Source, signature: Signature) -> Result<Arc<Compiled>> {
+pub(super) fn compiled(source: Source, signature: Signature) -> Result<Compiled> {
     static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
     let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(found) = cache().find((source, signature)) {

@@ -9,7 +9,6 @@ use crate::params::Reduce;
 use crate::{Backend, DType, Dims, Input, Ints, Op, Out, Result, Scalar, Tensor};
 use compiler::{MAX_INPUTS, MAX_OUTPUTS, Signature, Source};
 use smallvec::SmallVec;
-use std::sync::Arc;
 
 type Few<T> = SmallVec<[T; 4]>;
 
@@ -198,7 +197,7 @@ impl<'a> Pointwise<'a> {
     }
 
     /// The program, and the dtypes of its weights.
-    fn compile(&self) -> Result<(Arc<Compiled>, Few<DType>)> {
+    fn compile(&self) -> Result<(Compiled, Few<DType>)> {
         for (count, most, what) in [
             (self.inputs.len(), MAX_INPUTS, "inputs"),
             (self.weights.len(), MAX_INPUTS, "weights"),

@@ -2,6 +2,7 @@
 
 use super::{Seal, unbroadcast};
 use crate::error::{ensure, error};
+use crate::graph::{note_address, refuse_upload};
 use crate::memory::Storage;
 use crate::{Backend, DType, Result, Tensor};
 use nn_plugin_api::Layout;
@@ -63,6 +64,7 @@ impl Backend {
             "import: backend {:?} does not use host memory",
             self.name()
         );
+        refuse_upload()?;
         let layout = Layout::new(shape, strides, 0).ok_or_else(|| {
             error!(Shape, "import: the shape {shape:?} with strides {strides:?} is not valid")
         })?;
@@ -91,7 +93,15 @@ impl Tensor {
 
     /// The address of its first element, if its backend uses host memory. It is valid while any
     /// view of the storage lives, and must not be used while a call uses the tensor.
+    ///
+    /// A [recording](crate::graph) in which this gives an address fails, since a replay would miss
+    /// what is done there.
     pub fn host_address(&self) -> Option<*mut u8> {
+        self.address().inspect(|_| note_address())
+    }
+
+    /// The same for the host's own loops.
+    pub(crate) fn address(&self) -> Option<*mut u8> {
         let first = self.storage().handle().cast::<u8>().wrapping_add(self.extent().start);
         self.backend().uses_host_memory().then_some(first)
     }

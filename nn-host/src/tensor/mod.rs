@@ -33,6 +33,8 @@ pub struct Tensor {
     dtype: DType,
     /// Why it cannot be written, if it cannot.
     sealed: Option<Seal>,
+    /// For a recording's input and its views: its position, counted from 1. Otherwise 0.
+    input: u16,
 }
 
 #[derive(Clone, Copy)]
@@ -47,7 +49,7 @@ impl Tensor {
     /// `layout` lies within the storage.
     #[inline]
     pub(crate) fn new(storage: Arc<Storage>, dtype: DType, layout: &Layout) -> Self {
-        Self { storage, layout: *layout, dtype, sealed: None }
+        Self { storage, layout: *layout, dtype, sealed: None, input: 0 }
     }
 
     /// Another view, which lies within the storage.
@@ -63,6 +65,20 @@ impl Tensor {
     pub(crate) fn seal(mut self, seal: Seal) -> Self {
         self.sealed.get_or_insert(seal);
         self
+    }
+
+    pub(crate) fn sealed(&self) -> Option<Seal> {
+        self.sealed
+    }
+
+    /// The same tensor as a recording's input, so that the recording can tell it from its clones.
+    pub(crate) fn to_input(&self, position: usize) -> Option<Self> {
+        Some(Self { input: u16::try_from(position + 1).ok()?, ..self.clone() })
+    }
+
+    /// The position of the recording's input that it is a view of.
+    pub(crate) fn input_position(&self) -> Option<usize> {
+        usize::from(self.input).checked_sub(1)
     }
 
     #[inline]
@@ -169,15 +185,10 @@ impl Tensor {
         start..start + self.layout.span() * self.dtype.size()
     }
 
-    /// A name for its memory, and the byte there at which it starts. Host memory goes by address,
-    /// since two imports can share it.
+    /// A name for its memory, and the byte there at which it starts.
     #[inline]
     fn start(&self) -> (usize, usize) {
-        let offset = self.offset() * self.dtype.size();
-        match self.backend().uses_host_memory() && self.storage.is_bound() {
-            true => (0, self.storage.handle().addr() + offset),
-            false => (Arc::as_ptr(&self.storage).addr(), offset),
-        }
+        self.storage.locate(self.offset() * self.dtype.size())
     }
 
     /// Whether the extents of two tensors of one backend have a byte in common.

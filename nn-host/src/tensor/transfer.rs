@@ -2,6 +2,7 @@
 
 use crate::call::holds;
 use crate::error::{ensure, error};
+use crate::graph::{refuse_read, refuse_upload};
 use crate::layouts::{dense_like, packed};
 use crate::memory::zeroed;
 use crate::{Backend, DType, Element, Ints, Result, Tensor, bf16, f16, ints};
@@ -86,6 +87,7 @@ impl Backend {
     pub fn from_bytes(&self, bytes: &[u8], dtype: DType, shape: impl Ints) -> Result<Tensor> {
         let layout = packed(&ints::lengths(&shape.into_dims()?)?)?;
         check_length(bytes.len(), dtype, layout.shape())?;
+        refuse_upload()?;
         let queue = self.queue()?;
         let tensor = queue.allocate(dtype, &layout)?;
         queue.upload(&tensor, &clean(bytes, dtype))?;
@@ -166,6 +168,7 @@ impl Tensor {
     /// Fills a slice with its elements' little-endian bytes, in row-major order.
     pub fn read_bytes(&self, target: &mut [u8]) -> Result<()> {
         check_length(target.len(), self.dtype(), self.shape())?;
+        refuse_read()?;
         let queue = self.backend().queue()?;
         self.storage().check()?;
         match self.is_contiguous() {
@@ -188,6 +191,7 @@ impl Tensor {
     /// The same from the elements' little-endian bytes, which need not be aligned.
     pub fn write_bytes(&self, source: &[u8]) -> Result<()> {
         check_length(source.len(), self.dtype(), self.shape())?;
+        refuse_upload()?;
         self.check_writable().map_err(|why| error!(Invalid, "write: the tensor {why}"))?;
         let source = clean(source, self.dtype());
         let queue = self.backend().queue()?;

@@ -11,6 +11,7 @@ mod detours;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod endurance;
 mod failures;
+mod graphs;
 mod memory;
 mod mocks;
 mod programs;

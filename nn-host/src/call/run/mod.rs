@@ -2,6 +2,7 @@
 //! keeps the write counts, the epochs and the counters.
 
 mod fallback;
+mod kept;
 mod transfer;
 
 use super::check::check;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 
 impl Queue<'_> {
     /// Checks a request, lowers it, and runs each command as it comes.
-    pub(super) fn run(&self, request: &Request, outputs: &mut Outputs) -> Result<()> {
+    pub(crate) fn run(&self, request: &Request, outputs: &mut Outputs) -> Result<()> {
         check(request, &self.context.device.image_order, |checked| {
             let job = Job::new(self.backend, request, checked, outputs);
             // Had an output to wait for its command, memory could run out after another was written.
@@ -45,7 +46,7 @@ impl Queue<'_> {
 
     /// Gives a storage its memory, unless it has some.
     #[inline(always)]
-    fn bind(&self, storage: &Storage) -> Result<()> {
+    pub(crate) fn bind(&self, storage: &Storage) -> Result<()> {
         if storage.is_bound() { Ok(()) } else { self.bind_new(storage) }
     }
 

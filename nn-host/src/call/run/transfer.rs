@@ -70,7 +70,7 @@ impl Queue<'_> {
         }
         self.bind_all([source, target])?;
         let stage = |tensor: &Tensor, fetch: bool| -> Result<Vec<u64>> {
-            let on_device = tensor.host_address().is_none();
+            let on_device = tensor.address().is_none();
             let mut words = zeroed(if on_device { tensor.extent().len().div_ceil(8) } else { 0 })?;
             if on_device && fetch {
                 self.download(tensor, bytemuck::cast_slice_mut(&mut words))?;
@@ -80,8 +80,8 @@ impl Queue<'_> {
         let from = stage(source, true)?;
         let mut to = stage(target, factor != 0.0 || !target.layout().is_dense())?;
         let pair = Pair {
-            from: source.host_address().map_or(from.as_ptr().cast(), <*mut u8>::cast_const),
-            to: target.host_address().unwrap_or(to.as_mut_ptr().cast()),
+            from: source.address().map_or(from.as_ptr().cast(), <*mut u8>::cast_const),
+            to: target.address().unwrap_or(to.as_mut_ptr().cast()),
             layouts: [*target.layout(), *source.layout()],
         };
         let single = factor as f32;
@@ -105,7 +105,7 @@ impl Queue<'_> {
                 },
             }
         }
-        match target.host_address() {
+        match target.address() {
             Some(_) => Ok(()),
             None => self.upload(target, bytemuck::cast_slice(&to)),
         }
@@ -119,7 +119,7 @@ impl Queue<'_> {
         rows: &Tensor,
     ) -> Result<()> {
         self.bind_all([table, indices, rows])?;
-        let first = indices.host_address().ok_or_else(inconsistent)?;
+        let first = indices.address().ok_or_else(inconsistent)?;
         let count = table.shape()[0];
         for (position, at) in indices.layout().offsets().enumerate() {
             // SAFETY: this is an element of `indices`, in host memory that the lock guards.

@@ -1,0 +1,112 @@
+//! Where the rest of the host meets the recording of the current thread.
+
+use super::Tape;
+use crate::call::{Outputs, Request};
+use crate::error::{ensure, error};
+use crate::{Backend, Result, Tensor};
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// How many threads record. A tiny call reads this, which is quicker than its thread's own state.
+static RECORDING: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    static TAPE: RefCell<Option<Box<Tape>>> = const { RefCell::new(None) };
+}
+
+#[inline(always)]
+pub(crate) fn any_thread_records() -> bool {
+    RECORDING.load(Ordering::Relaxed) != 0
+}
+
+/// Lends this thread's tape to `body`, if it has one.
+#[inline]
+pub(in crate::graph) fn with_tape<R>(body: impl FnOnce(&mut Tape) -> R) -> Option<R> {
+    if !any_thread_records() {
+        return None;
+    }
+    TAPE.try_with(|tape| tape.try_borrow_mut().ok()?.as_deref_mut().map(body)).ok()?
+}
+
+/// Whether this thread's calls are being recorded.
+pub fn is_recording() -> bool {
+    with_tape(|_| ()).is_some()
+}
+
+pub(in crate::graph) fn start(tape: Tape) -> Result<()> {
+    ensure!(
+        !is_recording(),
+        Invalid,
+        "record: this thread is recording already. Finish that first."
+    );
+    let stored = TAPE.try_with(|own| own.replace(Some(Box::new(tape))));
+    stored.map_err(|_| error!(Invalid, "record: the thread is ending"))?;
+    RECORDING.fetch_add(1, Ordering::Relaxed);
+    Ok(())
+}
+
+pub(in crate::graph) fn stop() -> Option<Box<Tape>> {
+    let tape = TAPE.try_with(RefCell::take).ok()??;
+    RECORDING.fetch_sub(1, Ordering::Relaxed);
+    Some(tape)
+}
+
+/// Runs a request with `run`, and notes it if this thread records.
+pub(crate) fn recorded(
+    backend: &Backend,
+    request: &Request,
+    outputs: &mut Outputs,
+    run: impl FnOnce(&mut Outputs) -> Result<()>,
+) -> Result<()> {
+    let Some(node) = with_tape(|tape| tape.prepare(backend, request)).transpose()? else {
+        return run(outputs);
+    };
+    let outcome = run(outputs);
+    with_tape(|tape| match &outcome {
+        Ok(()) => tape.commit(node, request, outputs),
+        // A replay could not know whether to take the path that follows a failure.
+        Err(why) => tape.spoil(error!(Invalid, "record: {} failed: {why}", request.name())),
+    });
+    outcome
+}
+
+/// Notes a tensor that no call has made.
+pub(crate) fn note_new(tensor: &Tensor) {
+    with_tape(|tape| tape.add_made(tensor));
+}
+
+/// Notes that a view is taken by its place in a tensor's storage.
+pub(crate) fn note_strided(tensor: &Tensor) {
+    with_tape(|tape| tape.pin(tensor));
+}
+
+/// Notes that the caller has the address of a tensor.
+pub(crate) fn note_address() {
+    with_tape(|tape| {
+        tape.spoil(error!(
+            Invalid,
+            "record: a tensor's address was taken, and a replay would miss what is done there. \
+             Make that tensor an output, and take its address after each run."
+        ));
+    });
+}
+
+pub(crate) fn refuse_read() -> Result<()> {
+    ensure!(
+        !is_recording(),
+        Invalid,
+        "a tensor cannot be read while recording: every replay would go on with the values of this \
+         run. Make it an output, and read that after each run."
+    );
+    Ok(())
+}
+
+pub(crate) fn refuse_upload() -> Result<()> {
+    ensure!(
+        !is_recording(),
+        Invalid,
+        "the host's data cannot enter a tensor while recording: every replay would use the data of \
+         this run. Make the tensor before the recording, and as an input if it changes."
+    );
+    Ok(())
+}

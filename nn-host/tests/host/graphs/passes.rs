@@ -1,0 +1,127 @@
+//! What each of the general passes does to a graph.
+
+use super::*;
+use nn_host::graph::Pass;
+use nn_host::{Activation, Op, Out};
+
+fn only(pass: Pass) -> Recorder {
+    Recorder::new().passes([pass])
+}
+
+#[test]
+fn unused_calls_and_outputs_are_dropped() {
+    let graph = replayed(&only(Pass::Dead), &cpu(), [&[3, 4], &[4, 4]], |[x, w]| {
+        x.exp()?.sum(0)?;
+        let [dx, ..] = x.linear_backward(Some(x), Some(w), [Out::New; 3])?;
+        Ok([dx.unwrap()])
+    });
+    assert_eq!(calls(graph.recorded()), ["exp", "sum", "linear_backward"]);
+    assert!(graph.optimized().to_string().starts_with("t4:f32[3, 4] = linear_backward("));
+    assert_eq!(graph.optimized().len(), 1);
+}
+
+#[test]
+fn a_call_is_not_repeated_until_its_input_changes() {
+    let graph = replayed(&only(Pass::Repeats), &cpu(), [&[5]], |[x]| {
+        let twice = x.exp()?.add(&x.copy()?.exp()?)?;
+        x.neg_()?;
+        Ok([twice.add(&x.exp()?)?])
+    });
+    assert_eq!(calls(graph.optimized()), ["exp", "add", "neg", "exp", "add"]);
+}
+
+#[test]
+fn equal_outputs_stay_apart() {
+    let x = normal(&cpu(), &[3], 0);
+    let body = |[x]: [&Tensor; 1]| Ok([x.exp()?, x.exp()?, x.copy()?]);
+    let outputs = Recorder::new().record([&x], body).unwrap().0.run([&x]).unwrap();
+    assert!(outputs.iter().all(Tensor::is_unique));
+}
+
+#[test]
+fn zeros_that_slices_cover_are_not_filled() {
+    for (parts, expected) in [(2, vec!["add"; 2]), (1, vec!["full", "add"])] {
+        let graph = replayed(&only(Pass::Fills), &cpu(), [&[3, 2]], |[x]| {
+            let y = x.backend().zeros([3, 4], DType::F32)?;
+            (0..parts).try_for_each(|part| y.slice(1, 2 * part..2 * part + 2)?.add_(x))?;
+            Ok([y])
+        });
+        assert_eq!(calls(graph.optimized()), expected);
+    }
+}
+
+#[test]
+fn constants_are_folded_once_for_all_graphs_of_a_recorder() {
+    let backend = cpu();
+    let w = normal(&backend, &[4, 4], 9);
+    let recorder = only(Pass::Fold).constants([&w]);
+    let record = |rows| {
+        let before = backend.counters().operations.get(&Op::Tanh).map_or(0, |tanh| tanh.kernels);
+        let graph =
+            replayed(&recorder, &backend, [&[rows, 4]], |[x]| Ok([x.matmul(&w.tanh()?.neg()?)?]));
+        assert_eq!(calls(graph.optimized()), ["matmul"]);
+        (graph, backend.counters().operations[&Op::Tanh].kernels - before)
+    };
+    // The recording and the two eager runs have one each.
+    let (first, second) = (record(2), record(3));
+    assert_eq!([first.1, second.1], [4, 3]);
+}
+
+#[test]
+fn a_chain_and_its_reduction_are_one_program() {
+    let recorder = Recorder::new().passes([Pass::Rename, Pass::Fuse]);
+    let graph = replayed(&recorder, &cpu(), [&[6, 4], &[4]], |[x, b]| {
+        let y = x.add(b)?.sigmoid()?;
+        y.mul_(2)?;
+        let z = y.view([2, 3, 4])?.gt(1)?.where_cond(&x.view([2, 3, 4])?, -1)?;
+        Ok([z.activation_backward(&z, Activation::Tanh)?.mean(1)?])
+    });
+    assert_eq!(calls(graph.optimized()), ["pointwise_reduce"]);
+}
+
+#[test]
+fn a_cast_to_16_bits_still_rounds() {
+    let backend = cpu();
+    let x = backend.tensor(&[1.001_f32]).unwrap();
+    let body = |[x]: [&Tensor; 1]| Ok([x.mul(1)?.cast(DType::Bf16)?.cast(DType::F32)?.sub(1)?]);
+    let (mut graph, _) = Recorder::new().record([&x], body).unwrap();
+    assert_eq!(values(&graph.run([&x]).unwrap()[0]), [0.0]);
+}
+
+#[test]
+fn a_result_goes_where_it_would_be_copied() {
+    let graph = replayed(&only(Pass::InPlace), &cpu(), [&[2, 2], &[2, 2]], |[x, y]| {
+        y.copy_from(&x.matmul(x)?)?;
+        Ok([])
+    });
+    assert_eq!(calls(graph.optimized()), ["matmul"]);
+}
+
+#[test]
+fn temporaries_share_memory() {
+    const BYTES: u64 = 4096;
+    for (passes, buffers) in [(&[][..], 6), (&[Pass::Reuse], 2), (&[Pass::InPlace], 1)] {
+        let backend = cpu();
+        let chain = |[x]: [&Tensor; 1]| Ok([x.sin()?.cos()?.sin()?.cos()?.sin()?.cos()?]);
+        let recorder = Recorder::new().passes(passes.iter().copied());
+        let mut graph = replayed(&recorder, &backend, [&[1024]], chain);
+        let x = normal(&backend, &[1024], 0);
+        let allocations = backend.counters().allocations;
+        backend.reset_peak_memory();
+        graph.run([&x]).unwrap();
+        assert_eq!(backend.memory().peak, (1 + buffers) * BYTES);
+        assert_eq!(backend.memory().in_use, BYTES);
+        assert_eq!(backend.counters().allocations, allocations);
+    }
+}
+
+#[test]
+fn every_kind_of_plugin_replays() {
+    for backend in all() {
+        replayed(&Recorder::new(), &backend, [&[2, 3], &[4, 3]], |[x, w]| {
+            let y = x.linear(w, None, Activation::Relu)?.transpose()?.exp()?.mul(0.5)?;
+            x.add_(1)?;
+            Ok([y.softmax(0)?, y.cast(DType::F16)?.neg()?])
+        });
+    }
+}
