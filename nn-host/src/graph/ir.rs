@@ -10,6 +10,7 @@ use crate::params::{Packed, Parameters};
 use crate::{Backend, CustomOp, DType, Input, Op, Out, Scalar, Support, Tensor};
 use nn_plugin_api::Layout;
 use smallvec::SmallVec;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 #[derive(Clone)]
@@ -121,6 +122,21 @@ impl Ir {
     /// Whether the plugin has a row for an operation with this `NN_ROW_` flag.
     pub fn has_flag(&self, op: Op, dtype: DType, flag: u32) -> bool {
         self.backend.context().table.row(op, dtype).is_some_and(|row| row.has(flag))
+    }
+
+    /// Puts these nodes, which may be none, in the place of the one at each position.
+    pub fn replace(&mut self, mut replaced: HashMap<usize, Vec<Node>>) {
+        if replaced.is_empty() {
+            return;
+        }
+        let old = std::mem::take(&mut self.nodes);
+        self.nodes.reserve(old.len());
+        for (at, node) in old.into_iter().enumerate() {
+            match replaced.remove(&at) {
+                Some(nodes) => self.nodes.extend(nodes),
+                None => self.nodes.push(node),
+            }
+        }
     }
 
     /// Removes the nodes at whose positions `is_gone` holds.

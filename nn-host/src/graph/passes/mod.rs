@@ -3,11 +3,14 @@
 //! They assume that no buffer that is written overlaps another. A replay in which one does runs the
 //! recorded calls instead. A pass brings in a new call only where the plugin has its kernel.
 
+mod batch;
 mod dead;
 mod fills;
 mod fold;
 mod fuse;
 mod in_place;
+mod joins;
+mod moves;
 mod rename;
 mod repeats;
 pub(super) mod reuse;
@@ -17,6 +20,7 @@ use super::ir::{Ir, View};
 
 use crate::error::error;
 use crate::{DType, Result, Scalar};
+use moves::Moves;
 use std::fmt;
 
 macro_rules! passes {
@@ -53,8 +57,12 @@ passes! {
     Dead "dead",
     /// Computes once what depends only on constants.
     Fold "fold",
+    /// Makes one product of those of a few rows that share a weight.
+    Batch "batch",
     /// Makes one program of a chain of elementwise calls, and of a reduction after them.
     Fuse "fuse",
+    /// Lets the parts of a `cat` be written in their places.
+    Joins "joins",
     /// Writes a result over an input that is no longer needed, or straight to where it is copied.
     InPlace "in_place",
     /// Lets temporaries that are not needed together share a buffer.
@@ -81,7 +89,14 @@ pub(super) fn optimize(mut ir: Ir, passes: Passes, cache: &Cache) -> Result<Ir> 
     if passes.has(Pass::Fold) {
         fold::run(&mut ir, cache)?;
     }
+    let buffers = ir.buffers.len();
+    run(&mut ir, Pass::Batch, batch::run);
+    if ir.buffers.len() > buffers {
+        // Two weights' gradients may need the same rows.
+        run(&mut ir, Pass::Repeats, repeats::run);
+    }
     run(&mut ir, Pass::Fuse, fuse::run);
+    run(&mut ir, Pass::Joins, joins::run);
     run(&mut ir, Pass::InPlace, in_place::run);
     Ok(ir)
 }

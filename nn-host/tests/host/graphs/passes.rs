@@ -125,3 +125,33 @@ fn every_kind_of_plugin_replays() {
         });
     }
 }
+
+#[test]
+fn the_parts_of_a_cat_are_written_in_their_places() {
+    let graph = replayed(&only(Pass::Joins), &cpu(), [&[4, 3]], |[x]| {
+        let rejoined = Tensor::cat([&x.slice(0, 1..2)?, &x.slice(0, 2..)?], 0)?;
+        let inner = Tensor::cat([&rejoined.exp()?, &x.sin()?], 0)?;
+        let columns = Tensor::cat([&x.neg()?, &x.cos()?], 1)?;
+        Ok([Tensor::cat([&inner, x], 0)?, columns])
+    });
+    assert_eq!(calls(graph.optimized()), ["exp", "sin", "neg", "cos", "cat", "copy"]);
+}
+
+#[test]
+fn products_that_share_a_weight_are_batched() {
+    let recorder = Recorder::new().passes([Pass::Batch, Pass::Joins]);
+    let graph = replayed(&recorder, &cpu(), [&[3, 2, 4], &[4, 4], &[4]], |[x, w, b]| {
+        let [dw, db] = [w.zeros_like()?, b.zeros_like()?];
+        let mut h = x.select(0, 0)?.neg()?;
+        for step in (0..3).rev() {
+            let x = x.select(0, step)?;
+            let dy = x.linear(w, Some(b), Activation::Tanh)?.mul(&h)?;
+            let outputs = [Out::New, Out::Accumulate(&dw, 1.0), Out::Accumulate(&db, 1.0)];
+            h = dy.linear_backward(Some(&x), Some(w), outputs)?[0].clone().unwrap();
+        }
+        Ok([h, dw, db])
+    });
+    let count = |op| calls(graph.optimized()).into_iter().filter(|&name| name == op).count();
+    // Three dx, and one dw with db. Only the forward rows, which come last to first, are copied.
+    assert_eq!(["linear", "linear_backward", "cat"].map(count), [1, 4, 1]);
+}
