@@ -28,7 +28,7 @@
 //!
 //! A replay repeats the calls, and none of the code around them: branches, shapes and numbers stay
 //! as they were. So reading or uploading data while recording is an error. A number that changes is
-//! a [`Variable`]. Code that keeps a counter uses [`varying`], and states with [`require`] what a
+//! a [`Variable`]. Code that keeps a counter uses [`varying`] and [`effect`], and states with [`require`] what a
 //! replay relies on.
 //!
 //! A replay gives what the calls would give, apart from rounding, or else an error.
@@ -49,8 +49,8 @@ pub use listing::Listing;
 pub use passes::Pass;
 pub use recorder::{Recorder, Recording};
 pub use replay::Graph;
-pub use tape::is_recording;
 pub(crate) use tape::{
     any_thread_records, note_address, note_new, note_strided, recorded, refuse_read, refuse_upload,
 };
-pub use vary::{Variable, require, varying};
+pub use tape::{is_recording, recording_id};
+pub use vary::{Variable, effect, require, varying};

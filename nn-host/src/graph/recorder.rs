@@ -55,6 +55,40 @@ impl Recorder {
         Ok((recording.finish(&outputs)?, outputs))
     }
 
+    /// Does one run of `body` as a replay: it notes the calls without their kernels, and then runs
+    /// their graph. So this run gives the same bits as a later one would, and takes no more memory.
+    ///
+    /// It gives the outputs, and the graph or the error of [`Recording::finish`]. Where there is no
+    /// graph, or `body` fails, the calls have run one by one.
+    ///
+    /// # Errors
+    /// Those of [`begin`](Self::begin) and `body`, or a call failed.
+    pub fn record_and_run(
+        &self,
+        backend: &Backend,
+        inputs: &[&Tensor],
+        body: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>>,
+    ) -> Result<(Vec<Tensor>, Result<Graph>)> {
+        let recording = self.begin(backend, inputs.iter().copied())?;
+        tape::with_tape(Tape::defer);
+        let outcome = body(&recording.inputs);
+        let mut tape =
+            tape::stop().ok_or_else(|| error!(Invalid, "record: the thread is ending"))?;
+        let backlog = tape.backlog();
+        let outputs = match outcome {
+            Ok(outputs) => outputs,
+            Err(why) => return backlog.run().and(Err(why)),
+        };
+        let recorded = tape.finish(&Vec::from_iter(&outputs));
+        match recorded.and_then(|recorded| Graph::new(recorded, recording.passes, &self.cache)) {
+            Ok(mut graph) => {
+                drop((outputs, backlog));
+                Ok((graph.run(inputs.iter().copied())?, Ok(graph)))
+            }
+            Err(why) => backlog.run().map(|()| (outputs, Err(why))),
+        }
+    }
+
     /// Starts to record the calls of this thread. They take their inputs from
     /// [`Recording::inputs`].
     ///
@@ -115,7 +149,7 @@ impl Recording {
 
 impl Drop for Recording {
     fn drop(&mut self) {
-        tape::stop();
+        tape::stop().iter_mut().for_each(|tape| tape.catch_up());
     }
 }
 

@@ -83,7 +83,10 @@ impl Graph {
             Invalid,
             "replay: a graph cannot run while recording. Make its calls there instead."
         );
-        let outcome = self.attempt(inputs, is_timed);
+        if !self.numbers.is_ahead {
+            self.numbers.effects.keep();
+        }
+        let outcome = self.attempt(inputs, is_timed).inspect_err(|_| self.numbers.effects.undo());
         self.plan.release();
         self.literal.iter_mut().for_each(Plan::release);
         self.boundary.clear();

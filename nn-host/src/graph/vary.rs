@@ -1,6 +1,6 @@
 //! Numbers that change between runs, and conditions on which a replay relies.
 
-use super::tape::with_tape;
+use super::tape::{unrecorded, with_tape};
 use crate::error::{ensure, error};
 use crate::params::{Kind, Packed};
 use crate::{Backend, DType, Result, Scalar, Tensor};
@@ -54,7 +54,7 @@ impl Variable {
 /// A recorded call inside `calls` that has a parameter of one of these names must be given that
 /// number, and a replay then gives it the new one. Before its first kernel, a replay calls each
 /// `next` once, in the recorded order, so `next` can advance a counter. With no names, that is all
-/// it does. Outside a recording this is `calls(next()?)`.
+/// it does. What `next` itself does is never recorded. Outside a recording this is `calls(next()?)`.
 ///
 /// ```
 /// use nn_host::graph::{Recorder, varying};
@@ -79,7 +79,7 @@ pub fn varying<const N: usize, R>(
     mut next: impl FnMut() -> Result<[Scalar; N]> + Send + 'static,
     calls: impl FnOnce([Scalar; N]) -> Result<R>,
 ) -> Result<R> {
-    let values = next()?;
+    let values = unrecorded(&mut next)?;
     let source = move |values: &mut [Scalar]| next().map(|new| values.copy_from_slice(&new));
     let opened = with_tape(|tape| tape.numbers.open(&names, &values, Box::new(source)));
     let outcome = calls(values);
@@ -102,11 +102,50 @@ pub fn varying<const N: usize, R>(
 /// would help. Outside a recording this does nothing.
 pub fn require(check: impl Fn() -> Result<()> + Send + 'static) {
     if super::is_recording() {
-        let outcome = check();
+        let outcome = unrecorded(&check);
         with_tape(|tape| match outcome {
             Ok(()) => tape.numbers.conditions.push(Box::new(check)),
             Err(why) => tape.spoil(why),
         });
+    }
+}
+
+/// Changes something on the host, now and in each replay, in order with the `next` of [`varying`].
+///
+/// `change` gives a function that takes the change back. A replay that fails calls those, the latest
+/// first, since it has made all its changes before its first kernel.
+pub fn effect<U: FnOnce() + Send + 'static>(mut change: impl FnMut() -> U + Send + 'static) {
+    let undo = unrecorded(&mut change);
+    with_tape(|tape| {
+        let latest = Arc::new(Mutex::new(Some(undo)));
+        let swap = move |new| {
+            std::mem::replace(&mut *latest.lock().unwrap_or_else(PoisonError::into_inner), new)
+        };
+        let take = swap.clone();
+        let source = move |_: &mut [Scalar]| {
+            swap(Some(change()));
+            Ok(())
+        };
+        tape.numbers.sources.push((0..0, Box::new(source)));
+        tape.numbers.effects.0.push(Arc::new(move |is_undone| {
+            take(None).filter(|_| is_undone).into_iter().for_each(|undo| undo());
+        }));
+    });
+}
+
+/// For each effect, what settles its latest change. It is told whether to take that back.
+#[derive(Clone, Default)]
+pub(super) struct Effects(Vec<Arc<dyn Fn(bool) + Send + Sync>>);
+
+impl Effects {
+    /// Lets the changes so far stand.
+    pub fn keep(&self) {
+        self.0.iter().for_each(|settle| settle(false));
+    }
+
+    /// Takes back the changes since `keep`.
+    pub fn undo(&self) {
+        self.0.iter().rev().for_each(|settle| settle(true));
     }
 }
 
@@ -126,6 +165,9 @@ pub(super) struct Numbers {
     sources: Vec<(Range<usize>, Source)>,
     conditions: Vec<Box<dyn Fn() -> Result<()> + Send>>,
     open: Vec<Open>,
+    pub effects: Effects,
+    /// Whether the next run is the one that was recorded, whose values are there already.
+    pub is_ahead: bool,
 }
 
 impl Numbers {
@@ -173,13 +215,18 @@ impl Numbers {
     }
 
     pub fn check_conditions(&self) -> Result<()> {
+        if self.is_ahead {
+            return Ok(());
+        }
         self.conditions.iter().try_for_each(|check| check())
     }
 
     /// The values of the next run.
     pub fn advance(&mut self) -> Result<&[Scalar]> {
-        for (numbers, source) in &mut self.sources {
-            source(&mut self.values[numbers.clone()])?;
+        if !std::mem::take(&mut self.is_ahead) {
+            for (numbers, source) in &mut self.sources {
+                source(&mut self.values[numbers.clone()])?;
+            }
         }
         Ok(&self.values)
     }

@@ -31,6 +31,16 @@ impl Queue<'_> {
         })
     }
 
+    /// Checks a request, makes its outputs and counts its writes, but leaves the computing for later.
+    pub(crate) fn reserve(&self, request: &Request, outputs: &mut Outputs) -> Result<()> {
+        check(request, &self.context.device.image_order, |checked| {
+            let job = Job::new(self.backend, request, checked, outputs);
+            self.bind_all(job.outputs.iter().flatten())?;
+            job.changed().for_each(|(_, y)| y.storage().count_write());
+            Ok(())
+        })
+    }
+
     /// A lowering whose commands are run at once.
     #[inline(always)]
     pub(crate) fn lowering(&self) -> Lowering<'_> {

@@ -33,6 +33,29 @@ pub fn is_recording() -> bool {
     with_tape(|_| ()).is_some()
 }
 
+/// While this thread records, a number that no other recording has. Code can tell by it whether a
+/// recording meets some state for the first time.
+pub fn recording_id() -> Option<u64> {
+    with_tape(|tape| tape.id)
+}
+
+/// Runs `body` as if this thread did not record.
+#[inline]
+pub(in crate::graph) fn unrecorded<R>(body: impl FnOnce() -> R) -> R {
+    struct Paused(Option<Box<Tape>>);
+
+    impl Drop for Paused {
+        fn drop(&mut self) {
+            if let Some(tape) = self.0.take() {
+                TAPE.set(Some(tape));
+            }
+        }
+    }
+
+    let _paused = Paused(is_recording().then(|| TAPE.take()).flatten());
+    body()
+}
+
 pub(in crate::graph) fn start(tape: Tape) -> Result<()> {
     ensure!(
         !is_recording(),
@@ -59,9 +82,17 @@ pub(crate) fn recorded(
     run: impl FnOnce(&mut Outputs) -> Result<()>,
 ) -> Result<()> {
     let Some(node) = with_tape(|tape| tape.prepare(backend, request)).transpose()? else {
+        // Another thread's recording may have made an input without computing it.
+        let mut inputs = request.inputs.iter().filter_map(|input| input.tensor());
+        if backend.uses_host_memory() {
+            inputs.try_for_each(|input| input.storage().check())?;
+        }
         return run(outputs);
     };
-    let outcome = run(outputs);
+    let outcome = match with_tape(|tape| tape.is_deferred()) {
+        Some(true) => backend.queue().and_then(|queue| queue.reserve(request, outputs)),
+        _ => run(outputs),
+    };
     with_tape(|tape| match &outcome {
         Ok(()) => tape.commit(node, request, outputs),
         // A replay could not know whether to take the path that follows a failure.
@@ -83,6 +114,7 @@ pub(crate) fn note_strided(tensor: &Tensor) {
 /// Notes that the caller has the address of a tensor.
 pub(crate) fn note_address() {
     with_tape(|tape| {
+        tape.catch_up();
         tape.spoil(error!(
             Invalid,
             "record: a tensor's address was taken, and a replay would miss what is done there. \

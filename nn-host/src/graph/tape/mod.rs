@@ -3,13 +3,14 @@
 //! A tape holds no tensor that it meets, since a clone would change `is_unique`, and with that the
 //! calls that autodiff makes. It knows a storage by its address, which a weak reference reserves.
 
+mod backlog;
 mod hooks;
 
-pub use hooks::is_recording;
 pub(crate) use hooks::{
     any_thread_records, note_address, note_new, note_strided, recorded, refuse_read, refuse_upload,
 };
-pub(super) use hooks::{start, stop, with_tape};
+pub use hooks::{is_recording, recording_id};
+pub(super) use hooks::{start, stop, unrecorded, with_tape};
 
 use super::boundary::{Boundary, Captured, Port};
 use super::constants::Fingerprint;
@@ -61,6 +62,11 @@ pub(super) struct Tape {
     seen: HashMap<usize, Seen>,
     /// The first reason why there can be no graph.
     fault: Option<Error>,
+    id: u64,
+    /// Present while the calls are only noted: the storages from before that they will need.
+    held: Option<Vec<Arc<Storage>>>,
+    /// How such calls failed, once they had to run.
+    failure: Option<Error>,
 }
 
 /// A finished recording.
@@ -72,6 +78,7 @@ pub(super) struct Recorded {
 
 impl Tape {
     pub fn new(backend: &Backend, inputs: &[Tensor], constants: Arc<Declared>) -> Result<Self> {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
         let mut tape = Self {
             ir: Ir::new(backend),
             boundary: Boundary::new(inputs),
@@ -81,6 +88,9 @@ impl Tape {
             constants,
             seen: HashMap::new(),
             fault: None,
+            id: NEXT.fetch_add(1, Ordering::Relaxed),
+            held: None,
+            failure: None,
         };
         for (position, input) in inputs.iter().enumerate() {
             tape.check_backend(input.backend())?;
@@ -129,6 +139,9 @@ impl Tape {
     }
 
     fn add_made(&mut self, tensor: &Tensor) -> usize {
+        if self.is_deferred() {
+            backlog::mark_pending(tensor.storage());
+        }
         self.add(tensor, Role::Temporary)
     }
 
@@ -140,6 +153,7 @@ impl Tape {
             }
             None => Role::Captured(self.boundary.captured.len()),
         };
+        self.held.iter_mut().for_each(|held| held.push(tensor.storage().clone()));
         self.boundary.captured.push(Captured::new(tensor, declared.is_some()));
         self.add(tensor, role)
     }
@@ -255,7 +269,7 @@ impl Tape {
         let is_leftover =
             |(address, seen): &(&usize, &Seen)| match self.ir.is_temporary(seen.buffer) {
                 true => seen.storage.strong_count() > returned.get(address).copied().unwrap_or(0),
-                false => seen.storage.strong_count() == 0,
+                false => seen.storage.strong_count() == usize::from(self.is_deferred()),
             };
         let first = self.seen.iter().filter(is_leftover).min_by_key(|(_, seen)| seen.buffer);
         let Some((_, &Seen { buffer, dtype, shape, .. })) = first else { return Ok(()) };
