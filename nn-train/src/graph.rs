@@ -7,6 +7,7 @@ use crate::flow::{Flow, is_owned, sum};
 use crate::precision::in_dtype;
 use crate::saved::{Saved, dims};
 use crate::{ensure, error, no_grad};
+use nn_host::graph::{recording_id, require};
 use nn_host::{Backend, DType, Dims, Result, Tensor};
 use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -20,6 +21,8 @@ pub(crate) struct Node {
     pub shape: Dims,
     pub dtype: DType,
     role: Mutex<Role>,
+    /// The latest recording that has met this parameter's gradient.
+    recording: AtomicU64,
 }
 
 enum Role {
@@ -62,6 +65,7 @@ impl Node {
             shape: dims(value),
             dtype: value.dtype(),
             role: Mutex::new(role),
+            recording: AtomicU64::new(u64::MAX),
         })
     }
 
@@ -88,8 +92,28 @@ impl Node {
         self.role.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Which tensor is a gradient is known only to the host, so a replay must begin with none.
+    fn require_no_gradient(self: &Arc<Self>) {
+        let node = Arc::downgrade(self);
+        require(move || {
+            ensure!(
+                node.upgrade().is_none_or(|node| !matches!(*node.role(), Role::Leaf(Some(_)))),
+                Stale,
+                "a parameter has a gradient from before the step, which a replay would miss. Put all \
+                 the backward passes and the optimizer's step into one step, or call zero_grad first."
+            );
+            Ok(())
+        });
+    }
+
     /// Lends a parameter's gradient to `body`. Other nodes have none.
-    pub fn with_gradient<R>(&self, body: impl FnOnce(&mut Option<Tensor>) -> R) -> Option<R> {
+    pub fn with_gradient<R>(
+        self: &Arc<Self>,
+        body: impl FnOnce(&mut Option<Tensor>) -> R,
+    ) -> Option<R> {
+        if recording_id().is_some_and(|id| self.recording.swap(id, Ordering::Relaxed) != id) {
+            self.require_no_gradient();
+        }
         match &mut *self.role() {
             Role::Leaf(gradient) => Some(body(gradient)),
             _ => None,

@@ -44,6 +44,8 @@ mod ops;
 mod optimizer;
 mod precision;
 mod random;
+mod recording;
+mod replay;
 mod saved;
 mod var;
 mod weights;
@@ -55,6 +57,7 @@ pub use module::{Counter, Module, State};
 pub use ops::Operand;
 pub use optimizer::Optimizer;
 pub use random::{Init, Rng};
+pub use replay::Replay;
 pub use var::Var;
 pub use weights::Weights;
 

@@ -1,7 +1,9 @@
 //! Things that hold named state.
 
-use crate::Var;
+use crate::recording::{Watched, refuse};
+use crate::{Var, error};
 use nn_host::Tensor;
+use nn_host::graph::require;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -64,28 +66,56 @@ impl State {
 }
 
 /// A number that lives on the host and goes into checkpoints. Clones share it.
-#[derive(Clone, Debug, Default)]
+///
+/// A step that is [replayed](crate::Replay) can use it only in the `next` of
+/// [`varying`](nn_host::graph::varying).
+#[derive(Clone, Debug)]
 pub struct Counter(Arc<AtomicU64>);
+
+impl Default for Counter {
+    fn default() -> Self {
+        Self::new(0)
+    }
+}
 
 impl Counter {
     /// A counter that starts at `value`.
     pub fn new(value: u64) -> Self {
+        require(|| {
+            Err(error!(
+                Stale,
+                "record: a Counter, an Rng or an Optimizer was made, which no replay would make anew. \
+                 Make it before the step."
+            ))
+        });
         Self(Arc::new(value.into()))
     }
 
     /// Its value.
     pub fn get(&self) -> u64 {
-        self.0.load(Ordering::Relaxed)
+        self.number().load(Ordering::Relaxed)
     }
 
     /// Replaces its value.
     pub fn set(&self, value: u64) {
-        self.0.store(value, Ordering::Relaxed);
+        self.number().store(value, Ordering::Relaxed);
     }
 
     /// Adds to it, wrapping, and gives the value before.
     pub fn advance(&self, by: u64) -> u64 {
-        self.0.fetch_add(by, Ordering::Relaxed)
+        self.number().fetch_add(by, Ordering::Relaxed)
+    }
+
+    fn number(&self) -> &AtomicU64 {
+        refuse("a Counter was read or changed", "Do that outside the step, or in graph::varying.");
+        &self.0
+    }
+
+    /// Its number, for a graph to use in each replay. `owner` names it in errors.
+    pub(crate) fn watch(&self, owner: &'static str) -> Watched<AtomicU64> {
+        let watched = Watched::new(&self.0, owner);
+        watched.clone().require(|_| Ok(()));
+        watched
     }
 
     /// Whether one is a clone of the other.

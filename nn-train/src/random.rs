@@ -1,11 +1,17 @@
 //! Random numbers that a seed fixes on every backend, and initial weights.
 
+use crate::recording::refuse;
 use crate::{Counter, Var, ensure, module};
+use nn_host::graph::varying;
 use nn_host::params::Random;
-use nn_host::{Backend, DType, Distribution, Ints, Result, Tensor};
+use nn_host::{Backend, DType, Distribution, Ints, Result, Scalar, Tensor};
 use std::f64::consts::TAU;
+use std::sync::atomic::Ordering;
 
 /// A seed and a position in its Philox stream. It goes into checkpoints, and clones share it.
+///
+/// In a [replayed](crate::Replay) step, the tensors that it draws are new each time. The draws on
+/// the host, `below`, `shuffle` and `fork`, belong outside the step.
 #[derive(Clone, Debug)]
 pub struct Rng {
     seed: Counter,
@@ -13,19 +19,32 @@ pub struct Rng {
 }
 module!(Rng: seed, offset);
 
+/// SplitMix64 at a position of a seed's stream.
+fn split_mix(seed: u64, position: u64) -> u64 {
+    let mut word = seed.wrapping_add(position.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    word = (word ^ word >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    word ^ word >> 31
+}
+
+/// The integer that a scalar was made from.
+fn unsigned(value: Scalar) -> u64 {
+    value.to_integer().unwrap_or(0) as u64
+}
+
 impl Rng {
     /// The start of a seed's stream.
     pub fn new(seed: u64) -> Self {
         Self { seed: Counter::new(seed), offset: Counter::new(0) }
     }
 
-    /// SplitMix64 at the next position, which needs no device.
+    /// The word at the next position, which needs no device.
     fn word(&self) -> u64 {
-        let step = self.offset.advance(1).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let mut word = self.seed.get().wrapping_add(step);
-        word = (word ^ word >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        word = (word ^ word >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        word ^ word >> 31
+        refuse(
+            "an Rng drew on the host",
+            "Draw before the step, or draw a tensor, as randint does.",
+        );
+        split_mix(self.seed.get(), self.offset.advance(1))
     }
 
     /// A generator with a stream of its own, seeded from this one.
@@ -47,15 +66,42 @@ impl Rng {
         }
     }
 
-    fn next(&self, shape: impl Ints) -> Result<Random> {
+    /// A function that takes so many positions of the stream, and gives the seed and the first one.
+    fn taking(&self, count: u64) -> impl Fn() -> Result<[u64; 2]> + use<> {
+        let seed = self.seed.watch("an Rng");
+        let offset = self.offset.watch("an Rng");
+        move || {
+            let seed = seed.get()?.load(Ordering::Relaxed);
+            Ok([seed, offset.get()?.fetch_add(count, Ordering::Relaxed)])
+        }
+    }
+
+    /// Runs `random` on the next blocks of the stream, with the parameters that `adjust` gives.
+    fn draw(
+        &self,
+        backend: &Backend,
+        shape: impl Ints,
+        adjust: impl FnOnce(Random) -> Random,
+    ) -> Result<Tensor> {
         let shape = shape.into_dims()?;
         let count = shape.iter().fold(1_u64, |count, len| count.saturating_mul(len.unsigned_abs()));
-        Ok(Random::new(shape, self.seed.get()).offset(self.offset.advance(count.div_ceil(4))))
+        let take = self.taking(count.div_ceil(4));
+        let next = move || Ok(take()?.map(Scalar::from));
+        varying(["seed", "offset"], next, |[seed, offset]| {
+            backend.random(adjust(Random::new(shape, unsigned(seed)).offset(unsigned(offset))))
+        })
+    }
+
+    /// Runs calls that take the next word as their seed.
+    fn seeded(&self, calls: impl FnOnce(u64) -> Result<Tensor>) -> Result<Tensor> {
+        let take = self.taking(1);
+        let next = move || take().map(|[seed, position]| [split_mix(seed, position).into()]);
+        varying(["seed"], next, |[seed]| calls(unsigned(seed)))
     }
 
     /// The next draws from 0 up to but not including 1, as f32.
     pub fn uniform(&self, backend: &Backend, shape: impl Ints) -> Result<Tensor> {
-        backend.random(self.next(shape)?)
+        self.draw(backend, shape, |draws| draws)
     }
 
     /// The next draws that are 1 with this probability, and otherwise 0.
@@ -66,9 +112,11 @@ impl Rng {
         probability: f64,
         dtype: DType,
     ) -> Result<Tensor> {
-        let draws = self.next(shape)?.distribution(Distribution::Bernoulli);
         // Backends compare in f32 or in f64, and must agree on a draw beside the threshold.
-        backend.random(draws.p1(f64::from(probability as f32)).dtype(dtype))
+        let threshold = f64::from(probability as f32);
+        self.draw(backend, shape, |draws| {
+            draws.distribution(Distribution::Bernoulli).p1(threshold).dtype(dtype)
+        })
     }
 
     /// The next draws from `low` up to but not including `high`, as i64.
@@ -79,12 +127,12 @@ impl Rng {
         low: i64,
         high: i64,
     ) -> Result<Tensor> {
-        backend.randint(shape, low, high, self.word())
+        self.seeded(|seed| backend.randint(shape, low, high, seed))
     }
 
     /// The next `count` positions along the last axis, drawn as by [`Tensor::multinomial`].
     pub fn multinomial(&self, weights: &Tensor, count: usize, replacement: bool) -> Result<Tensor> {
-        weights.multinomial(count, replacement, self.word())
+        self.seeded(|seed| weights.multinomial(count, replacement, seed))
     }
 }
 

@@ -1,10 +1,10 @@
-//! Causal self-attention, and its key-value cache.
+//! Causal self-attention.
 
-use super::Linear;
+use super::{KvCache, Linear};
 use crate::arguments::on_behalf_of;
 use crate::{Init, Var, ensure, module, no_grad};
+use nn_host::Result;
 use nn_host::params::Attention;
-use nn_host::{Result, Tensor};
 
 /// Causal self-attention over `[batch, positions, width]`.
 ///
@@ -46,7 +46,7 @@ impl SelfAttention {
     /// Attends from each position to itself and those before it. A residual is added to the result
     /// in the last projection's kernel.
     pub fn forward(&self, x: &Var, residual: Option<&Var>) -> Result<Var> {
-        let body = || self.attend(self.heads(x)?.each_ref(), residual);
+        let body = || self.attend(self.heads(x)?.each_ref(), None, residual);
         on_behalf_of("SelfAttention", body, || Ok(()))
     }
 
@@ -60,9 +60,10 @@ impl SelfAttention {
     ) -> Result<Var> {
         let body = || {
             let [q, k, v] = self.heads(x)?;
-            let [k, v] = cache.stage([&k.value, &v.value])?.map(Var::from);
-            let y = self.attend([&q, &k, &v], residual)?;
-            cache.len = k.shape()[2];
+            let (all, mask) = cache.stage([&k.value, &v.value])?;
+            let [k, v] = all.map(Var::from);
+            let y = self.attend([&q, &k, &v], mask.map(Var::from).as_ref(), residual)?;
+            cache.commit(q.shape()[2]);
             Ok(y)
         };
         on_behalf_of("SelfAttention", || no_grad(body), || Ok(()))
@@ -84,80 +85,20 @@ impl SelfAttention {
         Ok([split(&self.query)?, split(&self.key)?, split(&self.value)?])
     }
 
-    fn attend(&self, [q, k, v]: [&Var; 3], residual: Option<&Var>) -> Result<Var> {
-        let y = q.attention(k, v, None, Attention::new().causal(true))?.swap_axes(1, 2)?;
+    /// A mask takes the place of the causal one.
+    fn attend(
+        &self,
+        [q, k, v]: [&Var; 3],
+        mask: Option<&Var>,
+        residual: Option<&Var>,
+    ) -> Result<Var> {
+        let y =
+            q.attention(k, v, mask, Attention::new().causal(mask.is_none()))?.swap_axes(1, 2)?;
         let [batch, positions, heads, width] = y.value.dims()?;
         let y = y.reshape([batch, positions, heads * width])?;
         match residual {
             Some(residual) => self.output.forward_residual(&y, residual),
             None => self.output.forward(&y),
         }
-    }
-}
-
-/// The keys and values that one [`SelfAttention`] has seen. Its room doubles as needed.
-#[derive(Debug, Default)]
-pub struct KvCache {
-    /// Each is `[batch, groups, room, head width]`.
-    stores: Option<[Tensor; 2]>,
-    len: usize,
-}
-
-impl KvCache {
-    /// An empty cache.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The number of positions in it.
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    /// Whether it has no positions.
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-
-    /// Forgets the positions from `len` on, and keeps the memory.
-    pub fn truncate(&mut self, len: usize) {
-        self.len = self.len.min(len);
-    }
-
-    /// Writes new keys and values after the others, without counting them yet, and gives all.
-    fn stage(&mut self, new: [&Tensor; 2]) -> Result<[Tensor; 2]> {
-        let [batch, groups, added, width] = new[0].dims()?;
-        let (len, end) = (self.len, self.len + added);
-        let fits = self.stores.as_ref().is_some_and(|[keys, _]| {
-            matches!(*keys.shape(), [b, g, _, w] if [b, g, w] == [batch, groups, width])
-                && keys.dtype() == new[0].dtype()
-                && keys.backend() == new[0].backend()
-        });
-        ensure!(
-            fits || len == 0,
-            Shape,
-            "the cache holds another batch or another layer's keys. Keep a cache for each layer, and \
-             begin a new batch with empty ones."
-        );
-        let stores = match &self.stores {
-            Some(stores) if fits && stores[0].shape()[2] >= end => stores.clone(),
-            stores => {
-                let shape = [batch, groups, end.next_power_of_two().max(64), width];
-                let grow = |which: usize| {
-                    let store = new[which].backend().zeros(shape, new[which].dtype())?;
-                    if let Some(stores) = stores.as_ref().filter(|_| len > 0) {
-                        store.slice_assign(&stores[which].slice(2, ..len)?, 2, 0, 0.0)?;
-                    }
-                    Result::<Tensor>::Ok(store)
-                };
-                [grow(0)?, grow(1)?]
-            }
-        };
-        let stores = self.stores.insert(stores);
-        let append = |which: usize| {
-            stores[which].slice_assign(new[which], 2, len, 0.0)?;
-            stores[which].slice(2, ..end)
-        };
-        Ok([append(0)?, append(1)?])
     }
 }

@@ -3,6 +3,7 @@
 //! Each one's `forward` fails where the operation behind it does, and names the layer and the argument.
 
 mod attention;
+mod cache;
 mod convolution;
 mod dropout;
 mod norms;
@@ -10,7 +11,9 @@ mod pooling;
 mod products;
 mod tables;
 
-pub use attention::{KvCache, SelfAttention};
+pub use attention::SelfAttention;
+pub use cache::KvCache;
+pub(crate) use cache::Length;
 pub use convolution::{Conv2d, ConvTranspose2d};
 pub use dropout::Dropout;
 pub use norms::{BatchNorm, LayerNorm, RmsNorm};

@@ -1,8 +1,9 @@
 //! A pre-norm transformer decoder, of GPT-2's design.
 
 use crate::arguments::{expect_indices, on_behalf_of};
-use crate::layers::{Embedding, KvCache, LayerNorm, Linear, SelfAttention};
+use crate::layers::{Dropout, Embedding, KvCache, LayerNorm, Length, Linear, SelfAttention};
 use crate::{Init, Var, ensure, error, module, no_grad};
+use nn_host::graph::is_recording;
 use nn_host::params::CrossEntropy;
 use nn_host::{Activation, Result, Tensor};
 
@@ -24,6 +25,9 @@ pub struct GptConfig {
     pub eps: f64,
     /// Whether the token table also gives the logits, in place of a head of their own: false.
     pub tied: bool,
+    /// The share of the embeddings, and of each attention's and MLP's result, that
+    /// [`Gpt::training_loss`] and [`Gpt::training_forward`] drop: 0.
+    pub dropout: f64,
 }
 
 impl Default for GptConfig {
@@ -36,6 +40,7 @@ impl Default for GptConfig {
             layers: 4,
             eps: 1e-5,
             tied: false,
+            dropout: 0.0,
         }
     }
 }
@@ -59,6 +64,14 @@ impl DecoderLayer {
         };
         self.down.forward_residual(&self.up.forward(&self.mlp_norm.forward(&x)?)?, &x)
     }
+
+    /// The same with dropout, which comes between each product and its residual.
+    fn forward_dropping(&self, x: &Var, dropout: &Dropout) -> Result<Var> {
+        let mixed = self.attention.forward(&self.attention_norm.forward(x)?, None)?;
+        let x = x.add(&dropout.forward(&mixed, true)?)?;
+        let change = self.down.forward(&self.up.forward(&self.mlp_norm.forward(&x)?)?)?;
+        x.add(&dropout.forward(&change, true)?)
+    }
 }
 
 /// A language model with learned positions, and blocks of attention and a 4× MLP with gelu_tanh.
@@ -70,30 +83,33 @@ pub struct Gpt {
     blocks: Vec<DecoderLayer>,
     norm: LayerNorm,
     head: Option<Linear>,
+    dropout: Option<Dropout>,
 }
-module!(Gpt: tokens, positions, blocks, norm, head);
+module!(Gpt: tokens, positions, blocks, norm, head, dropout);
 
 /// What a [`Gpt`] remembers of the tokens so far.
 #[derive(Debug, Default)]
 pub struct GptCache {
     layers: Vec<KvCache>,
-    len: usize,
+    /// That of each layer too.
+    len: Length,
 }
 
 impl GptCache {
     /// The number of positions in it.
     pub fn len(&self) -> usize {
-        self.len
+        self.len.get()
     }
 
     /// Whether it has no positions.
     pub fn is_empty(&self) -> bool {
-        self.len == 0
+        self.len() == 0
     }
 
     /// Forgets the positions from `len` on, and keeps the memory.
     pub fn truncate(&mut self, len: usize) {
-        self.len = self.len.min(len);
+        self.len.truncate(len);
+        self.layers.iter_mut().for_each(|layer| layer.truncate(len));
     }
 }
 
@@ -112,6 +128,7 @@ impl Gpt {
             })
         };
         let head = || Linear::new(init, width, config.tokens).map(Linear::without_bias);
+        let dropout = || Dropout::new(init, config.dropout);
         Ok(Self {
             config,
             tokens: Embedding::new(init, config.tokens, width, 0.02)?,
@@ -119,6 +136,7 @@ impl Gpt {
             blocks: (0..config.layers).map(block).collect::<Result<_>>()?,
             norm: norm()?,
             head: (!config.tied).then(head).transpose()?,
+            dropout: (config.dropout != 0.0).then(dropout).transpose()?,
         })
     }
 
@@ -127,7 +145,8 @@ impl Gpt {
         &self.config
     }
 
-    fn embed(&self, tokens: &Tensor, start: usize) -> Result<Var> {
+    /// The tokens follow those of a cache with the length `before`, if there is one.
+    fn embed(&self, tokens: &Tensor, before: Option<&Length>) -> Result<Var> {
         let &[_, count] = tokens.shape() else {
             return Err(error!(
                 Shape,
@@ -135,9 +154,15 @@ impl Gpt {
                 tokens.shape()
             ));
         };
+        let start = before.map_or(0, Length::peek);
         let (end, most) = (start + count, self.config.positions);
         ensure!(end <= most, Shape, "{end} positions are more than the model's {most}");
-        self.tokens.forward(tokens)?.add(self.positions.weight.slice(0, start..end)?)
+        let x = self.tokens.forward(tokens)?;
+        let Some(before) = before.filter(|_| is_recording()) else {
+            return x.add(self.positions.weight.slice(0, start..end)?);
+        };
+        before.require_room(count, most);
+        x.add(self.positions.forward(&before.next_positions(x.backend(), count)?)?)
     }
 
     fn logits(&self, x: &Var) -> Result<Var> {
@@ -145,20 +170,50 @@ impl Gpt {
         self.norm.forward(x)?.linear(weight, None, Activation::Identity)
     }
 
-    /// Takes `[batch, positions]` of i32 or i64 to the logits of each one's successor.
+    /// Takes `[batch, positions]` of i32 or i64 to the logits of each one's successor, with no dropout.
     pub fn forward(&self, tokens: &Tensor) -> Result<Var> {
+        self.all_logits(tokens, None)
+    }
+
+    /// [`forward`](Self::forward) with the [dropout](GptConfig::dropout).
+    pub fn training_forward(&self, tokens: &Tensor) -> Result<Var> {
+        self.all_logits(tokens, self.dropout.as_ref())
+    }
+
+    fn all_logits(&self, tokens: &Tensor, dropout: Option<&Dropout>) -> Result<Var> {
         let body = || {
-            let x = self.embed(tokens, 0)?;
-            self.logits(&self.blocks.iter().try_fold(x, |x, block| block.forward(&x, None))?)
+            let x = self.embed(tokens, None)?;
+            let mut blocks = self.blocks.iter();
+            self.logits(&match dropout {
+                None => blocks.try_fold(x, |x, block| block.forward(&x, None))?,
+                Some(dropout) => blocks.try_fold(dropout.forward(&x, true)?, |x, block| {
+                    block.forward_dropping(&x, dropout)
+                })?,
+            })
         };
         on_behalf_of("Gpt", body, || expect_indices("tokens", tokens, &self.tokens.weight))
     }
 
-    /// The mean cross-entropy of `targets`, the successors of `tokens`, in the same shape.
+    /// The mean cross-entropy of `targets`, the successors of `tokens`, in the same shape, with no
+    /// dropout.
     pub fn loss(&self, tokens: &Tensor, targets: &Tensor) -> Result<Var> {
+        self.mean_loss(tokens, targets, None)
+    }
+
+    /// [`loss`](Self::loss) with the [dropout](GptConfig::dropout).
+    pub fn training_loss(&self, tokens: &Tensor, targets: &Tensor) -> Result<Var> {
+        self.mean_loss(tokens, targets, self.dropout.as_ref())
+    }
+
+    fn mean_loss(
+        &self,
+        tokens: &Tensor,
+        targets: &Tensor,
+        dropout: Option<&Dropout>,
+    ) -> Result<Var> {
         let (wanted, found) = (tokens.shape(), targets.shape());
         ensure!(found == wanted, Shape, "Gpt: targets must be {wanted:?}, not {found:?}");
-        let logits = self.forward(tokens)?.view([tokens.len(), self.config.tokens])?;
+        let logits = self.all_logits(tokens, dropout)?.view([tokens.len(), self.config.tokens])?;
         let body =
             || logits.cross_entropy(&targets.reshape(tokens.len())?, None, CrossEntropy::new());
         on_behalf_of("Gpt", body, || expect_indices("targets", targets, &logits))
@@ -168,18 +223,19 @@ impl Gpt {
     /// one, `[batch, tokens]`. After an error, the cache holds what it held before.
     pub fn next_logits(&self, tokens: &Tensor, cache: &mut GptCache) -> Result<Tensor> {
         let body = || {
-            let mut x = self.embed(tokens, cache.len)?;
+            let mut x = self.embed(tokens, Some(&cache.len))?;
             ensure!(!tokens.is_empty(), Shape, "it needs at least one token to go on from");
             cache.layers.resize_with(self.blocks.len(), KvCache::new);
             for (block, layer) in self.blocks.iter().zip(&mut cache.layers) {
-                layer.truncate(cache.len);
                 x = block.forward(&x, Some(layer))?;
             }
             let logits = self.logits(&x.select(1, -1)?)?;
-            cache.len += tokens.shape()[1];
+            cache.len.advance(tokens.shape()[1]);
             Ok(logits.value)
         };
         let check = || expect_indices("tokens", tokens, &self.tokens.weight);
+        // The first layers may have taken the tokens.
         on_behalf_of("Gpt", || no_grad(body), check)
+            .inspect_err(|_| cache.truncate(cache.len.peek()))
     }
 }
