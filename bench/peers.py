@@ -161,10 +161,23 @@ class Gpt(nn.Module):
         return logits.flatten(0, 1)
 
 
+class Lstm(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lstm, self.head = nn.LSTM(128, 128), nn.Linear(128, 10)
+
+    def forward(self, x: Tensor) -> Tensor:
+        _, (state, _) = self.lstm(x)
+        logits: Tensor = self.head(state[0])
+        return logits
+
+
 def network(kind: str) -> tuple[nn.Module, Tensor, Tensor]:
     """A model, a batch and its labels."""
     if kind == "gpt":
         return Gpt(), torch.randint(256, (16, 128)), torch.randint(256, (16 * 128,))
+    if kind == "lstm":
+        return Lstm(), torch.randn(64, 32, 128), torch.randint(10, (32,))
     labels = torch.randint(10, (128,))
     if kind == "mlp":
         model = nn.Sequential(nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 10))
@@ -211,11 +224,12 @@ def variants(name: str) -> Variants:
         yield from memory(kind)
     elif family == "ops":
         yield from operation(kind)
-    elif family == "step":
+    elif family in ("step", "replay"):
         yield "torch", step(kind, False, False)
         if kind == "cnn":
             yield "torch channels-last", step(kind, False, True)
-        yield "torch.compile", step(kind, True, kind == "cnn")
+        if kind != "lstm":  # torch.compile leaves nn.LSTM as it is.
+            yield "torch.compile", step(kind, True, kind == "cnn")
     else:
         a = torch.randn(4)
         yield "torch", lambda: a + a

@@ -8,6 +8,7 @@ mod check;
 mod child;
 mod eval;
 mod files;
+mod graph;
 mod list;
 mod log;
 mod manifest;
@@ -96,6 +97,11 @@ fn main() -> ExitCode {
 
 fn run(cli: Cli) -> Result {
     child::join_parent()?;
+    let graph = match &cli.command {
+        Command::Train(command) => command.args.open_graph()?,
+        Command::Bench(command) => command.args.open_graph()?,
+        _ => None,
+    };
     let profile = match &cli.command {
         Command::Train(command) => {
             command.args.check_destination()?;
@@ -108,9 +114,9 @@ fn run(cli: Cli) -> Result {
     log::start(profile.clone());
     let result = match cli.command {
         Command::List(args) => list::run(&args),
-        Command::Train(Profiled { args, .. }) => train::run(&args),
+        Command::Train(Profiled { args, .. }) => train::run(&args, graph),
         Command::Check(args) => check::run(&args),
-        Command::Bench(Profiled { args, .. }) => bench::run(&args),
+        Command::Bench(Profiled { args, .. }) => bench::run(&args, graph),
         Command::Eval(Profiled { args, .. }) => eval::run(&args),
         Command::Manifest(args) => manifest::run(&args),
         Command::Probe(args) => list::probe::run(&args),

@@ -3,15 +3,18 @@
 mod data;
 mod limits;
 mod operations;
+mod steps;
 mod timing;
 mod workloads;
 
 use crate::files::InUse;
+use crate::graph::GraphFile;
 use crate::settings::Settings;
 use crate::{Result, output};
 use limits::Limits;
 use nn_host::{DeviceKind, Registry};
 use serde::Serialize;
+use std::path::PathBuf;
 use std::time::Duration;
 use timing::Measurement;
 use workloads::{Amount, Sizes};
@@ -30,12 +33,14 @@ pub struct Args {
     /// How long to time each workload, after warming it up
     #[arg(long, value_name = "S", default_value = "1", value_parser = duration)]
     seconds: Duration,
-    /// Another batch for conv and step, and another number of rows for memory
+    /// Another batch for conv, step and replay, and another number of rows for memory
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     batch: Option<u32>,
-    /// Other output channels for conv, columns for memory, and width for step
+    /// Other output channels for conv, columns for memory, and width for step and replay
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     channels: Option<u32>,
+    #[arg(long, value_name = "FILE", help = crate::graph::HELP)]
+    graph: Option<PathBuf>,
     /// Print a line of JSON for each workload
     #[arg(long)]
     json: bool,
@@ -43,7 +48,17 @@ pub struct Args {
 
 impl Args {
     pub fn files(&self) -> InUse {
-        InUse::common(&self.backend)
+        InUse::common(&self.backend).and("the file of --graph", &self.graph)
+    }
+
+    pub fn open_graph(&self) -> Result<Option<GraphFile>> {
+        let is_replay = |name: &String| name.starts_with("replay/");
+        if self.graph.is_some() && !workloads::select(&self.prefixes, false).iter().any(is_replay) {
+            return Err(
+                "--graph: only the replay/ workloads have a graph. Ask for one of those.".into()
+            );
+        }
+        GraphFile::open(self.graph.as_deref(), || InUse::common(&self.backend))
     }
 }
 
@@ -60,7 +75,7 @@ struct Line<'a> {
     amount: Option<Amount>,
 }
 
-pub fn run(args: &Args) -> Result {
+pub fn run(args: &Args, mut graph: Option<GraphFile>) -> Result {
     let backend = Registry::discover().open_with(&args.backend, &args.settings.options())?;
     let device = backend.device();
     let is_gpu = !matches!(device.kind, DeviceKind::Cpu | DeviceKind::SoftwareGpu);
@@ -91,9 +106,14 @@ pub fn run(args: &Args) -> Result {
     }
     let mut failures = 0;
     for name in &workloads::select(&args.prefixes, is_gpu) {
-        let measure = || {
+        let mut measure = || {
             let mut workload = workloads::build(name, &backend, Sizes { batch, channels })?;
             let measurement = timing::measure(&backend, args.seconds, &mut workload.iteration)?;
+            if let Some((file, replay)) = graph.as_mut().zip(workload.replay) {
+                replay.borrow_mut().set_timing(true);
+                (workload.iteration)()?;
+                file.add(name, &replay.borrow())?;
+            }
             Result::<Line>::Ok(Line { name, measurement, amount: workload.amount })
         };
         match (measure(), &limits) {

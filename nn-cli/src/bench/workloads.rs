@@ -1,12 +1,13 @@
 //! What is timed. The data is random f32, and every iteration allocates its outputs.
 
 use super::data::Data;
-use super::operations;
-use nn_host::params::{Conv2d, CrossEntropy};
+use super::{operations, steps};
+use nn_host::params::Conv2d;
 use nn_host::{Backend, Error, ErrorKind, Out, Result};
-use nn_train::models::{Cnn, Gpt, GptConfig, Mlp};
-use nn_train::{Init, Module, Optimizer, Var};
+use nn_train::Replay;
 use serde::Serialize;
+use std::cell::RefCell;
+use std::rc::Rc;
 
 /// A CPU runs this one only when it is asked for in full.
 const GPU_ONLY: &str = "matmul/4096x4096x4096";
@@ -59,6 +60,11 @@ pub const NAMES: &[&str] = &[
     "step/mlp",
     "step/cnn",
     "step/gpt",
+    "step/lstm",
+    "replay/mlp",
+    "replay/cnn",
+    "replay/gpt",
+    "replay/lstm",
     "call/add",
 ];
 
@@ -81,6 +87,8 @@ pub enum Amount {
 pub struct Workload {
     pub iteration: Box<dyn FnMut() -> Result<()>>,
     pub amount: Option<Amount>,
+    /// What the iteration runs its step through, if it is replayed.
+    pub replay: Option<Rc<RefCell<Replay>>>,
 }
 
 impl Workload {
@@ -88,7 +96,7 @@ impl Workload {
         amount: Option<Amount>,
         mut work: impl FnMut() -> Result<T> + 'static,
     ) -> Result<Self> {
-        Ok(Self { iteration: Box::new(move || work().map(drop)), amount })
+        Ok(Self { iteration: Box::new(move || work().map(drop)), amount, replay: None })
     }
 }
 
@@ -127,7 +135,7 @@ pub fn select(prefixes: &[String], is_gpu: bool) -> Vec<String> {
     chosen
 }
 
-fn product(factors: &[usize]) -> f64 {
+pub fn product(factors: &[usize]) -> f64 {
     factors.iter().map(|&factor| factor as f64).product()
 }
 
@@ -147,7 +155,8 @@ pub fn build(name: &str, backend: &Backend, sizes: Sizes) -> Result<Workload> {
         ("conv_backward", kind) => convolution(data, kind, sizes, true),
         ("memory", kind) => memory(data, kind, sizes),
         ("ops", kind) => operations::build(data, kind),
-        ("step", kind) => step(data, kind, sizes),
+        ("step", kind) => steps::build(data, kind, sizes, false),
+        ("replay", kind) => steps::build(data, kind, sizes, true),
         ("call", "add") => {
             let a = data.normal(4)?;
             Workload::new(None, move || a.add(&a))
@@ -203,52 +212,6 @@ fn memory(data: &Data, kind: &str, sizes: Sizes) -> Result<Workload> {
                 let program = x.backend().pointwise("y0 = w0*x0*sigmoid(x1) + tanh(x2);");
                 program.inputs([&x, &y, &z]).weight(0.5).tensor()
             })
-        }
-        _ => Err(unknown()),
-    }
-}
-
-fn train<M: Module + 'static>(
-    model: M,
-    flops: f64,
-    loss: impl Fn(&M) -> Result<Var> + 'static,
-) -> Result<Workload> {
-    let mut optimizer = Optimizer::adamw(&model, 1e-3, 0.01)?;
-    Workload::new(Some(Amount::Flops(flops)), move || optimizer.minimize(&loss(&model)?))
-}
-
-/// A product is done three times in a step, or twice where its input needs no gradient.
-fn step(data: &Data, kind: &str, sizes: Sizes) -> Result<Workload> {
-    const CLASSES: usize = 10;
-    let init = Init::new(data.backend, 0);
-    let batch = sizes.batch.unwrap_or(if kind == "gpt" { 16 } else { 128 });
-    let labels = data.labels(batch, CLASSES)?;
-    let loss = move |logits: Var| logits.cross_entropy(&labels, None, CrossEntropy::new());
-    match kind {
-        "mlp" => {
-            let (width, x) = (sizes.channels.unwrap_or(256), Var::from(data.normal([batch, 784])?));
-            let flops = product(&[2, batch, width, 2 * 784 + 3 * CLASSES]);
-            train(Mlp::new(&init, 784, width, CLASSES)?, flops, move |mlp| loss(mlp.forward(&x)?))
-        }
-        "cnn" => {
-            let (width, x) =
-                (sizes.channels.unwrap_or(32), Var::from(data.image([batch, 1, 28, 28])?));
-            let per_channel = 2 * 784 * 9 + 3 * 196 * 9 * 2 * width + 3 * 49 * 2 * CLASSES;
-            let model = Cnn::new(&init, [1, 28, 28], [width, 2 * width], CLASSES)?;
-            train(model, product(&[2, batch, width, per_channel]), move |cnn| {
-                loss(cnn.forward(&x, true)?)
-            })
-        }
-        "gpt" => {
-            let mut config = GptConfig::default();
-            config.width = sizes.channels.unwrap_or(config.width);
-            let GptConfig { tokens, positions, width, layers, .. } = config;
-            let text = || data.labels([batch, positions], tokens);
-            let (text, targets) = (text()?, text()?);
-            // Causal attention has two products, each over half of the positions.
-            let per_channel = layers * (12 * width + positions) + tokens;
-            let flops = product(&[2 * 3, batch, positions, width, per_channel]);
-            train(Gpt::new(&init, config)?, flops, move |gpt| gpt.loss(&text, &targets))
         }
         _ => Err(unknown()),
     }

@@ -9,6 +9,7 @@ mod report;
 mod sets;
 
 use crate::files::InUse;
+use crate::graph::GraphFile;
 use crate::settings::Settings;
 use crate::{Result, output};
 use checkpoint::Run;
@@ -23,6 +24,8 @@ use std::time::Instant;
 const BATCH: usize = 128;
 /// How many steps' own losses are reported.
 const FIRST_LOSSES: usize = 20;
+/// `--graph` times the step after this many, which have recorded it and warmed it up.
+const WARM_STEPS: u64 = 2;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,6 +55,8 @@ pub struct Args {
     /// Go on from a checkpoint of the same model and data
     #[arg(long, value_name = "FILE")]
     resume: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", help = crate::graph::HELP)]
+    graph: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -64,10 +69,19 @@ impl Args {
         InUse::common(&self.backend).and("a data file", data)
     }
 
-    pub fn files(&self) -> InUse {
+    /// All but that of --graph.
+    fn other_files(&self) -> InUse {
         self.inputs()
             .and("the file of --resume", &self.resume)
             .and("the file of --save", &self.save)
+    }
+
+    pub fn files(&self) -> InUse {
+        self.other_files().and("the file of --graph", &self.graph)
+    }
+
+    pub fn open_graph(&self) -> Result<Option<GraphFile>> {
+        GraphFile::open(self.graph.as_deref(), || self.other_files())
     }
 
     /// Finds a --save that cannot work before an epoch has been spent.
@@ -97,7 +111,7 @@ impl Args {
     }
 }
 
-pub fn run(args: &Args) -> Result {
+pub fn run(args: &Args, mut graph: Option<GraphFile>) -> Result {
     let is_auto = ["", "auto"].iter().any(|word| args.backend.trim().eq_ignore_ascii_case(word));
     let registry = Registry::discover();
     let options = args.settings.options();
@@ -166,6 +180,16 @@ pub fn run(args: &Args) -> Result {
         }
     };
     let progress = Progress::new(epochs, steps)?;
+    let mut taken = 0;
+    let learn = &mut |model: &mut Model, x: &Tensor, labels: &Tensor| -> Result<Tensor> {
+        let mut file = graph.take_if(|_| taken == WARM_STEPS.min(steps - 1));
+        model.replay.set_timing(file.is_some());
+        let loss = model.step(x, labels)?;
+        file.iter_mut().try_for_each(|file| file.add(args.model.name(), &model.replay))?;
+        taken += 1;
+        progress.step();
+        Ok(loss)
+    };
     let (mut epoch_losses, mut first_losses, mut train_seconds) = (Vec::new(), Vec::new(), 0.0);
     while position.steps.get() < end {
         let (start, done) = (Instant::now(), position.steps.get());
@@ -174,7 +198,7 @@ pub fn run(args: &Args) -> Result {
         let mut order: Vec<i32> = (0..i32::try_from(count)?).collect();
         Rng::new(Rng::new(seed).below(u64::MAX).wrapping_add(epoch)).shuffle(&mut order);
         let order = &order[first as usize * BATCH..count.min(last as usize * BATCH)];
-        let losses = train_on(&mut model, &images, &data.train.labels, order, &progress)?;
+        let losses = train_on(&images, &data.train.labels, order, |x, y| learn(&mut model, x, y))?;
         let seconds = start.elapsed().as_secs_f64();
 
         let by_batch = losses.iter().zip(order.chunks(BATCH));
@@ -191,6 +215,9 @@ pub fn run(args: &Args) -> Result {
         save(&model)?;
     }
     drop(progress);
+    if graph.is_some() {
+        output::warn("--graph: the run had no step left, so there is no graph");
+    }
     if steps == 0 {
         save(&model)?;
     }
@@ -229,11 +256,10 @@ fn upload(backend: &Backend, images: &Images, values: &[f32; 256]) -> Result<Ten
 
 /// Gives each batch's loss. They stay on the device until the last one is done.
 fn train_on(
-    model: &mut Model,
     images: &Tensor,
     labels: &[u8],
     order: &[i32],
-    progress: &Progress,
+    mut learn: impl FnMut(&Tensor, &Tensor) -> Result<Tensor>,
 ) -> Result<Vec<f32>> {
     let backend = images.backend();
     let labels: Vec<i32> = order.iter().map(|&at| labels[at as usize].into()).collect();
@@ -244,8 +270,7 @@ fn train_on(
     for step in 0..steps {
         let batch = step * BATCH..(step + 1) * BATCH;
         let x = images.gather_rows(&rows.slice(0, batch.clone())?)?;
-        losses.select(0, step)?.copy_from(&model.step(&x, &labels.slice(0, batch)?)?)?;
-        progress.step();
+        losses.select(0, step)?.copy_from(&learn(&x, &labels.slice(0, batch)?)?)?;
     }
     Ok(losses.to_vec()?)
 }

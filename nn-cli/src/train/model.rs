@@ -3,7 +3,7 @@
 use nn_host::params::CrossEntropy;
 use nn_host::{Backend, Error, ErrorKind, Result, Tensor};
 use nn_train::models::{Cnn, Mlp};
-use nn_train::{Checkpoint, Init, Module, Optimizer, Var, no_grad};
+use nn_train::{Checkpoint, Init, Module, Optimizer, Replay, Var, no_grad};
 
 const HIDDEN: usize = 256;
 const CHANNELS: [usize; 2] = [32, 64];
@@ -55,6 +55,7 @@ impl Network {
 pub struct Model {
     network: Network,
     optimizer: Optimizer,
+    pub replay: Replay,
 }
 
 impl Model {
@@ -79,7 +80,7 @@ impl Model {
             }
         };
         let optimizer = Optimizer::adamw(&network.module(), LEARNING_RATE, WEIGHT_DECAY)?;
-        Ok(Self { network, optimizer })
+        Ok(Self { network, optimizer, replay: Replay::new() })
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
@@ -105,9 +106,12 @@ impl Model {
 
     /// Learns from a batch, and gives its mean loss without waiting for the device.
     pub fn step(&mut self, x: &Tensor, labels: &Tensor) -> Result<Tensor> {
-        let loss =
-            self.network.forward(x, true)?.cross_entropy(labels, None, CrossEntropy::new())?;
-        self.optimizer.minimize(&loss)?;
-        Ok(loss.into_value())
+        let [loss] = self.replay.run([x, labels], |[x, labels]| {
+            let logits = self.network.forward(x, true)?;
+            let loss = logits.cross_entropy(labels, None, CrossEntropy::new())?;
+            self.optimizer.minimize(&loss)?;
+            Ok([loss.into_value()])
+        })?;
+        Ok(loss)
     }
 }

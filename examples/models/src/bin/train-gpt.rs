@@ -1,11 +1,11 @@
 //! Trains a small GPT on the bytes of any text file, and prints a sample from it.
 
 use clap::Parser;
-use nn_host::{Backend, Options, Registry};
+use nn_host::{Backend, Options, Registry, Tensor};
 use nn_models::generate::Generator;
 use nn_models::{Result, in_file};
 use nn_train::models::{Gpt, GptConfig};
-use nn_train::{Checkpoint, Counter, Init, Optimizer, Rng, Var};
+use nn_train::{Checkpoint, Counter, Init, Optimizer, Replay, Rng};
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -52,6 +52,7 @@ struct Run {
     optimizer: Optimizer,
     rng: Rng,
     steps: Counter,
+    replay: Replay,
 }
 nn_train::module!(Run: model, optimizer, rng, steps);
 
@@ -60,11 +61,12 @@ impl Run {
         let init = Init::new(backend, seed);
         let model = Gpt::new(&init, GptConfig::default())?;
         let optimizer = Optimizer::adamw(&model, 1e-3, 0.01)?.clip_norm(1.0);
-        Ok(Self { model, optimizer, rng: init.rng().fork(), steps: Counter::default() })
+        let rng = init.rng().fork();
+        Ok(Self { model, optimizer, rng, steps: Counter::default(), replay: Replay::new() })
     }
 
     /// Learns from random windows of the text, and gives the loss.
-    fn step(&mut self, backend: &Backend, text: &[u8], batch: usize) -> nn_host::Result<Var> {
+    fn step(&mut self, backend: &Backend, text: &[u8], batch: usize) -> nn_host::Result<Tensor> {
         let length = text.len().min(self.model.config().positions + 1);
         let mut windows = Vec::new();
         for _ in 0..batch {
@@ -72,8 +74,12 @@ impl Run {
             windows.extend(text[start..start + length].iter().map(|&byte| i32::from(byte)));
         }
         let windows = backend.from_slice(&windows, [batch, length])?;
-        let loss = self.model.loss(&windows.slice(1, ..-1)?, &windows.slice(1, 1..)?)?;
-        self.optimizer.minimize(&loss)?;
+        let [loss] = self.replay.run([&windows], |[windows]| {
+            let (tokens, targets) = (windows.slice(1, ..-1)?, windows.slice(1, 1..)?);
+            let loss = self.model.training_loss(&tokens, &targets)?;
+            self.optimizer.minimize(&loss)?;
+            Ok([loss.into_value()])
+        })?;
         self.steps.advance(1);
         Ok(loss)
     }
@@ -113,7 +119,7 @@ fn run(args: &Args) -> Result {
     for step in run.steps.get().saturating_add(1)..=args.steps {
         let loss = run.step(&backend, text, batch)?;
         if step % REPORT_EVERY == 0 || step == args.steps {
-            let (loss, seconds) = (loss.value().item::<f32>()?, start.elapsed().as_secs_f64());
+            let (loss, seconds) = (loss.item::<f32>()?, start.elapsed().as_secs_f64());
             eprintln!("step {step}/{}  loss {loss:.4}  {seconds:.1} s", args.steps);
             args.save.iter().try_for_each(|path| checkpoint.save(path))?;
         }
