@@ -69,6 +69,8 @@ def compare_workloads(prefixes: list[str], args: argparse.Namespace) -> dict[str
     script = [sys.executable, str(HERE / "peers.py"), f"--device={args.device}"]
     peers, ratios = Peers(*script, *(["--eager"] if args.eager else [])), {}
     for name in timings(bench(args.nn, args.backend, 0.001, *prefixes)):
+        if name.startswith("record/"):  # No peer has such a step.
+            continue
         ours = partial(seconds_of, bench(args.nn, args.backend, args.seconds, name))
         ratios[name] = compare(name, ours, peers, args)
         if name == "call/add" and args.candle:

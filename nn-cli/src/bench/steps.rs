@@ -135,3 +135,17 @@ pub fn build(data: &Data, kind: &str, sizes: Sizes, is_replayed: bool) -> Result
         _ => Err(unknown()),
     }
 }
+
+/// Records, optimizes and runs a step of at least so many calls, on tensors whose kernels take no time.
+pub fn record(data: &Data, calls: &str) -> Result<Workload> {
+    const CALLS_PER_STEP: usize = 30;
+    let steps = calls.parse::<usize>().map_err(|_| unknown())?.div_ceil(CALLS_PER_STEP);
+    let batch = [data.normal([steps, 2, LSTM_INPUTS])?, data.labels(2, CLASSES)?];
+    let lstm = Lstm::new(&Init::new(data.backend, 0), 4)?;
+    let mut optimizer = Optimizer::adamw(&lstm, 1e-3, 0.01)?;
+    Workload::new(None, move || {
+        Replay::new().run(batch.each_ref(), |[x, labels]| {
+            optimizer.minimize(&classify(lstm.forward(x)?, labels)?).map(|()| [])
+        })
+    })
+}

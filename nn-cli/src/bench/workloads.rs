@@ -65,6 +65,8 @@ pub const NAMES: &[&str] = &[
     "replay/cnn",
     "replay/gpt",
     "replay/lstm",
+    "record/1000",
+    "record/10000",
     "call/add",
 ];
 
@@ -157,6 +159,7 @@ pub fn build(name: &str, backend: &Backend, sizes: Sizes) -> Result<Workload> {
         ("ops", kind) => operations::build(data, kind),
         ("step", kind) => steps::build(data, kind, sizes, false),
         ("replay", kind) => steps::build(data, kind, sizes, true),
+        ("record", calls) => steps::record(data, calls),
         ("call", "add") => {
             let a = data.normal(4)?;
             Workload::new(None, move || a.add(&a))
