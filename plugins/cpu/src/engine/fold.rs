@@ -65,7 +65,7 @@ impl Stack<'_> {
         let first = self.slot(earlier, 0);
         // SAFETY: the slots of the two entries follow each other as the recipe's inputs do.
         unsafe {
-            self.combine.run(len, |input| first.add(input * SLOT), None);
+            self.combine.run(len, |input| first.add(input * SLOT), |_| None);
             self.set(target, len, 1, |result| self.combine.result(result));
         }
     }
@@ -255,10 +255,11 @@ impl Pass<'_> {
                         true => (group * items + range.start, BLOCK.min(range.len())),
                         false => (range.start * outputs + first, width),
                     };
+                    let place = self.walk.at(at, len);
                     for (source, block) in blocks.iter_mut().enumerate() {
-                        *block = self.walk.fetch(source, at, len, memory.add(source * SLOT));
+                        *block = self.walk.fetch(source, &place, memory.add(source * SLOT));
                     }
-                    body.run(len, |source| blocks[source], None);
+                    body.run(len, |source| blocks[source], |_| None);
                     stack.set(stack.height, len, 1, |result| body.result(result));
                     if along {
                         stack.fold_pairs(len);
@@ -282,7 +283,7 @@ impl Pass<'_> {
             let mut stack = self.stack(memory);
             for first in range.clone().step_by(BLOCK) {
                 let len = BLOCK.min(range.end - first);
-                init.run(len, |_| std::ptr::null(), None);
+                init.run(len, |_| std::ptr::null(), |_| None);
                 stack.set(0, len, 1, |result| init.result(result));
                 stack.push(len);
                 for at in (0..self.parts).map(|part| part * self.outputs + first) {

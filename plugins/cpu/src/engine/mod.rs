@@ -8,6 +8,7 @@
 mod casts;
 mod copy;
 mod fold;
+mod pairs;
 mod recipe;
 pub mod steps;
 mod walk;

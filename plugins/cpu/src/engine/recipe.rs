@@ -1,5 +1,6 @@
 //! A list of steps, and the blocks of memory in which it runs.
 
+use super::pairs::{self, Pairing};
 use super::{BLOCK, Step, cast, steps};
 use crate::simd::Isa;
 use nn_plugin_api::program::{Block, Code, Instruction};
@@ -34,6 +35,8 @@ struct Node {
     /// The last node that reads it.
     needed_until: usize,
     slot: usize,
+    /// The result that it may write straight to its output.
+    result: Option<usize>,
 }
 
 #[derive(Default)]
@@ -50,7 +53,7 @@ fn unknown() -> Error {
 impl Recipe {
     fn push(&mut self, kind: Kind, dtype: DType) -> Value {
         let node = self.nodes.len();
-        self.nodes.push(Node { kind, dtype, needed_until: node, slot: 0 });
+        self.nodes.push(Node { kind, dtype, needed_until: node, slot: 0, result: None });
         Value { node, dtype }
     }
 
@@ -112,9 +115,23 @@ impl Recipe {
         mut leaf: impl FnMut(&mut Self, &Instruction) -> Result<Value>,
     ) -> Result<Vec<Value>> {
         let mut values: Vec<Value> = Vec::with_capacity(block.instructions.len());
-        for instruction in &block.instructions {
+        let pairs = pairs::find(block);
+        for (instruction, pairing) in block.instructions.iter().zip(pairs) {
             let args: SmallVec<[Value; 3]> =
                 instruction.args().iter().map(|&arg| values[arg as usize]).collect();
+            match pairing {
+                Pairing::Alone => {}
+                // Nothing reads its value.
+                Pairing::Inner => {
+                    values.push(args[0]);
+                    continue;
+                }
+                Pairing::Outer(step, args) => {
+                    let args = args.map(|arg| values[arg as usize]);
+                    values.push(self.step(step, instruction.dtype, &args));
+                    continue;
+                }
+            }
             let dtype = instruction.dtype;
             values.push(match instruction.code {
                 Code::Constant => self.push(Kind::Constant(instruction.immediate), dtype),
@@ -138,6 +155,16 @@ impl Recipe {
         }
         self.nodes[value.node].needed_until = usize::MAX;
         self.results.push(value);
+    }
+
+    /// Lets a result's step write its output, unless a later step reads an input for which
+    /// `is_output` holds.
+    pub(super) fn redirect(&mut self, result: usize, is_output: impl Fn(usize) -> bool) {
+        let at = self.results[result].node;
+        let is_read_later = |node: &Node| matches!(node.kind, Kind::Input(number) if node.needed_until > at && is_output(number));
+        if matches!(self.nodes[at].kind, Kind::Step(..)) && !self.nodes.iter().any(is_read_later) {
+            self.nodes[at].result.get_or_insert(result);
+        }
     }
 
     pub(super) fn results(&self) -> &[Value] {
@@ -176,6 +203,7 @@ impl Recipe {
 pub(super) struct Machine<'a> {
     isa: Isa,
     recipe: &'a Recipe,
+    slots: *mut u8,
     /// Where each node's block is.
     places: SmallVec<[*mut u8; 12]>,
 }
@@ -199,40 +227,36 @@ impl<'a> Machine<'a> {
         Self {
             isa,
             recipe,
+            slots: start,
             places: recipe.nodes.iter().map(|node| start.wrapping_add(node.slot * SLOT)).collect(),
         }
     }
 
-    /// Whether the last step gives the only result, so that `run` can write it anywhere.
-    pub fn can_redirect(&self) -> bool {
-        let last = self.recipe.nodes.len() - 1;
-        matches!(self.recipe.results[..], [only] if only.node == last)
-            && matches!(self.recipe.nodes[last].kind, Kind::Step(..))
-    }
-
-    /// Computes one block. With `last`, the last step writes there.
+    /// Computes one block. A result that was [redirected](Recipe::redirect) goes where `output`
+    /// says, if it says.
     ///
     /// # Safety
     /// The memory given to `new` is still this machine's, and `len` is at most the one given there.
-    /// `input` gives `len` elements of each
-    /// input's dtype, and `last` is as a [`Step`] needs.
+    /// `input` gives `len` elements of each input's dtype, and `output` of each result's. An output
+    /// is apart from all else, or is an input that `redirect` was told of.
     #[inline]
     pub unsafe fn run(
         &mut self,
         len: usize,
         input: impl Fn(usize) -> *const u8,
-        last: Option<*mut u8>,
+        output: impl Fn(usize) -> Option<*mut u8>,
     ) {
-        let count = self.places.len();
         let places = &mut self.places[..];
         for (index, node) in self.recipe.nodes.iter().enumerate() {
             match node.kind {
                 Kind::Input(number) => places[index] = input(number).cast_mut(),
                 Kind::Constant(_) => {}
                 Kind::Step(step, args) => {
-                    let to = last.filter(|_| index + 1 == count).unwrap_or(places[index]);
+                    let slot = self.slots.wrapping_add(node.slot * SLOT);
+                    places[index] = node.result.and_then(&output).unwrap_or(slot);
+                    let from = args.map(|arg| places[arg].cast_const());
                     // SAFETY: the arguments have the step's dtypes, and its slot is none of theirs.
-                    unsafe { step(self.isa, len, to, args.map(|arg| places[arg].cast_const())) };
+                    unsafe { step(self.isa, len, places[index], from) };
                 }
             }
         }

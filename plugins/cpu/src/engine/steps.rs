@@ -29,6 +29,8 @@ macro_rules! vectors {
     };
 }
 
+pub(super) use vectors;
+
 /// A [`Step`] that applies an expression to each element, in a loop that the compiler vectorizes.
 macro_rules! scalars {
     (|$($arg:ident: $T:ty),*| -> $R:ty $body:block) => {

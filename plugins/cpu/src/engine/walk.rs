@@ -8,7 +8,7 @@ use crate::threads::{Pool, Split};
 use crate::view::{View, copy_strided, in_order};
 use crate::work::Work;
 use nn_plugin_api::sdk::Result;
-use nn_plugin_api::{DType, Layout};
+use nn_plugin_api::{DType, Layout, MAX_RANK};
 use smallvec::SmallVec;
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -41,6 +41,16 @@ pub(super) struct Walk<'a> {
     row: usize,
 }
 
+/// Elements that follow each other in a walk.
+pub(super) struct Block {
+    first: usize,
+    len: usize,
+    /// Where the first is along each axis, if there are several. All operands share these.
+    coordinates: [usize; MAX_RANK],
+    /// Whether all lie along the last axis.
+    is_in_row: bool,
+}
+
 impl<'a> Walk<'a> {
     pub fn new(sources: &'a [Source<'a>], order: &[usize]) -> Self {
         let mut layouts: SmallVec<[Layout; 4]> =
@@ -61,17 +71,37 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// The block of `len` elements from `first` on.
+    #[inline]
+    pub fn at(&self, first: usize, len: usize) -> Block {
+        let mut block = Block { first, len, coordinates: [0; MAX_RANK], is_in_row: true };
+        if let Some(shape) = self.layouts.first().map(Layout::shape).filter(|shape| shape.len() > 1)
+        {
+            let mut rest = first;
+            for (coordinate, &length) in
+                block.coordinates[..shape.len()].iter_mut().zip(&shape[..]).rev()
+            {
+                (rest, *coordinate) =
+                    if rest < length { (0, rest) } else { (rest / length, rest % length) };
+            }
+            block.is_in_row = block.coordinates[shape.len() - 1] + len <= self.row;
+        }
+        block
+    }
+
     /// The address of a block, if it lies in one piece in its operand.
     #[inline]
-    fn in_place(&self, operand: usize, first: usize, len: usize) -> Option<*mut u8> {
+    fn in_place(&self, operand: usize, block: &Block) -> Option<*mut u8> {
         let (Source::Memory(view), layout) = (&self.sources[operand], &self.layouts[operand])
         else {
             return None;
         };
         let position = match layout.strides() {
-            [1] => first,
-            [.., 1] if first % self.row + len <= self.row => layout.position(first),
-            _ if layout.is_contiguous() => first,
+            [1] => block.first,
+            strides @ [.., 1] if block.is_in_row => {
+                strides.iter().zip(&block.coordinates).map(|(stride, at)| stride * at).sum()
+            }
+            _ if layout.is_contiguous() => block.first,
             _ => return None,
         };
         Some(view.start.wrapping_add(position * view.dtype.size()))
@@ -102,16 +132,11 @@ impl<'a> Walk<'a> {
     /// # Safety
     /// The block's elements exist and nothing writes them meanwhile. `buffer` is a slot.
     #[inline]
-    pub unsafe fn fetch(
-        &self,
-        operand: usize,
-        first: usize,
-        len: usize,
-        buffer: *mut u8,
-    ) -> *const u8 {
-        if let Some(address) = self.in_place(operand, first, len) {
+    pub unsafe fn fetch(&self, operand: usize, block: &Block, buffer: *mut u8) -> *const u8 {
+        if let Some(address) = self.in_place(operand, block) {
             return address;
         }
+        let Block { first, len, .. } = *block;
         // SAFETY: the stretches are the block's elements, and a slot holds a block.
         unsafe {
             match self.sources[operand] {
@@ -225,12 +250,19 @@ impl<'a> Map<'a> {
             operands.push(Source::Memory(view));
             is_read.push(factor != 0.0);
         }
+        for (result, (_, output, _)) in outputs.iter().enumerate() {
+            let is_output = |input| matches!(operands[input], Source::Memory(view) if view.start == output.start);
+            recipe.redirect(result, is_output);
+        }
         let bytes = recipe.assign_slots() + operands.len() * SLOT;
         Self { isa, recipe, operands, is_read, first_output: sources.len(), bytes }
     }
 
     fn split<'p>(&self, pool: &'p Pool) -> Split<'p> {
-        pool.split(self.operands[self.first_output].layout().len(), 2 * self.operands.len())
+        let len = self.operands[self.first_output].layout().len();
+        let parts = pool.split(len, 2 * self.operands.len()).parts;
+        // Each task sets up a machine, so a thread gets a second one only if they are long.
+        pool.split_into(len, parts.min(pool.threads().max(len / (16 * BLOCK))))
     }
 
     fn walk(&self) -> Walk<'_> {
@@ -256,20 +288,21 @@ impl<'a> Map<'a> {
         // SAFETY: the caller's promise. Each operand has a slot after the machine's.
         unsafe {
             let mut machine = Machine::new(self.isa, &self.recipe, &mut memory, range.len());
-            let redirect = machine.can_redirect();
             let mut blocks: SmallVec<[*const u8; 8]> =
                 smallvec::smallvec![std::ptr::null(); operands.len()];
             let mut first = range.start;
             while first < range.end {
                 let len = walk.block(first, range.end);
+                let block = walk.at(first, len);
                 for operand in (0..operands.len()).filter(|&operand| is_read[operand]) {
-                    blocks[operand] = walk.fetch(operand, first, len, memory.add(operand * SLOT));
+                    blocks[operand] = walk.fetch(operand, &block, memory.add(operand * SLOT));
                 }
-                let direct = if redirect { walk.in_place(*first_output, first, len) } else { None };
-                machine.run(len, |operand| blocks[operand], direct);
-                if direct.is_none() {
-                    for (result, output) in (*first_output..operands.len()).enumerate() {
-                        walk.store(output, first, len, machine.result(result));
+                let place = |result: usize| walk.in_place(first_output + result, &block);
+                machine.run(len, |operand| blocks[operand], place);
+                for result in 0..operands.len() - first_output {
+                    let values = machine.result(result);
+                    if place(result).is_none_or(|place| place.cast_const() != values) {
+                        walk.store(first_output + result, first, len, values);
                     }
                 }
                 first += len;
