@@ -89,6 +89,11 @@ impl Ir {
         self.buffers.len() - 1
     }
 
+    /// Adds a temporary for a layout with no gaps.
+    pub fn temporary(&mut self, dtype: DType, layout: Layout) -> View {
+        View { buffer: self.add(Role::Temporary, layout.len() * dtype.size()), dtype, layout }
+    }
+
     pub fn bytes(&self, buffer: usize) -> usize {
         self.buffers[buffer].stand_in.bytes()
     }

@@ -1,7 +1,7 @@
 //! Which nodes read and write each buffer. It describes a graph until a pass changes that.
 
 use super::ir::Ir;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 use std::ops::Range;
 
 /// Positions of nodes, in order and each once.
@@ -40,6 +40,30 @@ impl Uses {
         }
         ir.outputs.iter().for_each(|view| note(&mut uses.reads[view.buffer], uses.end));
         uses
+    }
+
+    /// Makes room for new buffers, whose uses it does not know.
+    pub fn grow(&mut self, count: usize) {
+        self.reads.resize(count, Positions::new());
+        self.writes.resize(count, Positions::new());
+        self.begins_whole.resize(count, false);
+    }
+
+    /// Notes that one node reads a buffer in the place of another.
+    pub fn move_read(&mut self, buffer: usize, old: usize, new: usize) {
+        let reads = &mut self.reads[buffer];
+        if let Ok(index) = reads.binary_search(&old) {
+            reads.remove(index);
+        }
+        if let Err(index) = reads.binary_search(&new) {
+            reads.insert(index, new);
+        }
+    }
+
+    /// Notes that a buffer is now the value of this node.
+    pub fn define(&mut self, buffer: usize, at: usize) {
+        self.writes[buffer] = smallvec![at];
+        self.begins_whole[buffer] = true;
     }
 
     pub fn reads(&self, buffer: usize) -> &[usize] {

@@ -67,6 +67,12 @@ pub(super) fn run(ir: &mut Ir, cache: &Cache) -> Result<()> {
     Ok(())
 }
 
+/// Which buffers are constants, or would be after this pass. `None` where the graph has no constant.
+pub(super) fn known(ir: &Ir) -> Option<Vec<bool>> {
+    ir.buffers.iter().find(|buffer| matches!(buffer.role, Role::Constant(..)))?;
+    Some(name_results(ir, &Uses::of(ir)).0.iter().map(Option::is_some).collect())
+}
+
 /// A name for each buffer whose contents are known now, and which nodes compute those.
 fn name_results(ir: &Ir, uses: &Uses) -> (Vec<Option<Fingerprint>>, Vec<bool>) {
     let given = ir.buffers.iter().map(|buffer| match buffer.role {

@@ -8,6 +8,7 @@ mod fills;
 mod fold;
 mod fuse;
 mod in_place;
+mod patterns;
 mod rename;
 mod repeats;
 pub(super) mod reuse;
@@ -51,6 +52,20 @@ passes! {
     Repeats "repeats",
     /// Drops the calls and the outputs that nothing uses.
     Dead "dead",
+    /// Makes attention of a softmax between two products.
+    Attention "attention",
+    /// Makes rms_norm of the calls that spell it out.
+    RmsNorm "rms_norm",
+    /// Makes rope of the calls that spell it out.
+    Rope "rope",
+    /// Folds a batch norm on constant statistics into the constant weights before it.
+    FrozenNorm "frozen_norm",
+    /// Lets a product add its bias and residual, and a product or a batch norm apply its activation.
+    Epilogue "epilogue",
+    /// Makes one product of those that multiply one input by constant weights.
+    Siblings "siblings",
+    /// Keeps images, and constant weights of convolutions, in the orders that the device prefers.
+    ImageOrder "image_order",
     /// Computes once what depends only on constants.
     Fold "fold",
     /// Makes one program of a chain of elementwise calls, and of a reduction after them.
@@ -78,6 +93,19 @@ pub(super) fn optimize(mut ir: Ir, passes: Passes, cache: &Cache) -> Result<Ir> 
     run(&mut ir, Pass::Fills, fills::run);
     run(&mut ir, Pass::Repeats, repeats::run);
     run(&mut ir, Pass::Dead, dead::run);
+    let buffers = ir.buffers.len();
+    run(&mut ir, Pass::Attention, patterns::attention::run);
+    run(&mut ir, Pass::RmsNorm, patterns::rms_norm::run);
+    run(&mut ir, Pass::Rope, patterns::rope::run);
+    run(&mut ir, Pass::FrozenNorm, patterns::frozen_norm::run);
+    run(&mut ir, Pass::Epilogue, patterns::epilogue::run);
+    run(&mut ir, Pass::Siblings, patterns::siblings::run);
+    run(&mut ir, Pass::ImageOrder, patterns::image_order::run);
+    // Where the patterns have added calls, layers that share weights or a mask have each their own.
+    if ir.buffers.len() > buffers {
+        run(&mut ir, Pass::Repeats, repeats::run);
+        run(&mut ir, Pass::Dead, dead::run);
+    }
     if passes.has(Pass::Fold) {
         fold::run(&mut ir, cache)?;
     }

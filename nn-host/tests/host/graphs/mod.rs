@@ -2,6 +2,7 @@
 
 mod boundaries;
 mod passes;
+mod patterns;
 mod refusals;
 
 use crate::mocks::*;
