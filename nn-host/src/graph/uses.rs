@@ -49,14 +49,13 @@ impl Uses {
         self.begins_whole.resize(count, false);
     }
 
-    /// Notes that one node reads a buffer in the place of another.
-    pub fn move_read(&mut self, buffer: usize, old: usize, new: usize) {
+    /// Notes whether a node now reads a buffer.
+    pub fn set_read(&mut self, buffer: usize, at: usize, is_read: bool) {
         let reads = &mut self.reads[buffer];
-        if let Ok(index) = reads.binary_search(&old) {
-            reads.remove(index);
-        }
-        if let Err(index) = reads.binary_search(&new) {
-            reads.insert(index, new);
+        match (reads.binary_search(&at), is_read) {
+            (Ok(index), false) => _ = reads.remove(index),
+            (Err(index), true) => reads.insert(index, at),
+            _ => {}
         }
     }
 

@@ -14,7 +14,6 @@ use smallvec::SmallVec;
 
 /// Tries a rule on each call in order. It also meets the calls that it has put in.
 pub(super) fn apply(ir: &mut Ir, mut rule: impl FnMut(&Matcher, Made) -> Option<Approved>) {
-    // A position that this still gives for a call that is gone can only prevent a later rewrite.
     let mut uses = Uses::of(ir);
     let mut is_gone = vec![false; ir.nodes.len()];
     let mut preludes = Vec::new();
@@ -29,18 +28,8 @@ pub(super) fn apply(ir: &mut Ir, mut rule: impl FnMut(&Matcher, Made) -> Option<
             ir.buffers.truncate(rewrite.first_buffer);
             continue;
         }
-        uses.grow(ir.buffers.len());
-        for &old in &rewrite.absorbed {
-            is_gone[old] = true;
-            if rewrite.prelude.is_empty() {
-                ir.nodes[old].reads().for_each(|view| uses.move_read(view.buffer, old, rewrite.at));
-            }
-        }
-        for view in last.writes() {
-            if uses.writes(view.buffer).binary_search(&rewrite.at).is_err() {
-                uses.define(view.buffer, rewrite.at);
-            }
-        }
+        rewrite.note(&last, ir, &mut uses);
+        rewrite.absorbed.iter().for_each(|&at| is_gone[at] = true);
         ir.nodes[rewrite.at] = last;
         preludes.extend(rewrite.prelude.into_iter().map(|node| (rewrite.at, node)));
     }
@@ -121,7 +110,7 @@ impl<'a> Matcher<'a> {
         let new = || rewrite.prelude.iter().chain([&last]);
         let is_read = |buffer| new().flat_map(Node::reads).any(|view| view.buffer == buffer);
         let is_written = |buffer| new().flat_map(Node::writes).any(|view| view.buffer == buffer);
-        let old = || rewrite.absorbed.iter().copied().chain([rewrite.at]);
+        let old = || rewrite.replaced();
         let can_go = |at: usize| {
             let node = &ir.nodes[at];
             let stays = |view: &View| uses.is_unchanged(view.buffer, at..rewrite.at);
@@ -201,6 +190,28 @@ pub(super) struct Rewrite {
 pub(super) struct Approved(Rewrite, Node);
 
 impl Rewrite {
+    /// The positions of the calls that it replaces.
+    fn replaced(&self) -> impl Iterator<Item = usize> {
+        self.absorbed.iter().copied().chain([self.at])
+    }
+
+    /// Brings `uses` up to date, before the nodes change.
+    fn note(&self, last: &Node, ir: &Ir, uses: &mut Uses) {
+        uses.grow(ir.buffers.len());
+        // A prelude has no position. The old reads stand for its own, and keep their buffers alive.
+        if self.prelude.is_empty() {
+            for at in self.replaced() {
+                ir.nodes[at].reads().for_each(|view| uses.set_read(view.buffer, at, false));
+            }
+        }
+        last.reads().for_each(|view| uses.set_read(view.buffer, self.at, true));
+        for view in last.writes() {
+            if uses.writes(view.buffer).binary_search(&self.at).is_err() {
+                uses.define(view.buffer, self.at);
+            }
+        }
+    }
+
     /// A new tensor, whose layout has no gaps.
     pub fn temporary(&mut self, dtype: DType, layout: Layout) -> View {
         self.sizes.push(layout.len() * dtype.size());
