@@ -1,6 +1,6 @@
 //! The log on standard error, which `NN_LOG` controls.
 
-use crate::profile::Profile;
+use crate::profile::Tracer;
 use crate::{Result, output};
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -47,7 +47,7 @@ fn filter(text: &str) -> Result<Targets> {
     Ok(filter.with_default(level))
 }
 
-pub fn start(profile: Option<Profile>) {
+pub fn start(tracer: Option<Tracer>) {
     let default = || Targets::new().with_default(LevelFilter::WARN);
     let filter = match std::env::var("NN_LOG").unwrap_or_default().trim() {
         "" => default(),
@@ -58,6 +58,6 @@ pub fn start(profile: Option<Profile>) {
     };
     let writer = Arc::new(NewLines::default()).with_max_level(Level::WARN).or_else(io::stderr);
     let lines = tracing_subscriber::fmt::layer().without_time().with_writer(writer);
-    let profile = profile.map(|profile| profile.with_filter(Profile::filter()));
-    tracing_subscriber::registry().with(lines.with_filter(filter)).with(profile).init();
+    let tracer = tracer.map(|tracer| tracer.with_filter(Tracer::filter()));
+    tracing_subscriber::registry().with(lines.with_filter(filter)).with(tracer).init();
 }

@@ -33,6 +33,7 @@ Variables:
   NN_BACKEND            The backend that `auto` stands for
   NN_THREADS            How many threads a CPU backend uses
   NN_STRICT=1           Make a fallback to another backend an error
+  NN_PROFILE=1          At exit, print each operation's time, on a GPU by the device's clock
   NN_CPU_ISA            The instruction set of `cpu`
   NN_GPU_OPTIONS        Options of the GPU backends, as key=value,key=value
   NN_LOG                off, error, warn (the default), info, debug or trace";
@@ -59,7 +60,7 @@ impl<A: clap::Args> Profiled<A> {
     fn start(&self, files: fn(&A) -> files::InUse) -> Result<Option<Profile>> {
         let profile = Profile::start(&self.profile, || files(&self.args))?;
         output::reserve()?;
-        Ok(profile)
+        Ok(Some(profile))
     }
 }
 
@@ -105,7 +106,7 @@ fn run(cli: Cli) -> Result {
         Command::Eval(command) => command.start(eval::Args::files)?,
         _ => None,
     };
-    log::start(profile.clone());
+    log::start(profile.as_ref().and_then(Profile::tracer));
     let result = match cli.command {
         Command::List(args) => list::run(&args),
         Command::Train(Profiled { args, .. }) => train::run(&args),

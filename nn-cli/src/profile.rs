@@ -1,16 +1,15 @@
-//! `--profile` and `--trace`: a subscriber to the span that the host opens for each call.
+//! `--profile` and `--trace`: the host's profile, and a subscriber to its span for each call.
 
 use crate::files::{Destination, InUse, cannot_write};
 use crate::{Result, output};
 use serde_json::json;
-use std::collections::BTreeMap;
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id};
-use tracing::{Event, Level, Subscriber};
+use tracing::{Level, Subscriber};
 use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::Context;
@@ -29,30 +28,26 @@ pub struct Flags {
     trace: Option<PathBuf>,
 }
 
-#[derive(Default)]
-struct Total {
-    time: Duration,
-    calls: u64,
-    fallbacks: u64,
-}
-
 struct Trace {
     path: PathBuf,
     file: BufWriter<Destination>,
+    began: Instant,
     calls: u64,
     outcome: std::io::Result<()>,
 }
 
-struct Record {
-    began: Instant,
-    totals: Option<BTreeMap<String, Total>>,
-    trace: Option<Trace>,
+/// What the flags ask for.
+pub struct Profile {
+    /// It prints itself when it is dropped.
+    table: Option<nn_host::Profile>,
+    tracer: Option<Tracer>,
 }
 
+/// The subscriber that writes the trace, until that is closed.
 #[derive(Clone)]
-pub struct Profile(Arc<Mutex<Record>>);
+pub struct Tracer(Arc<Mutex<Option<Trace>>>);
 
-/// The field `op` of a span or an event.
+/// The field `op` of a span.
 #[derive(Default)]
 struct Operation(String);
 
@@ -67,53 +62,35 @@ impl Visit for Operation {
 }
 
 impl Profile {
-    /// Nothing where neither was asked for, so that the host's spans stay off.
-    pub fn start(args: &Flags, in_use: impl Fn() -> InUse) -> Result<Option<Self>> {
-        let create = |path: &PathBuf| -> Result<Trace> {
+    pub fn start(args: &Flags, in_use: impl Fn() -> InUse) -> Result<Self> {
+        let create = |path: &PathBuf| -> Result<Tracer> {
             let file = BufWriter::new(in_use().open_another("--trace", path)?);
-            Ok(Trace { path: path.clone(), file, calls: 0, outcome: Ok(()) })
+            let trace = Trace {
+                path: path.clone(),
+                file,
+                began: Instant::now(),
+                calls: 0,
+                outcome: Ok(()),
+            };
+            Ok(Tracer(Arc::new(Mutex::new(Some(trace)))))
         };
-        let (totals, trace) =
-            (args.profile.then(BTreeMap::new), args.trace.as_ref().map(create).transpose()?);
-        let wanted = totals.is_some() || trace.is_some();
-        Ok(wanted
-            .then(|| Self(Arc::new(Mutex::new(Record { began: Instant::now(), totals, trace })))))
+        let tracer = args.trace.as_ref().map(create).transpose()?;
+        // Waiting for a GPU after each call would change what `bench` and the trace measure.
+        Ok(Self { table: args.profile.then(nn_host::Profile::start_without_waiting), tracer })
     }
 
-    /// What it listens to.
-    pub fn filter() -> Targets {
-        Targets::new().with_targets([("nn::call", Level::TRACE), ("nn::fallback", Level::TRACE)])
-    }
-
-    fn record(&self) -> MutexGuard<'_, Record> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Nothing where no trace was asked for, so that the host's spans stay off.
+    pub fn tracer(&self) -> Option<Tracer> {
+        self.tracer.clone()
     }
 
     /// Prints the table, and closes the trace. A command that failed before its first call leaves
     /// an earlier trace as it was.
-    pub fn finish(&self, has_failed: bool) -> Result {
-        let mut record = self.record();
-        if let Some(totals) = record.totals.take() {
-            let mut rows: Vec<_> = totals.into_iter().collect();
-            rows.sort_by_key(|(_, total)| std::cmp::Reverse(total.time));
-            let all = rows
-                .iter()
-                .map(|(_, total)| total.time)
-                .sum::<Duration>()
-                .max(Duration::from_nanos(1));
-            output::note(format_args!(
-                "{:<22}{:>12}{:>7}{:>10}{:>11}",
-                "operation", "time", "share", "calls", "fallbacks"
-            ));
-            for (name, Total { time, calls, fallbacks }) in rows {
-                let share = 100.0 * time.div_duration_f64(all);
-                output::note(format_args!(
-                    "{name:<22}{time:>12.2?}{share:>6.1}%{calls:>10}{fallbacks:>11}"
-                ));
-            }
-        }
-        let Some(Trace { path, mut file, calls, outcome }) =
-            record.trace.take().filter(|trace| trace.calls > 0 || !has_failed)
+    pub fn finish(self, has_failed: bool) -> Result {
+        drop(self.table);
+        let trace = self.tracer.and_then(|tracer| tracer.trace().take());
+        let Some(Trace { path, mut file, calls, outcome, .. }) =
+            trace.filter(|trace| trace.calls > 0 || !has_failed)
         else {
             return Ok(());
         };
@@ -128,19 +105,22 @@ impl Profile {
     }
 }
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Profile {
+impl Tracer {
+    /// What it listens to.
+    pub fn filter() -> Targets {
+        Targets::new().with_target("nn::call", Level::TRACE)
+    }
+
+    fn trace(&self) -> MutexGuard<'_, Option<Trace>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Tracer {
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
         let mut operation = Operation::default();
         attributes.record(&mut operation);
         context.span(id).inspect(|span| span.extensions_mut().insert((operation, Instant::now())));
-    }
-
-    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut operation = Operation::default();
-        event.record(&mut operation);
-        if let Some(totals) = self.record().totals.as_mut().filter(|_| !operation.0.is_empty()) {
-            totals.entry(operation.0).or_default().fallbacks += 1;
-        }
     }
 
     fn on_close(&self, id: Id, context: Context<'_, S>) {
@@ -148,22 +128,17 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Profile {
             .span(&id)
             .and_then(|span| span.extensions_mut().remove::<(Operation, Instant)>());
         let Some((Operation(name), start)) = opened else { return };
-        let (time, record) = (start.elapsed(), &mut *self.record());
-        if let Some(trace) = &mut record.trace {
+        let time = start.elapsed();
+        if let Some(trace) = &mut *self.trace() {
             trace.calls += 1;
             if trace.calls <= MOST_TRACED && trace.outcome.is_ok() {
                 let [ts, dur] =
-                    [start - record.began, time].map(|time| time.as_nanos() as f64 / 1e3);
+                    [start - trace.began, time].map(|time| time.as_nanos() as f64 / 1e3);
                 let slice =
                     json!({ "name": name, "ph": "X", "pid": 1, "tid": 1, "ts": ts, "dur": dur });
                 trace.outcome =
                     write!(trace.file, "{}\n{slice}", if trace.calls > 1 { "," } else { "[" });
             }
-        }
-        if let Some(totals) = &mut record.totals {
-            let total = totals.entry(name).or_default();
-            total.time += time;
-            total.calls += 1;
         }
     }
 }

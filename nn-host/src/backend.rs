@@ -24,6 +24,9 @@ impl Backend {
         fallback: impl Fn() -> Option<Arc<Table>> + Send + Sync + 'static,
     ) -> Result<Self> {
         let context = Context::open(table, source, device, options.resolve()?, Box::new(fallback))?;
+        if context.options.profile {
+            crate::profile::start_for_process();
+        }
         let (name, device) = (&context.table.name, &context.device.name);
         tracing::debug!(target: "nn::backend", "opened {name} on {device}");
         Ok(Self(Arc::new(context)))

@@ -1,7 +1,7 @@
 //! One open context of a plugin, and the lock under which all calls into it are made.
 
 use crate::call::CachedOperands;
-use crate::counters::Tally;
+use crate::counters::{KeptTimings, Tally};
 use crate::discovery::Source;
 use crate::error::{ensure, error};
 use crate::memory::{Epoch, Memory};
@@ -10,7 +10,7 @@ use crate::sync::{Mutex, MutexGuard};
 use crate::table::{Failure, Table, checked};
 use crate::{Backend, Device, Error, ErrorKind, Result};
 use nn_plugin_api::abi::{NnError, NnOpen, NnOption, NnStatus, NnTrim, Void, names};
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::{CStr, CString};
 use std::sync::{Arc, PoisonError};
 
@@ -35,10 +35,13 @@ pub(crate) struct Context {
 #[derive(Default)]
 pub(crate) struct State {
     pub tally: Tally,
+    pub timings: KeptTimings,
     pub epoch: RefCell<Epoch>,
     /// The backend of the fallbacks, once one was needed.
     pub helper: OnceCell<Backend>,
     pub cached_operands: RefCell<CachedOperands>,
+    /// Whether the device's kernels are being timed.
+    pub is_timed: Cell<bool>,
     lost: OnceCell<Error>,
 }
 

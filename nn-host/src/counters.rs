@@ -88,6 +88,25 @@ impl Tally {
     pub fn of(&self, op: Op) -> &OpTally {
         &self.operations[op.code() as usize]
     }
+
+    pub fn fallbacks(&self) -> u64 {
+        self.operations.iter().map(|tally| tally.fallbacks.0.get()).sum()
+    }
+}
+
+/// The most timings that are kept for a program that never takes them.
+const MOST_TIMINGS: usize = 1 << 20;
+
+/// Timings that a profile has taken from the plugin, and the program has yet to take.
+#[derive(Default)]
+pub(crate) struct KeptTimings(RefCell<Vec<Timing>>);
+
+impl KeptTimings {
+    pub fn keep(&self, timings: Vec<Timing>) {
+        let mut kept = self.0.borrow_mut();
+        let room = MOST_TIMINGS.saturating_sub(kept.len());
+        kept.extend(timings.into_iter().take(room));
+    }
 }
 
 impl Backend {
@@ -125,9 +144,9 @@ impl Backend {
     /// works in host memory needs none: its calls have finished when they return.
     pub fn set_timing(&self, on: bool) -> Result<()> {
         let queue = self.queue()?;
-        let timestamps = queue.timestamps()?;
-        // SAFETY: the context is open and locked.
-        queue.enter(|context, error| unsafe { (timestamps.enable)(context, on.into(), error) })
+        queue.enable_timing(on)?;
+        queue.state.is_timed.set(on);
+        Ok(())
     }
 
     /// Waits for the device, and gives the kernels that were timed since the last call.
@@ -135,6 +154,23 @@ impl Backend {
     /// # Errors
     /// As for [`set_timing`](Self::set_timing) and [`sync`](Self::sync).
     pub fn take_timings(&self) -> Result<Vec<Timing>> {
+        let queue = self.queue()?;
+        queue.timestamps()?;
+        queue.sync()?;
+        let new = queue.drain_timings()?;
+        Ok(queue.state.timings.0.take().into_iter().chain(new).collect())
+    }
+}
+
+impl Queue<'_> {
+    pub(crate) fn enable_timing(&self, on: bool) -> Result<()> {
+        let timestamps = self.timestamps()?;
+        // SAFETY: the context is open and locked.
+        self.enter(|context, error| unsafe { (timestamps.enable)(context, on.into(), error) })
+    }
+
+    /// Takes the plugin's timings, right after a sync.
+    pub(crate) fn drain_timings(&self) -> Result<Vec<Timing>> {
         unsafe extern "C" fn add(
             sink: *mut Void,
             op: u32,
@@ -147,18 +183,14 @@ impl Backend {
             let label = label.unwrap_or_default();
             timings.extend(Op::from_code(op).map(|op| Timing::new(op, label, start, length)));
         }
-        let queue = self.queue()?;
-        let timestamps = queue.timestamps()?;
-        queue.sync()?;
+        let timestamps = self.timestamps()?;
         let mut timings: Vec<Timing> = Vec::new();
         let list = NnTimingList { sink: (&raw mut timings).cast(), add };
         // SAFETY: the context is open and locked, and the list lasts for the call.
-        queue.enter(|context, error| unsafe { (timestamps.drain)(context, &list, error) })?;
+        self.enter(|context, error| unsafe { (timestamps.drain)(context, &list, error) })?;
         Ok(timings)
     }
-}
 
-impl Queue<'_> {
     fn timestamps(&self) -> Result<NnTimestamps> {
         // SAFETY: this is the extension's type.
         let found = unsafe { self.extension(names::TIMESTAMPS) };

@@ -11,7 +11,7 @@
 //! [`open`] finds a [`Backend`], which makes each [`Tensor`]. Operations are the tensor's methods.
 //! A [`Call`] runs any of them into given outputs, and a [`Registry`] chooses where plugins come
 //! from. The `cpu` backend is built in, so nothing has to be installed. Calls that repeat run
-//! faster as a [`graph`].
+//! faster as a [`graph`], and a [`Profile`] shows where the time goes.
 //!
 //! # Design rules
 //!
@@ -53,10 +53,12 @@ mod layouts;
 mod memory;
 mod ops;
 mod options;
+mod profile;
 mod program;
 mod sync;
 mod table;
 mod tensor;
+mod watch;
 
 pub use backend::Backend;
 pub use call::{Call, Input, Out, Support};
@@ -77,6 +79,7 @@ pub use nn_plugin_api::{
 };
 pub use ops::{conv_output_size, pool_output_size};
 pub use options::Options;
+pub use profile::{Profile, ProfileRow};
 pub use program::Pointwise;
 pub use tensor::{Nested, Tensor};
 

@@ -19,6 +19,8 @@ pub struct Options {
 #[derive(Clone, Debug)]
 pub(crate) struct Resolved {
     pub strict: bool,
+    /// Whether `NN_PROFILE` is 1.
+    pub profile: bool,
     pub memory_cap: Option<u64>,
     /// What the plugin gets.
     pub settings: Vec<(String, String)>,
@@ -55,7 +57,8 @@ impl Options {
 
     pub(crate) fn resolve(&self) -> Result<Resolved> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
-        let mut resolved = Resolved { strict: false, memory_cap: None, settings: vec![] };
+        let profile = variable("NN_PROFILE").map_or(Ok(false), |on| truth("NN_PROFILE", &on))?;
+        let mut resolved = Resolved { strict: false, profile, memory_cap: None, settings: vec![] };
         let mut strict = None;
         for (key, value) in &self.settings {
             match key.as_str() {

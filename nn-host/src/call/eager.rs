@@ -2,7 +2,8 @@
 
 use super::{Outputs, Request};
 use crate::error::{error, rarely};
-use crate::graph::{any_thread_records, recorded};
+use crate::graph::recorded;
+use crate::watch::any_watcher;
 use crate::{Backend, Result, Tensor};
 use smallvec::SmallVec;
 use tracing::level_filters::LevelFilter;
@@ -21,15 +22,20 @@ impl Backend {
 
     /// The general path, which takes the lock.
     fn run_in_full(&self, request: &Request, outputs: &mut Outputs) -> Result<()> {
-        let run = |outputs: &mut Outputs| {
+        let watched = |outputs: &mut Outputs| {
+            traced(request.name(), || {
+                request.check_backend(self)?;
+                let queue = self.queue()?;
+                queue.profiled(request.name(), || queue.run(request, outputs))
+            })
+        };
+        let unwatched = |outputs: &mut Outputs| {
             request.check_backend(self)?;
             self.queue()?.run(request, outputs)
         };
         let outcome = match is_watched() {
-            true => rarely(|| {
-                recorded(self, request, outputs, |outputs| traced(request.name(), || run(outputs)))
-            }),
-            false => run(outputs),
+            true => rarely(|| recorded(self, request, outputs, watched)),
+            false => unwatched(outputs),
         };
         outcome.map_err(|error| request.blame(error))
     }
@@ -69,10 +75,10 @@ impl Backend {
     }
 }
 
-/// Whether a subscriber may want a span for each call, or a recording the call itself.
+/// Whether a subscriber may want a span for each call, or a profile or a recording the call itself.
 #[inline]
 pub(super) fn is_watched() -> bool {
-    LevelFilter::current() == LevelFilter::TRACE || any_thread_records()
+    LevelFilter::current() == LevelFilter::TRACE || any_watcher()
 }
 
 /// Runs a call of the operation with this name inside its span.

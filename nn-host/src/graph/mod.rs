@@ -50,7 +50,5 @@ pub use passes::Pass;
 pub use recorder::{Recorder, Recording};
 pub use replay::Graph;
 pub use tape::is_recording;
-pub(crate) use tape::{
-    any_thread_records, note_address, note_new, note_strided, recorded, refuse_read, refuse_upload,
-};
+pub(crate) use tape::{note_address, note_new, note_strided, recorded, refuse_read, refuse_upload};
 pub use vary::{Variable, require, varying};

@@ -14,6 +14,7 @@ mod failures;
 mod graphs;
 mod memory;
 mod mocks;
+mod profiles;
 mod programs;
 mod remedies;
 mod routes;

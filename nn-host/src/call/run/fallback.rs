@@ -15,6 +15,7 @@ impl Queue<'_> {
             tracing::warn!(target: "nn::fallback", "{why}: it falls back to the CPU");
         }
         tracing::trace!(target: "nn::fallback", op = why.op.name());
+        crate::profile::note_fallback(why.op.name());
     }
 
     /// The backend of this one's fallbacks. It works in host memory, and has none of its own.

@@ -49,7 +49,8 @@ impl Plan {
     pub fn run(&mut self, steps: Range<usize>) -> Result<()> {
         let queue = self.ir.backend.queue()?;
         for (node, step) in self.ir.nodes[steps.clone()].iter().zip(&mut self.steps[steps]) {
-            let outcome = traced(node.name(), || step.run(&queue, node, &self.homes));
+            let run = || step.run(&queue, node, &self.homes);
+            let outcome = traced(node.name(), || queue.profiled(node.name(), run));
             outcome.map_err(|error| error.during_named(node.op, node.name()))?;
         }
         Ok(())

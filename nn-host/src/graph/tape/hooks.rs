@@ -3,20 +3,12 @@
 use super::Tape;
 use crate::call::{Outputs, Request};
 use crate::error::{ensure, error};
+use crate::watch::{Watcher, any_thread_records};
 use crate::{Backend, Result, Tensor};
 use std::cell::RefCell;
-use std::sync::atomic::{AtomicUsize, Ordering};
-
-/// How many threads record. A tiny call reads this, which is quicker than its thread's own state.
-static RECORDING: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    static TAPE: RefCell<Option<Box<Tape>>> = const { RefCell::new(None) };
-}
-
-#[inline(always)]
-pub(crate) fn any_thread_records() -> bool {
-    RECORDING.load(Ordering::Relaxed) != 0
+    static TAPE: RefCell<Option<(Box<Tape>, Watcher)>> = const { RefCell::new(None) };
 }
 
 /// Lends this thread's tape to `body`, if it has one.
@@ -25,7 +17,7 @@ pub(in crate::graph) fn with_tape<R>(body: impl FnOnce(&mut Tape) -> R) -> Optio
     if !any_thread_records() {
         return None;
     }
-    TAPE.try_with(|tape| tape.try_borrow_mut().ok()?.as_deref_mut().map(body)).ok()?
+    TAPE.try_with(|tape| tape.try_borrow_mut().ok()?.as_mut().map(|(tape, _)| body(tape))).ok()?
 }
 
 /// Whether this thread's calls are being recorded.
@@ -39,16 +31,13 @@ pub(in crate::graph) fn start(tape: Tape) -> Result<()> {
         Invalid,
         "record: this thread is recording already. Finish that first."
     );
-    let stored = TAPE.try_with(|own| own.replace(Some(Box::new(tape))));
+    let stored = TAPE.try_with(|own| own.replace(Some((Box::new(tape), Watcher::recording()))));
     stored.map_err(|_| error!(Invalid, "record: the thread is ending"))?;
-    RECORDING.fetch_add(1, Ordering::Relaxed);
     Ok(())
 }
 
 pub(in crate::graph) fn stop() -> Option<Box<Tape>> {
-    let tape = TAPE.try_with(RefCell::take).ok()??;
-    RECORDING.fetch_sub(1, Ordering::Relaxed);
-    Some(tape)
+    TAPE.try_with(RefCell::take).ok()?.map(|(tape, _)| tape)
 }
 
 /// Runs a request with `run`, and notes it if this thread records.

@@ -7,7 +7,7 @@ mod hooks;
 
 pub use hooks::is_recording;
 pub(crate) use hooks::{
-    any_thread_records, note_address, note_new, note_strided, recorded, refuse_read, refuse_upload,
+    note_address, note_new, note_strided, recorded, refuse_read, refuse_upload,
 };
 pub(super) use hooks::{start, stop, with_tape};
 
