@@ -1,11 +1,12 @@
 //! A graph's calls as text, and in the language of Graphviz.
 
-use super::ir::{Ir, Node, Operand, Role, View};
+use super::ir::{Ir, Node, Operand, Role, Target, View};
 use crate::Scalar;
 use crate::call::Compiled;
 use nn_plugin_api::program::Code;
-use std::collections::{BTreeSet, HashMap};
-use std::fmt::{self, Write};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::time::Duration;
 
 /// The calls of a graph. It prints as one line for each:
@@ -17,7 +18,8 @@ use std::time::Duration;
 /// A name says whether a buffer is an input (`in`), a tensor from before the recording (`state`), a
 /// constant (`const`) or the graph's own (`t`). A view that is not all of its buffer in row-major
 /// order shows its strides and its offset, as in `t2:f32[32, 5]{10, 1}+5`. A parameter that varies
-/// is marked with `~`.
+/// is marked with `~`, an absent operand is `_`, and a program lists its functions, as in
+/// `pointwise<add relu>`.
 #[derive(Clone, Copy)]
 pub struct Listing<'a> {
     ir: &'a Ir,
@@ -45,46 +47,24 @@ impl<'a> Listing<'a> {
         self.ir.nodes.iter().enumerate().map(|(at, node)| (node.name(), times.get(at).copied()))
     }
 
-    /// The graph for Graphviz: `dot -Tsvg graph.dot`. An arrow leads to each call from the last
-    /// writer of each buffer that it reads, and a dashed one from that of a buffer it changes in part.
+    /// The graph for Graphviz: `dot -Tsvg graph.dot`.
+    ///
+    /// A box is a call, and an ellipse is a tensor of the caller's or a constant. An arrow leads to
+    /// each call from the last writer of each buffer that it reads, and a dashed one from that of a
+    /// buffer that it changes in part. The tensors that a run leaves changed are bold.
     pub fn dot(&self) -> String {
         fmt::from_fn(|f| self.write_dot(f)).to_string()
     }
 
     fn write_dot(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(f, "digraph {{\n  node [shape=box];")?;
-        let mut writers = HashMap::<usize, String>::new();
-        let arrow =
-            |f: &mut fmt::Formatter, from: Option<&String>, view: &View, to: &str, style| {
-                let name = self.name(view.buffer);
-                if from.is_none() {
-                    writeln!(f, "  {name} [shape=ellipse];")?;
-                }
-                let (from, label) =
-                    (from.unwrap_or(&name), format!("{}{:?}", view.dtype, view.shape()));
-                writeln!(f, "  {from} -> {to} [label={label:?}, style={style}];")
-            };
+        writeln!(f, "digraph {{")?;
+        writeln!(f, "  node [shape=box, fontname=Helvetica];")?;
+        writeln!(f, "  edge [fontname=Helvetica, fontsize=10];")?;
+        let mut drawing = Drawing { listing: self, sources: BTreeMap::new(), f };
         for (at, node) in self.ir.nodes.iter().enumerate() {
-            let own = format!("call{at}");
-            let mut label = self.title(node);
-            if let Some(time) = self.times.get(at) {
-                write!(label, "\n{time:.1?}")?;
-            }
-            writeln!(f, "  {own} [label={label:?}];")?;
-            for view in node.reads() {
-                arrow(f, writers.get(&view.buffer), view, &own, "solid")?;
-            }
-            for view in node.replaced().filter(|view| !self.ir.is_whole(view)) {
-                if let Some(writer) = writers.get(&view.buffer) {
-                    arrow(f, Some(writer), view, &own, "dashed")?;
-                }
-            }
-            writers.extend(node.writes().map(|view| (view.buffer, own.clone())));
+            drawing.call(at, node)?;
         }
-        for (index, view) in self.ir.outputs.iter().enumerate() {
-            writeln!(f, "  out{index} [shape=ellipse];")?;
-            arrow(f, writers.get(&view.buffer), view, &format!("out{index}"), "solid")?;
-        }
+        drawing.results()?;
         writeln!(f, "}}")
     }
 
@@ -116,37 +96,112 @@ impl<'a> Listing<'a> {
     }
 
     fn line(&self, node: &Node) -> String {
-        let outputs = node.outputs.iter().flatten().map(|target| match target.factor {
+        let output = |target: &Target| match target.factor {
             0.0 => self.view(&target.view),
             factor => format!("{} (adding {factor} * old)", self.view(&target.view)),
-        });
-        let present = node.inputs.iter().rposition(|input| !matches!(input, Operand::Absent));
-        let inputs = node.inputs[..present.map_or(0, |last| last + 1)].iter();
-        let inputs = inputs.map(|input| match *input {
-            Operand::Absent => "_".into(),
-            Operand::View(view) => self.view(&view),
-            Operand::Scalar(value) => value.to_string(),
-            Operand::Typed(dtype, bits) => Scalar::from_bits(dtype, bits).to_string(),
-        });
-        let params = node.params.iter().flat_map(|params| {
-            let defaults = Vec::from_iter(params.def().defaults().values());
-            let is_required =
-                |name| params.def().fields.iter().any(|f| f.name == name && f.required);
-            params.values().filter_map(move |pair| {
-                let name = pair.0;
-                let varies = node.varies.iter().any(|own| own.0 == name);
-                let is_shown = varies || is_required(name) || !defaults.contains(&pair);
-                is_shown.then(|| format!("{name}{}{}", if varies { '~' } else { '=' }, pair.1))
-            })
-        });
-        let mut parts = vec![list(inputs), list(params)];
+        };
+        let outputs = operands(node.outputs.iter().map(|target| target.as_ref().map(output)));
+        let input = |input: &Operand| input.view().map(|view| self.view(view)).or(number(input));
+        let mut parts = vec![operands(node.inputs.iter().map(input)), list(params(node))];
         parts.retain(|part| !part.is_empty());
-        format!("{} = {}({})", list(outputs), self.title(node), parts.join("; "))
+        format!("{outputs} = {}({})", self.title(node), parts.join("; "))
+    }
+}
+
+/// The statements of a graph for Graphviz, as they are written.
+struct Drawing<'a, 'f> {
+    listing: &'a Listing<'a>,
+    /// The call that last wrote each buffer so far, or `None` for one that was only read.
+    sources: BTreeMap<usize, Option<usize>>,
+    f: &'a mut fmt::Formatter<'f>,
+}
+
+impl Drawing<'_, '_> {
+    fn call(&mut self, at: usize, node: &Node) -> fmt::Result {
+        let Listing { ir, times } = *self.listing;
+        let own = format!("call{at}");
+        let numbers = node.inputs.iter().filter_map(number);
+        let time = times.get(at).map(|time| format!("{time:.1?}"));
+        let lines = [self.listing.title(node)].into_iter().chain(numbers).chain(params(node));
+        writeln!(self.f, "  {own} [label={:?}];", Vec::from_iter(lines.chain(time)).join("\n"))?;
+
+        let mut drawn = Vec::new();
+        for view in node.reads() {
+            if !drawn.contains(&view) {
+                self.arrow(view, &own, "solid")?;
+                drawn.push(view);
+            }
+        }
+        for view in node.replaced().filter(|view| !ir.is_whole(view)) {
+            if self.sources.contains_key(&view.buffer) || !ir.is_temporary(view.buffer) {
+                self.arrow(view, &own, "dashed")?;
+            }
+        }
+        self.sources.extend(node.writes().map(|view| (view.buffer, Some(at))));
+        Ok(())
+    }
+
+    /// An arrow from where a view has its values.
+    fn arrow(&mut self, view: &View, to: &str, style: &str) -> fmt::Result {
+        let name = self.listing.name(view.buffer);
+        if let Entry::Vacant(first_use) = self.sources.entry(view.buffer) {
+            first_use.insert(None);
+            writeln!(self.f, "  {name} [shape=ellipse];")?;
+        }
+        let from = self.sources[&view.buffer].map_or(name, |at| format!("call{at}"));
+        let label = format!(" {}{:?}", view.dtype, view.shape());
+        writeln!(self.f, "  {from} -> {to} [label={label:?}, style={style}];")
+    }
+
+    /// The outputs, and the caller's tensors that were written.
+    fn results(&mut self) -> fmt::Result {
+        let ir = self.listing.ir;
+        for (index, view) in ir.outputs.iter().enumerate() {
+            writeln!(self.f, "  out{index} [shape=ellipse, style=bold];")?;
+            self.arrow(view, &format!("out{index}"), "solid")?;
+        }
+        for (&buffer, source) in &self.sources {
+            let Some(at) = source.filter(|_| !ir.is_temporary(buffer)) else { continue };
+            let name = self.listing.name(buffer);
+            writeln!(self.f, "  new_{name} [label={name}, shape=ellipse, style=bold];")?;
+            writeln!(self.f, "  call{at} -> new_{name};")?;
+        }
+        Ok(())
     }
 }
 
 fn list(items: impl Iterator<Item = String>) -> String {
     Vec::from_iter(items).join(", ")
+}
+
+/// A list with `_` for each absent operand, up to the last one that is present.
+fn operands(items: impl Iterator<Item = Option<String>>) -> String {
+    let mut items = Vec::from_iter(items);
+    while items.pop_if(|item| item.is_none()).is_some() {}
+    list(items.into_iter().map(|item| item.unwrap_or("_".into())))
+}
+
+/// An input that is a number.
+fn number(input: &Operand) -> Option<String> {
+    match *input {
+        Operand::Absent | Operand::View(_) => None,
+        Operand::Scalar(value) => Some(value.to_string()),
+        Operand::Typed(dtype, bits) => Some(Scalar::from_bits(dtype, bits).to_string()),
+    }
+}
+
+/// The parameters that vary, are required or differ from their defaults.
+fn params(node: &Node) -> impl Iterator<Item = String> {
+    node.params.iter().flat_map(move |params| {
+        let defaults = Vec::from_iter(params.def().defaults().values());
+        let is_required = |name| params.def().fields.iter().any(|f| f.name == name && f.required);
+        params.values().filter_map(move |pair| {
+            let name = pair.0;
+            let varies = node.varies.iter().any(|own| own.0 == name);
+            let is_shown = varies || is_required(name) || !defaults.contains(&pair);
+            is_shown.then(|| format!("{name}{}{}", if varies { '~' } else { '=' }, pair.1))
+        })
+    })
 }
 
 /// The different functions that a program applies to each element.
@@ -165,7 +220,10 @@ impl fmt::Display for Listing<'_> {
                 None => writeln!(f, "{}", self.line(node))?,
             }
         }
-        write!(f, "return {}", list(self.ir.outputs.iter().map(|view| self.view(view))))
+        match &self.ir.outputs[..] {
+            [] => f.write_str("return"),
+            outputs => write!(f, "return {}", list(outputs.iter().map(|view| self.view(view)))),
+        }
     }
 }
 

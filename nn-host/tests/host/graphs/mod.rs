@@ -1,6 +1,7 @@
 //! Recording and replay.
 
 mod boundaries;
+mod listings;
 mod passes;
 mod refusals;
 
