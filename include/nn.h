@@ -94,6 +94,8 @@ typedef int32_t NnResult;
 #define NN_ERROR_REJECTED (-10)
 // A fault in a plugin or in the library.
 #define NN_ERROR_INTERNAL (-11)
+// A graph would not give what its calls give. Record it again, as the message says. Since API 1.1.
+#define NN_ERROR_STALE (-12)
 
 // The message of this thread's last failed call, or "". Never NULL. It belongs to the library,
 // and lasts until this thread's next failure or its end.
@@ -1269,6 +1271,107 @@ NN_API const char *nn_operations(void);
 // Each also has "description" and "dtypes". A parameter also has "kind" (int, size, real, bool or
 // list) and "default", which is null or text for nn_call.
 NN_API NnResult nn_custom_operations(const NnBackend *backend, const char **json);
+
+// ---- Graphs -------------------------------------------------------------------------------------
+//
+// A graph is a list of calls that is recorded once, improved, and run on new inputs. Since API 1.1.
+//
+//   nn_record_begin(NULL, NULL, inputs, &x, 1);   // x stands for inputs[0]
+//   nn_matmul(x, w, &product);                    // the calls run as usual
+//   nn_relu(product, &y);
+//   nn_tensor_free(product);                      // only the outputs may be left
+//   nn_record_finish(&y, 1, &graph);
+//   nn_graph_run(graph, other_inputs, 1, &z, 1);
+//
+// A run takes new inputs, and gives new outputs. A tensor from before the recording, such as w, is
+// read and written where it is, and you must keep it alive. A run gives what the calls would give,
+// apart from rounding, or else an error.
+//
+// It repeats the calls and none of your code, so their shapes and numbers stay as they were, except
+// for variables. While a thread records, these are NN_ERROR_INVALID there: nn_tensor_new,
+// nn_tensor_read, nn_tensor_write, nn_tensor_to, both DLPack calls, a run of a graph, and an
+// operation on another backend. Other threads go on as usual, and none of their calls is recorded.
+
+// Says how graphs are made. Those of one recorder share what they compute from its constants.
+typedef struct NnRecorder NnRecorder;
+// Recorded calls. Runs of one graph from several threads take turns.
+typedef struct NnGraph NnGraph;
+// A number that each run of a graph reads anew, before its first kernel.
+typedef struct NnVariable NnVariable;
+
+// Makes a recorder. Free it with nn_recorder_free.
+//
+// constants  never change, nor does anything that shares their memory, and the recorder keeps them
+//            alive. What depends on them alone is computed once. After a call has written to one, a
+//            run is NN_ERROR_STALE. A write by another library, through DLPack, goes unnoticed.
+// passes     NULL for all of them, or the names of those to run, as in "dead,fuse". "" runs none.
+//            An unknown name is an error that lists the known ones.
+NN_API NnResult nn_recorder_new(const NnTensor *const *constants, size_t constant_count,
+                                const char *passes, NnRecorder **recorder);
+
+// Frees a recorder. Its graphs, and a recording that has begun, go on working. NULL is allowed.
+NN_API void nn_recorder_free(NnRecorder *recorder);
+
+// Starts to record this thread's calls. recorder may be NULL, for no constants and all the passes.
+// So may backend, where there is an input. It stores a new handle for each input in stand_ins: the
+// calls must use those, and not the ones in inputs. Free them once the calls are made.
+NN_API NnResult nn_record_begin(const NnRecorder *recorder, const NnBackend *backend,
+                                const NnTensor *const *inputs, NnTensor **stand_ins,
+                                size_t input_count);
+
+// From here to the end of this thread's recording, each call with a parameter of this name takes
+// the variable's value in place of the one that it is given, now and in each run. A NULL variable
+// ends that earlier. The names are those of nn_call, such as "rate" and "v_scale" of adam_update,
+// "offset" of random and "start" of slice_assign, and serve the typed calls too. It is an error if
+// no call has had the name by then, or if the parameter is a size, a list, a choice or a view's.
+NN_API NnResult nn_record_vary(const char *parameter, const NnVariable *variable);
+
+// Ends this thread's recording, even where it fails, and makes the graph that gives these outputs.
+// Free it with nn_graph_free. The outputs stay yours, and hold the results of the recorded calls.
+//
+// Every other handle to a tensor that was made while recording must have been freed, since no run
+// would update it. Otherwise this is NN_ERROR_STALE, as it is where a tensor from before is gone.
+NN_API NnResult nn_record_finish(NnTensor *const *outputs, size_t output_count, NnGraph **graph);
+
+// Ends this thread's recording, if it has one, with no graph. The end of the thread does so too.
+NN_API void nn_record_cancel(void);
+
+// Runs a graph on inputs with the recorded shapes, dtypes and backend, and stores a new handle for
+// each output. Free them. No later run changes a tensor that this one has made. Where an input does
+// not fit, or the graph is NN_ERROR_STALE, no tensor has changed.
+NN_API NnResult nn_graph_run(const NnGraph *graph, const NnTensor *const *inputs,
+                             size_t input_count, NnTensor **outputs, size_t output_count);
+
+// The same, but it times each call for nn_graph_listing: by the device's clock, if that has one.
+NN_API NnResult nn_graph_time(const NnGraph *graph, const NnTensor *const *inputs,
+                              size_t input_count, NnTensor **outputs, size_t output_count);
+
+// The calls as they were recorded, in place of those that the passes have left.
+#define NN_LISTING_RECORDED 1
+// The language of Graphviz, for dot -Tsvg, in place of a line for each call.
+#define NN_LISTING_DOT 2
+
+// Stores a graph's calls as text, which lasts until the graph is freed. flags is 0 or NN_LISTING_
+// flags. The text is for people, and later versions may word it otherwise.
+NN_API NnResult nn_graph_listing(const NnGraph *graph, uint32_t flags, const char **text);
+
+// Frees a graph. NULL is allowed.
+NN_API void nn_graph_free(NnGraph *graph);
+
+// Makes a variable. Free it with nn_variable_free.
+NN_API NnResult nn_variable_new(double value, NnVariable **variable);
+
+// Frees the handle. The graphs that use it keep its last value. NULL is allowed.
+NN_API void nn_variable_free(NnVariable *variable);
+
+// Replaces its value, which must be whole where it stands for an integer. The second is exact
+// beyond 2^53, as a seed needs.
+NN_API NnResult nn_variable_set(NnVariable *variable, double value);
+NN_API NnResult nn_variable_set_u64(NnVariable *variable, uint64_t value);
+
+// Gives its value as a tensor of rank 0. Where this call is recorded, each run makes that anew.
+NN_API NnResult nn_variable_tensor(const NnVariable *variable, const NnBackend *backend,
+                                   int32_t dtype, NnTensor **y);
 
 #ifdef __cplusplus
 }

@@ -34,13 +34,6 @@ static Parameter parameter(NnBackend *backend, const int64_t *shape, size_t rank
   return p;
 }
 
-static void update(Parameter *p, int step) {
-  NnAdamOptions options = NN_ADAM_DEFAULTS;
-  options.v_scale = 1 / (1 - pow(options.beta2, step));
-  double rate = 0.03 / (1 - pow(options.beta1, step));
-  check(nn_adam_update(p->value, p->gradient, p->m, p->v, rate, &options));
-}
-
 static void free_all(NnTensor *const *tensors, size_t count) {
   for (size_t i = 0; i < count; i++) nn_tensor_free(tensors[i]);
 }
@@ -68,8 +61,8 @@ static void forward(const Parameter *p, const NnTensor *x, NnTensor **hidden, Nn
   check(nn_linear(*hidden, p[W2].value, p[B2].value, NULL, NN_ACTIVATION_IDENTITY, logits, NULL));
 }
 
-// One step on all the points. Only reading the loss waits for the device.
-static void train_step(Parameter *p, const NnTensor *x, const NnTensor *labels, int step) {
+// One step on all the points. It gives the loss.
+static NnTensor *train_step(Parameter *p, const NnTensor *x, const NnTensor *labels) {
   NnTensor *hidden, *logits, *loss, *dlogits, *dhidden;
   forward(p, x, &hidden, &logits);
   check(nn_cross_entropy(logits, labels, NULL, NULL, &loss, &dlogits));
@@ -79,14 +72,41 @@ static void train_step(Parameter *p, const NnTensor *x, const NnTensor *labels, 
                                 p[B2].gradient, 0));
   check(nn_activation_backward_into(hidden, dhidden, NN_ACTIVATION_RELU, dhidden, 0));
   check(nn_linear_backward_into(x, NULL, dhidden, NULL, 0, p[W1].gradient, 0, p[B1].gradient, 0));
-  for (int i = 0; i < PARAMETERS; i++) update(&p[i], step);
+  for (int i = 0; i < PARAMETERS; i++)
+    check(nn_adam_update(p[i].value, p[i].gradient, p[i].m, p[i].v, 0, NULL));
+  free_all((NnTensor *[]){hidden, logits, dlogits, dhidden}, 4);
+  return loss;
+}
 
-  if (step == 1 || step % 50 == 0) {
-    float value;
-    check(nn_tensor_read(loss, &value, sizeof value));
-    printf("step %d: loss %.4f\n", step, value);
+// The first step is recorded, and the others replay it. Only reading the loss waits for the device.
+static void train(NnBackend *backend, Parameter *p, NnTensor *x, NnTensor *labels, int steps) {
+  NnGraph *graph = NULL;
+  NnVariable *rate, *v_scale;
+  check(nn_variable_new(0, &rate));
+  check(nn_variable_new(0, &v_scale));
+  for (int step = 1; step <= steps; step++) {
+    NnTensor *loss;
+    check(nn_variable_set(rate, 0.03 / (1 - pow(0.9, step))));
+    check(nn_variable_set(v_scale, 1 / (1 - pow(0.999, step))));
+    if (graph) {
+      check(nn_graph_run(graph, NULL, 0, &loss, 1));
+    } else {
+      check(nn_record_begin(NULL, backend, NULL, NULL, 0));
+      check(nn_record_vary("rate", rate)); // Adam takes these in place of its arguments.
+      check(nn_record_vary("v_scale", v_scale));
+      loss = train_step(p, x, labels);
+      check(nn_record_finish(&loss, 1, &graph));
+    }
+    if (step == 1 || step % 50 == 0) {
+      float value;
+      check(nn_tensor_read(loss, &value, sizeof value));
+      printf("step %d: loss %.4f\n", step, value);
+    }
+    nn_tensor_free(loss);
   }
-  free_all((NnTensor *[]){hidden, logits, loss, dlogits, dhidden}, 5);
+  nn_graph_free(graph);
+  nn_variable_free(rate);
+  nn_variable_free(v_scale);
 }
 
 static double accuracy(const Parameter *p, const NnTensor *x, const NnTensor *labels) {
@@ -116,7 +136,7 @@ int main(int argc, char **argv) {
   Parameter p[PARAMETERS] = {parameter(backend, first, 2, 1), parameter(backend, first, 1, 2),
                              parameter(backend, second, 2, 3), parameter(backend, second, 1, 4)};
 
-  for (int step = 1; step <= steps; step++) train_step(p, x, labels, step);
+  train(backend, p, x, labels, steps);
   printf("accuracy: %.3f\n", accuracy(p, test_x, test_labels));
 
   uint64_t kernels, fallbacks;

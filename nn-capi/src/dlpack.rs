@@ -1,9 +1,10 @@
 //! Host memory shared with other libraries through DLPack 1.
 
 use crate::backends::{Device, opened};
-use crate::error::{Status, release, unsupported};
+use crate::error::{Status, invalid, release, unsupported};
 use crate::pointers::{Count, Items, New, present};
 use crate::tensors::{In, Made, padded};
+use nn_host::graph::is_recording;
 use nn_host::{Backend, DType, MAX_RANK, Result, Tensor};
 use std::ffi::c_void;
 use std::ptr::{NonNull, null_mut};
@@ -154,6 +155,12 @@ unsafe extern "C" fn delete(managed: *mut Managed) {
 extern "C" fn nn_to_dlpack(tensor: In, export: New<Export>) -> Status {
     export.make("nn_to_dlpack", || {
         let tensor = present("tensor", tensor)?.clone();
+        if is_recording() {
+            return Err(invalid(
+                "a tensor cannot be exported while recording: a replay would miss what the other \
+                 library does. Make it an output, and export that after each run.",
+            ));
+        }
         let Some(first) = tensor.host_address() else {
             let name = tensor.backend().name();
             return Err(unsupported(format!(

@@ -26,6 +26,7 @@ fn status(kind: ErrorKind) -> Status {
         ErrorKind::NotFound => -8,
         ErrorKind::Unavailable => -9,
         ErrorKind::Rejected => -10,
+        ErrorKind::Stale => -12,
         _ => -11,
     }
 }
@@ -69,7 +70,7 @@ pub(crate) fn guard(function: &str, body: impl FnOnce() -> Result<()>) -> Status
 }
 
 /// Frees a handle.
-pub(crate) fn release<T>(function: &str, handle: Option<Box<T>>) {
+pub(crate) fn release<T>(function: &str, handle: Option<T>) {
     guard(function, || {
         drop(handle);
         Ok(())

@@ -9,6 +9,7 @@ mod by_name;
 mod discovery;
 mod dlpack;
 mod error;
+mod graphs;
 mod log;
 mod pointers;
 mod programs;

@@ -231,6 +231,25 @@ impl<'a, T> New<'a, T> {
         status
     }
 
+    /// The whole of a function that makes a handle for each of the places with this name.
+    pub(crate) fn make_each<Made: Into<Option<T>>>(
+        self,
+        function: &str,
+        name: &str,
+        count: Count,
+        body: impl FnOnce() -> Result<Vec<Made>>,
+    ) -> Status {
+        let status = guard(function, || {
+            let places = self.each(name, count)?;
+            places.zip(body()?).for_each(|(place, made)| place.offer(made.into().map(Box::new)));
+            Ok(())
+        });
+        if status != OK {
+            self.each(name, count).into_iter().flatten().for_each(|place| place.offer(None));
+        }
+        status
+    }
+
     /// The same places, read as the handles that they hold.
     ///
     /// # Safety

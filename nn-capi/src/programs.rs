@@ -1,6 +1,6 @@
 //! The functions that run programs in the pointwise language.
 
-use crate::error::{OK, Status, guard, invalid};
+use crate::error::{Status, guard, invalid};
 use crate::pointers::{self, Count, Items, Text, present};
 use crate::request::given;
 use crate::tensors::{In, Made};
@@ -103,16 +103,9 @@ fn run_new<'a>(
     count: Count,
     program: impl FnOnce() -> Result<Program<'a>>,
 ) -> Status {
-    let status = guard(function, || {
-        let places = places.each("outputs", count)?;
-        let results = Program { outputs: vec![Out::New; count.get()], ..program()? }.run()?;
-        places.zip(results).for_each(|(place, result)| place.offer(result.map(Box::new)));
-        Ok(())
-    });
-    if status != OK {
-        places.each("outputs", count).into_iter().flatten().for_each(|place| place.offer(None));
-    }
-    status
+    places.make_each(function, "outputs", count, || {
+        Program { outputs: vec![Out::New; count.get()], ..program()? }.run()
+    })
 }
 
 fn run_into<'a>(

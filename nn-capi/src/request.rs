@@ -1,6 +1,7 @@
 //! A call of any operation, which the typed functions and `nn_call` both put together.
 
 use crate::error::invalid;
+use crate::graphs::with_variables;
 use crate::pointers::Text;
 use nn_host::params::Value;
 use nn_host::{Backend, CustomOp, Input, Op, Out, Result, Scalar, Tensor};
@@ -92,7 +93,8 @@ impl<'a> Request<'a> {
                 };
             }
         }
-        self.params.into_iter().fold(call, |call, (name, value)| call.param(name, value)).run()
+        let params = self.params.into_iter();
+        with_variables(def, params.fold(call, |call, (name, value)| call.param(name, value)))
     }
 }
 

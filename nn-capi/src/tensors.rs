@@ -1,14 +1,26 @@
 //! Tensors, and the functions on them that are not in the table of operations.
 
 use crate::backends::{Device, opened};
-use crate::error::{Status, guard, release};
+use crate::error::{Status, guard, invalid, release};
 use crate::pointers::{self, Count, Items, New, Out, present, size};
-use nn_host::{MAX_RANK, Tensor};
+use nn_host::{MAX_RANK, Result, Tensor};
 
 /// A `const NnTensor *`.
 pub(crate) type In<'a> = Option<&'a Tensor>;
 /// An `NnTensor **`.
 pub(crate) type Made<'a> = New<'a, Tensor>;
+
+/// The tensors of a list in which none may be null.
+pub(crate) fn tensors<'a>(
+    name: &str,
+    list: Items<'a, In<'a>>,
+    count: Count,
+) -> Result<Vec<&'a Tensor>> {
+    let present = |(index, tensor): (usize, &In<'a>)| {
+        tensor.ok_or_else(|| invalid(format!("{name}[{index}] is NULL")))
+    };
+    list.get(name, count)?.iter().enumerate().map(present).collect()
+}
 
 #[unsafe(no_mangle)]
 extern "C" fn nn_tensor_new(

@@ -13,13 +13,13 @@ fn example(file: &str) -> PathBuf {
 
 /// The number on the line that starts with this name.
 #[track_caller]
-fn figure(output: &str, name: &str) -> f64 {
+pub fn figure(output: &str, name: &str) -> f64 {
     let value = output.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
     value.unwrap_or_else(|| panic!("no {name} in {output}")).parse().unwrap()
 }
 
 /// `cpu`, and the GPU backend where it can run.
-fn shipped() -> Vec<&'static str> {
+pub fn shipped() -> Vec<&'static str> {
     if have(Need::VULKAN) { vec!["cpu", PLUGINS[2]] } else { vec!["cpu"] }
 }
 
@@ -120,11 +120,16 @@ fn is_a_working_backend(tree: &Tree, name: &str) {
     assert!(figure(&output, "kernels") >= 1000.0 && figure(&output, "fallbacks") > 0.0, "{output}");
 }
 
-#[test]
-fn the_tiny_c_plugin_works_with_its_handwritten_manifest() {
-    let Some(tree) = Tree::new(&[]) else { return };
+pub fn with_tiny_plugin() -> Option<Tree> {
+    let tree = Tree::new(&[])?;
     tree.plugin(&example("c-plugin/tiny.c"), "tiny", &[]);
     std::fs::copy(example("c-plugin/tiny.toml"), tree.plugin_file("tiny.toml")).unwrap();
+    Some(tree)
+}
+
+#[test]
+fn the_tiny_c_plugin_works_with_its_handwritten_manifest() {
+    let Some(tree) = with_tiny_plugin() else { return };
     is_a_working_backend(&tree, "tiny");
 }
 

@@ -4,6 +4,7 @@ mod cases;
 mod custom;
 mod examples;
 mod generate;
+mod graphs;
 mod header;
 mod promise;
 mod signatures;

@@ -13,13 +13,20 @@ fn frozen() -> PathBuf {
     root().join("tests/frozen/c")
 }
 
-/// Runs the frozen host on one variant of the frozen plugin, and gives what it prints.
-fn run(variant: &str) -> Option<String> {
+/// A tree with one variant of the frozen plugin.
+pub fn with_frozen_plugin(variant: &str) -> Option<Tree> {
     let tree = Tree::new(&[])?;
-    // The host includes "../c/check.h", which the compiler finds from the second folder.
-    let [headers, checks] = [frozen(), here("c")].map(|folder| format!("-I{}", folder.display()));
+    let headers = format!("-I{}", frozen().display());
     let library = tree.plugin(&frozen().join("plugin.c"), "frozen", &[&headers, variant]);
     tree.write_manifest(&library, "frozen");
+    Some(tree)
+}
+
+/// Runs the frozen host on one variant of the frozen plugin, and gives what it prints.
+fn run(variant: &str) -> Option<String> {
+    let tree = with_frozen_plugin(variant)?;
+    // The host includes "../c/check.h", which the compiler finds from the second folder.
+    let [headers, checks] = [frozen(), here("c")].map(|folder| format!("-I{}", folder.display()));
     Some(succeed(&mut command(tree.host(&frozen().join("host.c"), &[&headers, &checks]))))
 }
 
