@@ -7,7 +7,7 @@ mod backlog;
 mod hooks;
 
 pub(crate) use hooks::{
-    any_thread_records, note_address, note_new, note_strided, recorded, refuse_read, refuse_upload,
+    note_address, note_new, note_strided, recorded, refuse_read, refuse_upload,
 };
 pub use hooks::{is_recording, recording_id};
 pub(super) use hooks::{start, stop, unrecorded, with_tape};
