@@ -429,6 +429,31 @@ typedef struct NnTimestamps {
   NnStatus (*drain)(void *context, const struct NnTimingList *list, const struct NnError *error);
 } NnTimestamps;
 
+// The extension NN_EXTENSION_PACK: a weight that many calls use is put once into the form that
+// their kernel reads fastest. It needs ABI 1.2.
+//
+// The weight is input 1 of matmul, linear, linear_backward, conv2d or conv2d_backward. Its packed
+// form is a row-major u8 view of rank 1 at the start of a buffer, which in host memory is aligned
+// to 64 bytes. That operand's scalar holds the key. The host keeps the bytes for this context
+// alone: it never reads, saves or shows them.
+//
+// A call that describe answered may then come with the packed form as one more input, after all
+// those that the operation lists, absent ones included. The weight is still there and unchanged,
+// so a kernel may ignore the packed form, and must also serve the call without it.
+typedef struct NnPack {
+  // Gives the size in bytes of the packed form that this call's kernel wants, or 0 where packing
+  // gains nothing. The call's buffers are null.
+  //
+  // It sets key to a number of your choice that names the form. Calls with the same key and
+  // the same view of a weight share one packed form, whatever their operations and other
+  // operands. So leave out of the key what the bytes do not depend on, such as the batch size.
+  uint64_t (*describe)(void *context, const struct NnCall *call, uint64_t *key);
+  // Packs a weight, or queues that, as a kernel would. The call is an NN_OP_COPY in the
+  // weight's dtype, with the weight as its input and the packed form as its output. The weight
+  // has the strides that describe saw. matmul's b lacks the batch axes of length 1 or stride 0.
+  NnStatus (*pack)(void *context, const struct NnCall *call, const struct NnError *error);
+} NnPack;
+
 // A parameter of a plugin's own operation.
 typedef struct NnCustomParam {
   // Such as "eps". "factor" and "skip" are taken.
@@ -525,6 +550,7 @@ typedef struct NnCustomHeader {
 #define NN_EXTENSION_COUNTERS "nn.counters.1"
 #define NN_EXTENSION_TRIM "nn.trim.1"
 #define NN_EXTENSION_TIMESTAMPS "nn.timestamps.1"
+#define NN_EXTENSION_PACK "nn.pack.1"
 #define NN_EXTENSION_CUSTOM "nn.custom.1"
 
 // The one export. It touches no device, may be called many times from any thread, and always gives

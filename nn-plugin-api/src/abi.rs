@@ -494,6 +494,38 @@ pub struct NnTimestamps {
     ) -> NnStatus,
 }
 
+/// The extension `NN_EXTENSION_PACK`: a weight that many calls use is put once into the form that
+/// their kernel reads fastest. It needs ABI 1.2.
+///
+/// The weight is input 1 of matmul, linear, linear_backward, conv2d or conv2d_backward. Its packed
+/// form is a row-major u8 view of rank 1 at the start of a buffer, which in host memory is aligned
+/// to 64 bytes. That operand's `scalar` holds the key. The host keeps the bytes for this context
+/// alone: it never reads, saves or shows them.
+///
+/// A call that `describe` answered may then come with the packed form as one more input, after all
+/// those that the operation lists, absent ones included. The weight is still there and unchanged,
+/// so a kernel may ignore the packed form, and must also serve the call without it.
+#[repr(C)]
+#[derive(Clone, Copy, StableAbi)]
+pub struct NnPack {
+    /// Gives the size in bytes of the packed form that this call's kernel wants, or 0 where packing
+    /// gains nothing. The call's buffers are null.
+    ///
+    /// It sets `key` to a number of your choice that names the form. Calls with the same key and
+    /// the same view of a weight share one packed form, whatever their operations and other
+    /// operands. So leave out of the key what the bytes do not depend on, such as the batch size.
+    pub describe:
+        unsafe extern "C" fn(context: *mut Void, call: *const NnCall, key: *mut u64) -> u64,
+    /// Packs a weight, or queues that, as a kernel would. The call is an `NN_OP_COPY` in the
+    /// weight's dtype, with the weight as its input and the packed form as its output. The weight
+    /// has the strides that `describe` saw. matmul's b lacks the batch axes of length 1 or stride 0.
+    pub pack: unsafe extern "C" fn(
+        context: *mut Void,
+        call: *const NnCall,
+        error: *const NnError,
+    ) -> NnStatus,
+}
+
 /// A parameter of a plugin's own operation.
 #[repr(C)]
 #[derive(Clone, Copy, StableAbi)]
@@ -604,6 +636,8 @@ pub mod names {
     pub const TRIM: &CStr = c"nn.trim.1";
     /// Names [`NnTimestamps`](super::NnTimestamps).
     pub const TIMESTAMPS: &CStr = c"nn.timestamps.1";
+    /// Names [`NnPack`](super::NnPack).
+    pub const PACK: &CStr = c"nn.pack.1";
     /// Names [`NnCustomOps`](super::NnCustomOps).
     pub const CUSTOM: &CStr = c"nn.custom.1";
 }

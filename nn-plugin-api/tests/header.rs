@@ -117,6 +117,7 @@ fn structs() -> String {
         "NnCounters",
         "NnTrim",
         "NnTimestamps",
+        "NnPack",
         "NnCustomOps",
         "NnCustomHeader",
     ]
@@ -157,6 +158,7 @@ fn generate() -> String {
         ("COUNTERS", names::COUNTERS),
         ("TRIM", names::TRIM),
         ("TIMESTAMPS", names::TIMESTAMPS),
+        ("PACK", names::PACK),
         ("CUSTOM", names::CUSTOM),
     ] {
         writeln!(extensions, "#define NN_EXTENSION_{name} {text:?}").unwrap();

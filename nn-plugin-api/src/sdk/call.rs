@@ -51,7 +51,7 @@ pub struct Call<'a> {
 /// An input or output that is present: a view or an immediate scalar.
 #[derive(Clone, Copy)]
 pub struct Operand<'a> {
-    raw: &'a NnOperand,
+    pub(super) raw: &'a NnOperand,
     dtype: DType,
     memory: Memory,
 }

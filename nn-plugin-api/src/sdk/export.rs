@@ -4,6 +4,7 @@ use super::call::Memory;
 use super::custom::Customs;
 use super::error::{c_string, contain};
 use super::log::{HOST, Level, log};
+use super::pack::Packer;
 use super::{Call, DeviceMemory, Plugin, Result, slots};
 use crate::abi::{self, NnHost, NnPlugin, NnRow, Void};
 use crate::{DType, DTypes, DeviceKind, Op};
@@ -47,6 +48,7 @@ impl BitOr for Flags {
 /// What a plugin says about itself in [`Plugin::define`].
 pub struct Definition<P> {
     pub(super) table: NnPlugin,
+    pub(super) packer: Option<Packer<P>>,
     pub(super) memory: Memory,
     pub(super) customs: Customs<P>,
     rows: Vec<NnRow>,
@@ -153,6 +155,7 @@ impl<P: Plugin> Definition<P> {
         };
         let mut plugin = Self {
             table,
+            packer: None,
             memory: Memory::Host,
             customs: Customs::new(),
             rows: Vec::new(),
@@ -190,6 +193,7 @@ struct Everything(
     abi::NnCounters,
     abi::NnTrim,
     abi::NnTimestamps,
+    abi::NnPack,
     abi::NnCustomOps,
 );
 

@@ -40,6 +40,7 @@ mod error;
 mod export;
 mod log;
 mod open;
+mod pack;
 mod slots;
 
 pub use call::{Call, Operand};
@@ -49,6 +50,7 @@ pub use error::{Error, Result};
 pub use export::{Definition, Flags, Kernel, entry, layout};
 pub use log::{Level, log};
 pub use open::{Open, Scratch, ScratchBuffer};
+pub use pack::{Describe, Pack, Packing};
 
 use crate::Op;
 

@@ -210,6 +210,8 @@ pub(super) unsafe extern "C" fn extension<P: Plugin>(name: *const c_char) -> *co
     } else if name == names::TIMESTAMPS {
         from_ref(const { &abi::NnTimestamps { enable: set_timing::<P>, drain: timings::<P> } })
             .cast()
+    } else if name == names::PACK {
+        super::pack::extension::<P>()
     } else if name == names::CUSTOM {
         Definition::<P>::get().customs.extension()
     } else {
