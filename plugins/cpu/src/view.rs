@@ -39,6 +39,13 @@ impl<'a> View<'a> {
         unsafe { Self::of_bytes(bytemuck::cast_slice_mut::<T, u8>(memory), T::DTYPE, layout) }
     }
 
+    /// The same for memory that is only to be read.
+    pub fn of_shared<T: Element + Pod>(memory: &'a [T], layout: Layout) -> Self {
+        let bytes: *const [u8] = bytemuck::cast_slice(memory);
+        // SAFETY: it is borrowed for `'a`.
+        unsafe { Self::of_bytes(bytes.cast_mut(), T::DTYPE, layout) }
+    }
+
     /// # Safety
     /// The memory stays valid for `'a`, and is aligned for the dtype.
     pub unsafe fn of_bytes(memory: *mut [u8], dtype: DType, layout: Layout) -> Self {

@@ -27,6 +27,13 @@ pub struct Work<'a> {
 }
 
 impl<'a> Work<'a> {
+    #[inline]
+    pub fn new(cpu: &'a Cpu, call: &'a Call<'a>) -> Self {
+        let Cpu { isa, cache, winograd, ref pool } = *cpu;
+        let (held, staged) = Default::default();
+        Self { call, pool, isa, cache, winograd, held, staged }
+    }
+
     /// Runs a kernel, and then delivers the results that it staged whole.
     #[inline]
     pub fn run(
@@ -34,13 +41,11 @@ impl<'a> Work<'a> {
         call: &'a Call<'a>,
         kernel: impl FnOnce(&Self) -> Result<()>,
     ) -> Result<()> {
-        let Cpu { isa, cache, winograd, ref pool } = *cpu;
-        let (held, staged) = Default::default();
-        let work = Self { call, pool, isa, cache, winograd, held, staged };
+        let work = Self::new(cpu, call);
         kernel(&work)?;
         for (from, to) in work.staged.take() {
             // SAFETY: the promise of `copy_at_end`, and the kernel's borrows have ended.
-            unsafe { convert(pool, isa, from, to, 0.0) };
+            unsafe { convert(work.pool, work.isa, from, to, 0.0) };
         }
         Ok(())
     }

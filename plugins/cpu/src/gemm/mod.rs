@@ -8,14 +8,17 @@
 //! wait for each other.
 
 mod axes;
+mod halves;
 mod pack;
 mod plan;
 mod thin;
 mod tile;
+mod weights;
 
 pub use axes::Axes;
 pub use tile::Finish;
 
+use crate::engine::read_line;
 use crate::engine::steps::activate;
 use crate::simd::{Isa, Real, simd};
 use crate::work::Work;
@@ -23,7 +26,7 @@ use nn_plugin_api::{Activation, DType};
 use smallvec::SmallVec;
 use std::ops::Range;
 use std::ptr::{null, null_mut};
-use tile::{Panels, ROWS, Strips};
+use tile::{Panels, Plain, ROWS, Strips};
 
 /// How many rows of A are set up at a time.
 const BAND: usize = 16 * ROWS;
@@ -53,12 +56,30 @@ pub enum Right<T> {
     Matrix { start: *const u8, dtype: DType, strides: [usize; 2] },
     /// What [`Gemm::pack`] made of a matrix of this depth.
     Packed { start: *const T, depth: usize },
+    /// The same panels in f16 or bf16.
+    PackedHalves { start: *const u16, dtype: DType, depth: usize },
 }
 
 impl<T: Real> Right<T> {
     pub fn matrix(start: *const T, strides: [usize; 2]) -> Self {
         Self::Matrix { start: start.cast(), dtype: T::DTYPE, strides }
     }
+
+    /// The B that starts this many elements further on.
+    #[inline]
+    fn offset_by(mut self, count: usize) -> Self {
+        match &mut self {
+            Self::Matrix { start, dtype, .. } => *start = start.wrapping_add(count * dtype.size()),
+            Self::Packed { start, .. } => *start = start.wrapping_add(count),
+            Self::PackedHalves { start, .. } => *start = start.wrapping_add(count),
+        }
+        self
+    }
+}
+
+/// Whether rows of B that are this far apart are as quick to read as a panel's.
+fn is_narrow<T>(down: usize) -> bool {
+    down * size_of::<T>() <= 256
 }
 
 /// C, whose rows are contiguous, and what goes into it besides the product.
@@ -177,10 +198,7 @@ impl<T: Real> Product<T> {
     pub fn offset_by(&self, [a, b, c]: [usize; 3]) -> Self {
         let mut moved = Self { c: self.c.offset_by(c, 0), ..*self };
         moved.a.start = self.a.start.wrapping_add(a);
-        match &mut moved.b {
-            Right::Matrix { start, dtype, .. } => *start = start.wrapping_add(b * dtype.size()),
-            Right::Packed { start, .. } => *start = start.wrapping_add(b),
-        }
+        moved.b = self.b.offset_by(b);
         moved
     }
 }
@@ -189,6 +207,36 @@ impl<T: Real> Product<T> {
 unsafe impl<T> Sync for Target<T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Product<T> {}
+
+/// A block of B, as the tile reads it.
+enum Block<T> {
+    Plain(Panels<T>),
+    Halves(Panels<u16>, DType),
+}
+
+impl<T: Real> Block<T> {
+    /// Sets [`Panels::next`].
+    fn prefetch(&mut self, next: usize) {
+        match self {
+            Self::Plain(panels) => panels.next = next,
+            Self::Halves(panels, _) => panels.next = next,
+        }
+    }
+
+    /// # Safety
+    /// As for [`tile::multiply`].
+    unsafe fn multiply(&self, isa: Isa, a: &Strips<T>, columns: usize, finish: &Finish<T>) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Self::Plain(b) => {
+                    simd!(isa, T, |l| tile::multiply(l, a, (b, Plain), columns, finish))
+                }
+                Self::Halves(b, dtype) => halves::multiply(isa, a, (b, *dtype), columns, finish),
+            }
+        }
+    }
+}
 
 /// The sizes that suit one element type on this processor.
 #[derive(Clone, Copy)]
@@ -278,7 +326,12 @@ impl<T: Real> Gemm<T> {
         let layers = depth.len().div_ceil(deepest).max(1);
         let thickness = depth.len().div_ceil(layers);
         let panels = columns.len().div_ceil(self.width);
-        let fitting = (self.block / (thickness.max(1) * self.width)).max(1);
+        // A large packed B is streamed: one block is multiplied while the next one arrives.
+        let is_streamed = !matches!(b, Right::Matrix { .. })
+            && rows.len() <= weights::STREAMED_ROWS
+            && columns.len() * depth.len() > self.block;
+        let block = if is_streamed { self.block / 2 } else { self.block };
+        let fitting = (block / (thickness.max(1) * self.width)).max(1);
         let breadth = panels.div_ceil(panels.div_ceil(fitting)) * self.width;
         let step = a.depth.inner_stride();
         // Rows that are strided along the depth are copied, unless they are close together there.
@@ -286,18 +339,28 @@ impl<T: Real> Gemm<T> {
         let gathers = apart >= 1024 || (apart > 256 && columns.len() > 2 * self.width);
         let mut offsets = [0; BAND];
         let mut runs: SmallVec<[(usize, usize); 32]> = SmallVec::new();
+        let corner = |left: usize, layer: usize| [depth.start + layer * thickness, left];
         for left in columns.clone().step_by(breadth) {
+            let is_last = left + breadth >= columns.end;
             let columns = left..columns.end.min(left + breadth);
             for layer in 0..layers {
                 let near = depth.end.min(depth.start + layer * thickness);
                 let depth = near..depth.end.min(near + thickness);
                 a.depth.runs(depth.clone(), &mut runs);
                 let whole = [(0, depth.len())];
+                let next = match () {
+                    () if !is_streamed => None,
+                    () if layer + 1 < layers => Some(corner(left, layer + 1)),
+                    () => (!is_last).then(|| corner(left + breadth, 0)),
+                };
+                let place = |corner| self.packed_place(b, corner);
+                let next = next.map_or(0, |next| place(next) - place([depth.start, left]));
                 // SAFETY: these ranges lie in the operands, and the scratch has room for a block
                 // and a band of this depth.
                 unsafe {
-                    let panels =
-                        self.panels(*b, depth.clone(), columns.clone(), rows.len(), block_memory);
+                    let mut block =
+                        self.block(*b, depth.clone(), columns.clone(), rows.len(), block_memory);
+                    block.prefetch(next);
                     for top in rows.clone().step_by(BAND) {
                         let offsets = &mut offsets[..BAND.min(rows.end - top)];
                         a.rows.offsets(top, offsets);
@@ -315,17 +378,51 @@ impl<T: Real> Gemm<T> {
                         }
                         let target = c.at(top, columns.start).pass(layer == 0, layer + 1 == layers);
                         let finish = Finish::new(&target);
-                        simd!(self.isa, T, |l| tile::multiply(
-                            l,
-                            &strips,
-                            &panels,
-                            columns.len(),
-                            &finish
-                        ));
+                        block.multiply(self.isa, &strips, columns.len(), &finish);
+                        block.prefetch(0);
                         target.activate(self.isa, offsets.len(), columns.len());
                     }
                 }
             }
+        }
+    }
+
+    /// Whether the tile can read such columns of B where they lie.
+    fn is_like_panels(&self, dtype: DType, columns: usize, across: usize) -> bool {
+        dtype == T::DTYPE && across == 1 && columns.is_multiple_of(self.lanes)
+    }
+
+    /// Where the element at this depth and column lies in a packed B. The column starts a panel.
+    #[inline]
+    fn packed_place(&self, b: &Right<T>, [near, left]: [usize; 2]) -> usize {
+        match *b {
+            Right::Packed { depth, .. } | Right::PackedHalves { depth, .. } => {
+                left * depth + near * self.width
+            }
+            Right::Matrix { .. } => 0,
+        }
+    }
+
+    /// Like [`panels`](Self::panels). Halves stay as they are where widening them in the tile costs
+    /// less than a pass of its own.
+    ///
+    /// # Safety
+    /// The ranges lie in B.
+    unsafe fn block(
+        &self,
+        b: Right<T>,
+        depth: Range<usize>,
+        columns: Range<usize>,
+        rows: usize,
+        memory: &mut [T],
+    ) -> Block<T> {
+        match b {
+            Right::PackedHalves { start, dtype, depth: full } if halves::suit(self.isa, rows) => {
+                let start = start.wrapping_add(self.packed_place(&b, [depth.start, columns.start]));
+                Block::Halves(Panels::packed(start, full, self.width), dtype)
+            }
+            // SAFETY: the caller's promise.
+            _ => Block::Plain(unsafe { self.panels(b, depth, columns, rows, memory) }),
         }
     }
 
@@ -344,20 +441,30 @@ impl<T: Real> Gemm<T> {
         let width = self.width;
         match b {
             Right::Packed { start, depth: full } => {
-                let start = start.wrapping_add(columns.start * full + depth.start * width);
-                Panels { start, panel_step: full * width, depth_step: width }
+                let start = start.wrapping_add(self.packed_place(&b, [depth.start, columns.start]));
+                Panels::packed(start, full, width)
+            }
+            Right::PackedHalves { start, dtype, .. } => {
+                let len = depth.len() * width;
+                for (panel, left) in columns.step_by(width).enumerate() {
+                    let from = start.wrapping_add(self.packed_place(&b, [depth.start, left]));
+                    let to = &mut memory[panel * len..][..len];
+                    // SAFETY: this is a stretch of one panel.
+                    unsafe { read_line(self.isa, dtype, (from.cast(), 1), to) };
+                }
+                Panels::packed(memory.as_ptr(), depth.len(), width)
             }
             Right::Matrix { start, dtype, strides: [down, across] } => {
                 let start = start
                     .wrapping_add((depth.start * down + columns.start * across) * dtype.size());
-                let is_compact =
-                    rows <= 2 * ROWS || (rows != usize::MAX && down * size_of::<T>() <= 256);
-                if dtype == T::DTYPE
-                    && across == 1
-                    && columns.len().is_multiple_of(self.lanes)
-                    && is_compact
-                {
-                    return Panels { start: start.cast(), panel_step: width, depth_step: down };
+                let is_compact = rows <= 2 * ROWS || (rows != usize::MAX && is_narrow::<T>(down));
+                if self.is_like_panels(dtype, columns.len(), across) && is_compact {
+                    return Panels {
+                        start: start.cast(),
+                        panel_step: width,
+                        depth_step: down,
+                        next: 0,
+                    };
                 }
                 let (shape, memory) = (
                     [depth.len(), columns.len()],
@@ -367,11 +474,7 @@ impl<T: Real> Gemm<T> {
                 unsafe {
                     pack::block(self.isa, start, dtype, shape, [down, across], width, memory)
                 };
-                Panels {
-                    start: memory.as_ptr(),
-                    panel_step: depth.len() * width,
-                    depth_step: width,
-                }
+                Panels::packed(memory.as_ptr(), depth.len(), width)
             }
         }
     }

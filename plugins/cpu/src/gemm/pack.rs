@@ -5,6 +5,7 @@ use super::tile::{ROWS, Strips};
 use crate::engine::read_line;
 use crate::simd::{Isa, Lanes, Real, prefetch, simd};
 use crate::transpose::transpose;
+use crate::view::copy_strided;
 use nn_plugin_api::DType;
 
 /// The distance between a band's strips. The extra line keeps them from sharing cache sets.
@@ -106,6 +107,29 @@ pub unsafe fn block<T: Real>(
                 to.add(left * depth + top * width),
                 depth * width,
             );
+        }
+    }
+}
+
+/// The same for halves that stay halves.
+///
+/// # Safety
+/// `start` is a valid matrix of this shape and strides.
+pub unsafe fn halves(
+    start: *const u16,
+    [depth, columns]: [usize; 2],
+    [down, across]: [usize; 2],
+    width: usize,
+    memory: &mut [u16],
+) {
+    for (left, panel) in (0..columns).step_by(width).zip(memory.chunks_mut(depth * width)) {
+        let count = width.min(columns - left);
+        for (row, line) in panel.chunks_mut(width).enumerate() {
+            let (line, padding) = line.split_at_mut(count);
+            let from = start.wrapping_add(row * down + left * across);
+            // SAFETY: these are `count` elements of one row, and the line has room for them.
+            unsafe { copy_strided((from, across), (line.as_mut_ptr(), 1), count) };
+            padding.fill(0);
         }
     }
 }

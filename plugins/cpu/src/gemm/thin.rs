@@ -7,7 +7,7 @@ use crate::simd::{Isa, Lanes, Real, SimdFloat, V, simd};
 use std::ops::Range;
 use std::slice::from_raw_parts;
 
-const MOST_ROWS: usize = 3;
+pub const MOST_ROWS: usize = 3;
 /// How many lines of B are read side by side.
 const LINES: usize = 4;
 /// The most elements of a line, and the most columns, that are handled at once.

@@ -12,6 +12,8 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 pub const ROWS: usize = 6;
 /// The rows of the tile that serves a matrix's last few.
 const FEW_ROWS: usize = 4;
+/// How many steps along the depth the inner loop takes at a time.
+const UNROLL: usize = 4;
 
 /// The lanes of a vector, and the columns of a tile.
 #[inline(always)]
@@ -31,10 +33,49 @@ pub struct Strips<'a, T> {
 }
 
 /// A block of B, readable up to a whole vector past its last column.
-pub struct Panels<T> {
-    pub start: *const T,
+pub struct Panels<E> {
+    pub start: *const E,
     pub panel_step: usize,
     pub depth_step: usize,
+    /// How many elements further on the next block lies, if it is to be prefetched. Otherwise 0.
+    pub next: usize,
+}
+
+impl<E> Panels<E> {
+    /// Panels of this depth and width, one after another.
+    #[inline]
+    pub fn packed(start: *const E, depth: usize, width: usize) -> Self {
+        Self { start, panel_step: depth * width, depth_step: width, next: 0 }
+    }
+}
+
+/// Loads a vector of B from elements of type `E`.
+pub trait Load<L: Lanes, E>: Copy {
+    /// # Safety
+    /// A vector's worth of elements at `from` is readable.
+    unsafe fn load(self, l: L, from: *const E) -> V<L>;
+}
+
+/// B has the product's own type.
+#[derive(Clone, Copy)]
+pub struct Plain;
+
+impl<L: Lanes> Load<L, L::T> for Plain {
+    #[inline(always)]
+    unsafe fn load(self, l: L, from: *const L::T) -> V<L> {
+        // SAFETY: the caller's promise.
+        unsafe { l.read(from) }
+    }
+}
+
+/// One panel of a block.
+#[derive(Clone, Copy)]
+struct Panel<E, R> {
+    start: *const E,
+    step: usize,
+    /// How far ahead of the line that is being read another one is prefetched.
+    ahead: usize,
+    reader: R,
 }
 
 /// What one pass does with its sums.
@@ -84,23 +125,29 @@ impl<T: Real> Finish<T> {
 /// # Safety
 /// All that the arguments describe is valid, and that part of C is the caller's alone.
 #[inline(always)]
-pub unsafe fn multiply<L: Lanes>(
+pub unsafe fn multiply<L: Lanes, E: Copy>(
     l: L,
     a: &Strips<L::T>,
-    b: &Panels<L::T>,
+    (b, reader): (&Panels<E>, impl Load<L, E>),
     columns: usize,
     finish: &Finish<L::T>,
 ) {
     let mut row = 0;
+    let mut turn = 0;
     while row < a.rows.len() {
+        // A strip prefetches one line of the next block for every `UNROLL` that it reads, and the
+        // first strips take turns. So a weight streams in evenly while the products go on.
+        let ahead = if b.next > 0 && turn < UNROLL { b.next + turn * b.depth_step } else { 0 };
+        let b = (Panel { start: b.start, step: b.depth_step, ahead, reader }, b.panel_step);
+        turn += 1;
         let left = a.rows.len() - row;
         // Seven or eight rows go as two short strips, which waste less than a long and a short one.
         let short = left <= FEW_ROWS || (ROWS + 1..=2 * FEW_ROWS).contains(&left);
         // SAFETY: the caller's promise.
         row += unsafe {
             match short {
-                true => strip::<L, FEW_ROWS>(l, a, b, row, columns, finish),
-                false => strip::<L, ROWS>(l, a, b, row, columns, finish),
+                true => strip::<L, E, FEW_ROWS>(l, a, b, row, columns, finish),
+                false => strip::<L, E, ROWS>(l, a, b, row, columns, finish),
             }
         };
     }
@@ -108,10 +155,10 @@ pub unsafe fn multiply<L: Lanes>(
 
 /// Computes up to `R` rows, and says how many.
 #[inline(always)]
-unsafe fn strip<L: Lanes, const R: usize>(
+unsafe fn strip<L: Lanes, E: Copy, const R: usize>(
     l: L,
     a: &Strips<L::T>,
-    b: &Panels<L::T>,
+    (mut b, panel_step): (Panel<E, impl Load<L, E>>, usize),
     row: usize,
     columns: usize,
     finish: &Finish<L::T>,
@@ -131,7 +178,7 @@ unsafe fn strip<L: Lanes, const R: usize>(
     };
     let (end, line) = (asked + length, 64 / size_of::<L::T>());
     let share = length.div_ceil(line * columns.div_ceil(L::TILE * L::LANES));
-    let (mut column, mut panel) = (0, b.start);
+    let mut column = 0;
     while column < columns {
         for _ in 0..share {
             if asked < end {
@@ -143,16 +190,16 @@ unsafe fn strip<L: Lanes, const R: usize>(
             Place { row, rows, column, columns: (columns - column).min(L::TILE * L::LANES) };
         // SAFETY: the promise of `multiply`.
         unsafe {
-            let (a, b) =
-                (Strip { starts, neighbours, runs: a.runs, step: a.step }, (panel, b.depth_step));
+            let a = Strip { starts, neighbours, runs: a.runs, step: a.step };
             match place.columns.div_ceil(L::LANES) {
-                1 => tile::<L, R, 1>(l, a, b, place, finish),
-                3 if const { L::TILE == 4 } => tile::<L, R, 3>(l, a, b, place, finish),
-                4 if const { L::TILE == 4 } => tile::<L, R, 4>(l, a, b, place, finish),
-                _ => tile::<L, R, 2>(l, a, b, place, finish),
+                1 => tile::<L, E, R, 1>(l, a, b, place, finish),
+                3 if const { L::TILE == 4 } => tile::<L, E, R, 3>(l, a, b, place, finish),
+                4 if const { L::TILE == 4 } => tile::<L, E, R, 4>(l, a, b, place, finish),
+                _ => tile::<L, E, R, 2>(l, a, b, place, finish),
             }
         }
-        (column, panel) = (column + place.columns, panel.wrapping_add(b.panel_step));
+        column += place.columns;
+        b.start = b.start.wrapping_add(panel_step);
     }
     rows
 }
@@ -181,20 +228,20 @@ struct Strip<'a, T, const R: usize> {
 /// share a core. Unrolled, and with the strides that it is given as constants, they all but vanish.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain indices keep the sums in registers")]
-unsafe fn add_products<L: Lanes, const R: usize, const W: usize, const STEPS: usize>(
+unsafe fn add_products<L: Lanes, E: Copy, const R: usize, const W: usize, const STEPS: usize>(
     l: L,
     a: Strip<L::T, R>,
-    (mut b, b_step): (*const L::T, usize),
+    Panel { start: mut b, step: b_step, ahead, reader }: Panel<E, impl Load<L, E>>,
     sums: &mut [[V<L>; W]; R],
 ) {
     for &(mut at, mut left) in a.runs {
         macro_rules! step {
-            ($ahead:expr) => {{
-                let (at, b) = (at + $ahead * a.step, b.wrapping_add($ahead * b_step));
+            ($step:expr) => {{
+                let (at, b) = (at + $step * a.step, b.wrapping_add($step * b_step));
                 let mut line = [l.constant(0.0); W];
                 for j in 0..W {
                     // SAFETY: the promise of `multiply`.
-                    line[j] = unsafe { l.read(b.add(j * L::LANES)) };
+                    line[j] = unsafe { reader.load(l, b.add(j * L::LANES)) };
                 }
                 for i in 0..R {
                     // SAFETY: as above.
@@ -206,12 +253,16 @@ unsafe fn add_products<L: Lanes, const R: usize, const W: usize, const STEPS: us
             }};
         }
         while STEPS > 1 && left >= STEPS {
-            for ahead in 0..STEPS {
-                step!(ahead);
+            prefetch(b.wrapping_add(ahead));
+            for step in 0..STEPS {
+                step!(step);
             }
             (at, b, left) = (at + STEPS * a.step, b.wrapping_add(STEPS * b_step), left - STEPS);
         }
         while left > 0 {
+            if const { size_of::<E>() < size_of::<L::T>() } {
+                prefetch(b.wrapping_add(ahead));
+            }
             step!(0);
             (at, b, left) = (at + a.step, b.wrapping_add(b_step), left - 1);
         }
@@ -220,10 +271,10 @@ unsafe fn add_products<L: Lanes, const R: usize, const W: usize, const STEPS: us
 
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain indices keep the sums in registers")]
-unsafe fn tile<L: Lanes, const R: usize, const W: usize>(
+unsafe fn tile<L: Lanes, E: Copy, const R: usize, const W: usize>(
     l: L,
     a: Strip<L::T, R>,
-    b: (*const L::T, usize),
+    b: Panel<E, impl Load<L, E>>,
     Place { row, rows, column, columns }: Place,
     finish: &Finish<L::T>,
 ) {
@@ -236,19 +287,24 @@ unsafe fn tile<L: Lanes, const R: usize, const W: usize>(
     // SAFETY: the promise of `multiply`. The whole-vector path is taken only for a whole tile.
     unsafe {
         let is_main = const { W == L::TILE && L::LANES * size_of::<L::T>() > 16 };
-        let packed = (b.0, W * L::LANES);
-        if is_main && a.step == 1 && b == packed {
-            add_products::<L, R, W, 4>(l, Strip { step: 1, ..a }, packed, &mut sums);
-        } else if is_main && R == ROWS && a.step == 1 {
-            add_products::<L, R, W, 4>(l, Strip { step: 1, ..a }, b, &mut sums);
-        } else if is_main && R == ROWS && a.neighbours && b == packed {
+        let widens = const { size_of::<E>() < size_of::<L::T>() };
+        // Unrolled, the widened halves of later steps would push sums out of the registers.
+        let is_main = is_main && !(widens && R == ROWS);
+        let is_common = is_main && R == ROWS;
+        let packed = Panel { step: W * L::LANES, ..b };
+        if is_main && a.step == 1 && b.step == packed.step {
+            add_products::<L, E, R, W, UNROLL>(l, Strip { step: 1, ..a }, packed, &mut sums);
+        } else if is_common && a.step == 1 {
+            let b = Panel { ahead: 0, ..b };
+            add_products::<L, E, R, W, UNROLL>(l, Strip { step: 1, ..a }, b, &mut sums);
+        } else if is_common && a.neighbours && b.step == packed.step {
             let mut starts = a.starts;
             for i in 1..R {
                 starts[i] = starts[0].wrapping_add(i);
             }
-            add_products::<L, R, W, 4>(l, Strip { starts, ..a }, packed, &mut sums);
+            add_products::<L, E, R, W, UNROLL>(l, Strip { starts, ..a }, packed, &mut sums);
         } else {
-            add_products::<L, R, W, 1>(l, a, b, &mut sums);
+            add_products::<L, E, R, W, 1>(l, a, b, &mut sums);
         }
         if rows < R || columns < W * L::LANES {
             let mut spilled = [[l.constant(0.0); W]; R];

@@ -15,6 +15,7 @@ mod losses;
 mod norms;
 mod optimizers;
 mod ordering;
+mod packing;
 mod pooling;
 mod positions;
 mod products;
@@ -98,6 +99,7 @@ pub fn define(plugin: &mut Definition<Cpu>) {
     plugin.kernel(&[LinearBackward], floats, accumulating, real_kernel!(linear_backward));
     plugin.kernel(&[Conv2d], floats, strided, real_kernel!(conv2d));
     plugin.kernel(&[Conv2dBackward], floats, accumulating, real_kernel!(conv2d_backward));
+    plugin.packing(packing::describe, packing::pack);
     plugin.kernel(&[Attention], floats, strided, real_kernel!(attention));
     plugin.kernel(&[AttentionBackward], floats, strided, real_kernel!(attention_backward));
 

@@ -1,8 +1,9 @@
 //! Matrix products, described to the matrix kernel.
 //!
-//! The kernel reads b where it lies, halves too. Where a or y does not suit it, the product is cut
+//! The kernel reads b where it lies, halves too, or from a packed copy that the call brings. Where a or y does not suit it, the product is cut
 //! into slabs.
 
+use super::packing::Form;
 use super::reduce::bias_gradient;
 use crate::gemm::{Gemm, Left, Product, Right, Target};
 use crate::grid::{Grid, Region, slab_len};
@@ -12,8 +13,8 @@ use crate::threads::Scratch;
 use crate::view::{ROW_MAJOR, View, in_order};
 use crate::work::Work;
 use nn_plugin_api::params::Linear;
-use nn_plugin_api::sdk::Result;
-use nn_plugin_api::{Activation, Dims, Layout, operands};
+use nn_plugin_api::sdk::{Call, Packing, Result};
+use nn_plugin_api::{Activation, Dims, Layout, Op, operands};
 
 /// The lengths and the strides of a layout's last two axes.
 #[inline]
@@ -36,7 +37,7 @@ fn transposed(layout: &Layout) -> Layout {
     in_order(layout, &order[..rank])
 }
 
-/// Multiplies a batch of matrices into `c`, whose layout is `y`.
+/// Multiplies a batch of matrices into `c`, whose layout is `y`. A packed b serves them all.
 ///
 /// # Safety
 /// The operands are valid and agree in shape, and y is apart from the others and the caller's alone.
@@ -44,16 +45,15 @@ unsafe fn multiply<T: Real>(
     work: &Work,
     scratch: &mut Scratch<T>,
     (a_start, a): (*const T, &Layout),
-    b: &View,
+    (b, packed): (&View, Option<Right<T>>),
     (c, y): (Target<T>, &Layout),
 ) {
     let ([m, k], a_strides) = matrix(a);
     let ([_, columns], strides) = matrix(&b.layout);
-    let with_rows = |rows| Product {
-        a: Left::matrix(a_start, [rows, k], a_strides),
-        b: Right::Matrix { start: b.start, dtype: b.dtype, strides },
-        c,
-        columns,
+    let with_rows = |rows| {
+        let a = Left::matrix(a_start, [rows, k], a_strides);
+        let b = Right::Matrix { start: b.start, dtype: b.dtype, strides };
+        Product { a, b, c, columns }.preferring(packed)
     };
     let mut run = |count, product: &(dyn Fn(usize) -> Product<T> + Sync)| {
         // SAFETY: the caller's promise, and the products follow the operands' layouts.
@@ -82,6 +82,7 @@ unsafe fn multiply<T: Real>(
 struct Multiplication<'a, T> {
     a: Input<'a, T>,
     b: View<'a>,
+    packed: Option<Right<T>>,
     y: Output<'a, T>,
     factor: T,
     bias: &'a [T],
@@ -108,6 +109,7 @@ impl<'a, T: Real> Multiplication<'a, T> {
         Self {
             a: a.needs(Needs::AnyStrides),
             b,
+            packed: None,
             y: y.needs(Needs::Rows),
             factor,
             bias: &[],
@@ -115,6 +117,15 @@ impl<'a, T: Real> Multiplication<'a, T> {
             activation: Activation::Identity,
             pre: Output::absent(work),
         }
+    }
+
+    /// Uses the packed copy of b that the call brings, if it has one in this form.
+    #[inline(always)]
+    fn with_packed(mut self, work: &Work, form: Form) -> Self {
+        let shape = matrix(&self.b.layout).0;
+        let packed = |bytes| Gemm::new(work).packed_weights(bytes, self.b.dtype, shape);
+        self.packed = form.find(work).map(packed);
+        self
     }
 
     #[inline]
@@ -159,7 +170,9 @@ impl<'a, T: Real> Multiplication<'a, T> {
             let [a, y] = staged(step).map(|len| len > most);
             let sides = [a || y, y, a].into_iter().enumerate().filter(|&(_, is_long)| is_long);
             let Some((axis, _)) = sides.max_by_key(|&(axis, _)| step[axis]) else { break };
-            step[axis] = step[axis].div_ceil(2);
+            // Columns are cut between the panels of a packed b.
+            let unit = if axis == 1 { Gemm::<T>::new(work).width } else { 1 };
+            step[axis] = step[axis].div_ceil(2).next_multiple_of(unit);
         }
         let y = self.layout_of_y();
         let batch = *y.keep_axes(|axis| axis + 2 < y.rank()).shape();
@@ -203,8 +216,9 @@ impl<'a, T: Real> Multiplication<'a, T> {
         let (a, y) = (self.a.view().expect("a product has two sides"), self.layout_of_y());
         let (residual, pre) = (self.residual.in_place(), start(self.pre.view()));
         let c = self.target((start(self.y.view()), y), self.bias, residual, pre);
+        let b = (&self.b, self.packed);
         // SAFETY: all are ready, so they are of `T`, and the outputs were taken for this product.
-        unsafe { multiply(work, scratch, (a.start.cast(), &a.layout), &self.b, (c, y)) };
+        unsafe { multiply(work, scratch, (a.start.cast(), &a.layout), b, (c, y)) };
     }
 
     /// Whether y has no gaps, since the matrix kernel gives it the same steps as others.
@@ -239,9 +253,11 @@ impl<'a, T: Real> Multiplication<'a, T> {
             for (index, layer) in layers.iter().enumerate() {
                 let (a, layout) = slabs.a.read(&region(tile.range(0), layer.range(0)));
                 let b = self.b.region(&region(layer.range(0), tile.range(1)));
+                let corner = [layer.range(0).start, tile.range(1).start];
+                let b = (&b, self.packed.map(|b| Gemm::new(work).packed_from(b, corner)));
                 let c = whole.pass(index == 0, index + 1 == layers.len());
                 // SAFETY: these are matching regions, and those of the outputs are open.
-                unsafe { multiply(work, scratch, (a.as_ptr(), &layout), &b, (c, y.layout())) };
+                unsafe { multiply(work, scratch, (a.as_ptr(), &layout), b, (c, y.layout())) };
             }
             y.close();
             pre.close();
@@ -249,21 +265,56 @@ impl<'a, T: Real> Multiplication<'a, T> {
     }
 }
 
+/// Whether matmul computes the transposed product. That has contiguous rows where y has contiguous
+/// columns, and is thin where y is a single column.
+#[inline]
+fn is_better_transposed<T: Real>(call: &Call) -> Result<bool> {
+    use operands::matmul::{B, out};
+    let y = call.output(out::Y)?;
+    let ([m, n], strides) = matrix(y.layout());
+    let is_native = call.input(B)?.dtype() == T::DTYPE && y.dtype() == T::DTYPE;
+    Ok(is_native && m > 1 && strides[0] == 1 && (n == 1 || strides[1] != 1))
+}
+
+/// The form and the size in bytes of the packed weight that a product gains from, if there is one.
+pub fn describe<T: Real>(work: &Work) -> Option<(Form, usize)> {
+    let call = work.call;
+    let weight = call.optional_input(Packing::WEIGHT)?;
+    // It is y, or dx.
+    let result = call.optional_output(0)?.layout();
+    let (form, b) = match call.op() {
+        Op::Linear => (Form::TransposedMatrix, transposed(weight.layout())),
+        Op::Matmul if is_better_transposed::<T>(call).ok()? => return None,
+        _ => (Form::Matrix, *weight.layout()),
+    };
+    let ([depth, columns], strides) = matrix(&b);
+    let is_one_matrix = b.axes().rev().skip(2).all(|(len, stride)| len == 1 || stride == 0);
+    let rows = result.len().checked_div(columns)?;
+    let gemm = Gemm::<T>::new(work);
+    let gains = is_one_matrix
+        && depth.checked_mul(columns)? <= b.span()
+        && gemm.gains_from_packing(rows, weight.dtype(), [depth, columns], strides);
+    gains.then(|| (form, gemm.packed_len(depth, columns) * weight.dtype().size()))
+}
+
+/// Packs a weight that is a product's b, or the transpose of it.
+pub fn pack<T: Real>(work: &Work, weight: View, is_transposed: bool, to: &mut [u8]) {
+    let b = if is_transposed { weight.with(transposed(&weight.layout)) } else { weight };
+    Gemm::<T>::new(work).pack_weights(work.pool, b, to);
+}
+
 pub fn matmul<T: Real>(work: &Work) -> Result<()> {
     use operands::matmul::{A, B, out};
     let (call, factor) = (work.call, work.factor(out::Y));
     let (b, y) = (View::from(call.input(B)?), Output::<T>::new(work, out::Y)?);
-    let output = call.output(out::Y)?;
-    let ([m, n], strides) = matrix(output.layout());
-    // The transposed product has contiguous rows where y has contiguous columns, and is thin
-    // where y is a single column.
-    let is_native = b.dtype == T::DTYPE && output.dtype() == T::DTYPE;
-    if is_native && m > 1 && strides[0] == 1 && (n == 1 || strides[1] != 1) {
+    if is_better_transposed::<T>(call)? {
         let (a, b) = (View::from(call.input(A)?), Input::new(work, B).through(transposed));
         let a = a.with(transposed(&a.layout));
         return Multiplication::new(work, b, a, y.through(transposed), factor).run(work);
     }
-    Multiplication::new(work, Input::new(work, A), b, y, factor).run(work)
+    Multiplication::new(work, Input::new(work, A), b, y, factor)
+        .with_packed(work, Form::Matrix)
+        .run(work)
 }
 
 pub fn linear<T: Real>(work: &Work) -> Result<()> {
@@ -280,7 +331,7 @@ pub fn linear<T: Real>(work: &Work) -> Result<()> {
     if product.is_dense() {
         product.y = product.y.needs(Needs::Dense);
     }
-    product.run(work)
+    product.with_packed(work, Form::TransposedMatrix).run(work)
 }
 
 pub fn linear_backward<T: Real>(work: &Work) -> Result<()> {
@@ -292,7 +343,10 @@ pub fn linear_backward<T: Real>(work: &Work) -> Result<()> {
     for (product, (gradient, a, b)) in products.iter_mut().zip(sides) {
         if call.optional_output(gradient).is_some_and(|output| !output.layout().is_empty()) {
             let (b, y) = (call.input(b)?.into(), Output::new(work, gradient)?);
-            let planned = Multiplication::new(work, a, b, y, work.factor(gradient));
+            let mut planned = Multiplication::new(work, a, b, y, work.factor(gradient));
+            if gradient == out::DX {
+                planned = planned.with_packed(work, Form::Matrix);
+            }
             *product = Some((planned.slabs(work)?, planned));
         }
     }

@@ -5,7 +5,7 @@
 //! with pixels and taps exchanged.
 
 use super::slabs::{Cut, Images, Slabs};
-use super::{Filter, Geometry, Job};
+use super::{Filter, Geometry, Job, Weights};
 use crate::gemm::{Gemm, Left, Product, Right, Target};
 use crate::simd::Real;
 use crate::threads::Scratch;
@@ -54,20 +54,29 @@ fn buffer_lens<T: Real>(work: &Work, slabs: &Slabs<T>) -> ([usize; 3], usize) {
 /// columns of B and C.
 ///
 /// # Safety
-/// Every group is as [`Gemm::serial`] needs, and B is a matrix with contiguous rows.
+/// Every group is as [`Gemm::serial`] needs, and B is a matrix with contiguous rows or else
+/// each group's panels in turn.
 unsafe fn run_groups<T: Real>(
     work: &Work,
     geometry: &Geometry,
     scratch: &mut Scratch<T>,
     product: &Product<T>,
 ) {
+    let gemm = Gemm::new(work);
     let inputs = geometry.per_group().0;
+    let b_step = match product.b {
+        Right::Packed { depth, .. } => gemm.packed_len(depth, product.columns),
+        _ => product.columns,
+    };
     let group = |index: usize| {
         let column = index * product.columns;
-        Product { c: product.c.at(0, column), ..product.offset_by([index * inputs, column, 0]) }
+        Product {
+            c: product.c.at(0, column),
+            ..product.offset_by([index * inputs, index * b_step, 0])
+        }
     };
     // SAFETY: the caller's promise; the groups have separate columns of C.
-    unsafe { Gemm::new(work).run(work, scratch, geometry.conv.groups, &group) };
+    unsafe { gemm.run(work, scratch, geometry.conv.groups, &group) };
 }
 
 pub fn correlate<'a, T: Real>(
@@ -78,18 +87,27 @@ pub fn correlate<'a, T: Real>(
 ) -> Job<'a, T> {
     let slabs = Slabs::new(work, geometry, images, CUT);
     let ([staged, padded, scratch], workers) = buffer_lens(work, &slabs);
-    Job::new([staged, padded, scratch, filter.buffer_len()], move |[staged, padded, scratch, w]| {
-        let b = Right::matrix(filter.weights(work, w).as_ptr(), [geometry.outputs, 1]);
-        let mut scratch = Scratch::new(scratch, workers);
-        slabs.each(staged, |mut part| {
-            let start = pad(work, &part.geometry, part.source, padded).as_ptr();
-            let (rows, depth) = part.geometry.axes();
-            let (a, c) = (Left { start, rows, depth }, filter.target(&mut part));
-            let product = Product { a, b, c, columns: geometry.per_group().1 };
-            // SAFETY: every window lies in the padded image, and the result is borrowed mutably.
-            unsafe { run_groups(work, &geometry, &mut scratch, &product) };
-        });
-    })
+    Job::new(
+        [staged, padded, scratch, filter.w.buffer_len()],
+        move |[staged, padded, scratch, w]| {
+            let start = filter.w.elements(work, w).as_ptr();
+            let b = match filter.w {
+                Weights::Packed(_) => {
+                    Right::Packed { start, depth: geometry.taps() * geometry.per_group().0 }
+                }
+                _ => Right::matrix(start, [geometry.outputs, 1]),
+            };
+            let mut scratch = Scratch::new(scratch, workers);
+            slabs.each(staged, |mut part| {
+                let start = pad(work, &part.geometry, part.source, padded).as_ptr();
+                let (rows, depth) = part.geometry.axes();
+                let (a, c) = (Left { start, rows, depth }, filter.target(&mut part));
+                let product = Product { a, b, c, columns: geometry.per_group().1 };
+                // SAFETY: every window lies in the padded image, and the result is borrowed mutably.
+                unsafe { run_groups(work, &geometry, &mut scratch, &product) };
+            });
+        },
+    )
 }
 
 pub fn weight_gradient<'a, T: Real>(

@@ -8,19 +8,22 @@ mod depthwise;
 mod direct;
 mod geometry;
 mod slabs;
+mod weights;
 mod winograd;
 
+pub use weights::{Method, describe, pack};
+
 use super::reduce::bias_gradient;
-use crate::engine::convert;
 use crate::gemm::Target;
 use crate::simd::Real;
 use crate::staging::{Input, Output, carve, carved_len};
-use crate::view::{CHANNELS_LAST, View, in_order, row_major};
+use crate::view::CHANNELS_LAST;
 use crate::work::Work;
 use geometry::Geometry;
 use nn_plugin_api::operands;
 use nn_plugin_api::sdk::Result;
 use slabs::{Images, Part};
+use weights::{Weights, ordered_weights};
 
 /// Weights are stored as `[height, width, inputs, outputs]`: a row-major matrix of taps by outputs.
 pub const WEIGHT_ORDER: [usize; 4] = [2, 3, 1, 0];
@@ -41,13 +44,6 @@ impl<'a, T> Job<'a, T> {
     }
 }
 
-enum Weights<'a, T> {
-    /// In [`WEIGHT_ORDER`].
-    Ordered(&'a [T]),
-    /// The call's w, which has this many groups, for the convolution from dy to dx.
-    ToMirror(View<'a>, usize),
-}
-
 /// What turns a source into a result: `activation(factor * old + source * w + bias + residual)`.
 struct Filter<'a, T> {
     w: Weights<'a, T>,
@@ -56,33 +52,6 @@ struct Filter<'a, T> {
 }
 
 impl<T: Real> Filter<'_, T> {
-    /// How much memory [`weights`](Self::weights) needs.
-    fn buffer_len(&self) -> usize {
-        match &self.w {
-            Weights::Ordered(_) => 0,
-            Weights::ToMirror(w, _) => w.layout.len(),
-        }
-    }
-
-    /// The weights in [`WEIGHT_ORDER`]. Mirroring reverses the window, and transposes each group.
-    fn weights<'b>(&'b self, work: &Work, memory: &'b mut [T]) -> &'b [T] {
-        let (w, groups) = match self.w {
-            Weights::Ordered(w) => return w,
-            Weights::ToMirror(w, groups) => (w, groups),
-        };
-        let [outputs, inputs, _, width] = std::array::from_fn(|axis| w.layout.shape()[axis]);
-        let mirrored = &mut memory[..w.layout.len()];
-        for (tap, to) in mirrored.chunks_mut(outputs * inputs).rev().enumerate() {
-            let from = w.narrow(2, tap / width, 1).narrow(3, tap % width, 1);
-            let grouped = from.layout.reshape(&[groups, outputs / groups, inputs]);
-            let from = from.with(in_order(&grouped.expect("an axis can be split"), &[1, 0, 2]));
-            let to = View::of(to, row_major(from.layout.shape()));
-            // SAFETY: the memory is borrowed mutably, and nothing writes an input.
-            unsafe { convert(work.pool, work.isa, from, to, 0.0) };
-        }
-        mirrored
-    }
-
     /// Where the matrix kernel puts a slab's sums.
     fn target(&self, part: &mut Part<T>) -> Target<T> {
         let c = Target::new(part.result.as_mut_ptr(), part.geometry.outputs, self.factor);
@@ -95,22 +64,31 @@ fn image<'a, T: Real>(work: &Work<'a>, index: usize) -> Input<'a, T> {
     Input::new(work, index).ordered(&CHANNELS_LAST)
 }
 
-fn ordered_weights<'a, T: Real>(work: &'a Work) -> Result<&'a [T]> {
-    use operands::conv2d::W;
-    Input::new(work, W).ordered(&WEIGHT_ORDER).whole(work)
-}
-
+/// The convolution of the source with the call's weights, or with their mirror image.
 fn correlate<'a, T: Real>(
     work: &'a Work,
     geometry: Geometry,
     images: Images<'a, T>,
-    filter: Filter<'a, T>,
+    is_mirrored: bool,
+    (bias, factor): (&'a [T], T),
 ) -> Result<Job<'a, T>> {
-    use operands::conv2d::W;
-    Ok(match winograd::suits(work, &geometry, [images.source, Input::new(work, W)])? {
-        true => winograd::correlate(work, geometry, images, filter),
-        false => direct::correlate(work, geometry, images, filter),
-    })
+    let groups = geometry.conv.groups;
+    let filter = |w| Filter { w, bias, factor };
+    if winograd::suits(work, &geometry)
+        && winograd::is_moderate(work, images.source)?
+        && let Some(w) = Weights::for_winograd(work, is_mirrored)?
+    {
+        return Ok(winograd::correlate(work, geometry, images, filter(w)));
+    }
+    let w = Weights::for_direct(work, is_mirrored, groups)?;
+    Ok(direct::correlate(work, geometry, images, filter(w)))
+}
+
+/// The convolution that takes dy to dx, where that is the best way to it.
+fn mirrored(geometry: &Geometry) -> Option<Geometry> {
+    /// With fewer channels than this, it would leave lanes idle.
+    const FEW: usize = 8;
+    geometry.mirrored().filter(|_| geometry.per_group().0 >= FEW && geometry.outputs > 0)
 }
 
 pub fn conv2d<T: Real>(work: &Work) -> Result<()> {
@@ -120,24 +98,17 @@ pub fn conv2d<T: Real>(work: &Work) -> Result<()> {
     let geometry = Geometry::new(x, w, y, call.params()?);
     let result = Output::new(work, out::Y)?.ordered(&CHANNELS_LAST);
     let images = Images::<T> { source: image(work, X), beside: image(work, RESIDUAL), result };
-    let (w, bias) = (ordered_weights(work)?, work.vector(B)?);
+    let bias = work.vector(B)?;
     let job = match depthwise::suits(&geometry) {
-        true => depthwise::forward(work, geometry, images, w, bias),
-        false => correlate(
-            work,
-            geometry,
-            images,
-            Filter { w: Weights::Ordered(w), bias, factor: T::ZERO },
-        )?,
+        true => depthwise::forward(work, geometry, images, ordered_weights(work)?, bias),
+        false => correlate(work, geometry, images, false, (bias, T::ZERO))?,
     };
     (job.run)(work.buffer(job.len)?);
     Ok(())
 }
 
 fn image_gradient<'a, T: Real>(work: &'a Work, geometry: Geometry) -> Result<Job<'a, T>> {
-    use operands::conv2d_backward::{DY, W, out};
-    /// With fewer channels than this, a mirrored convolution would leave lanes idle.
-    const FEW: usize = 8;
+    use operands::conv2d_backward::{DY, out};
     let result = Output::new(work, out::DX)?.ordered(&CHANNELS_LAST);
     let images = Images { source: image(work, DY), beside: Input::absent(work), result };
     let factor = work.factor(out::DX);
@@ -150,11 +121,8 @@ fn image_gradient<'a, T: Real>(work: &'a Work, geometry: Geometry) -> Result<Job
             factor,
         ));
     }
-    match geometry.mirrored().filter(|_| geometry.per_group().0 >= FEW && geometry.outputs > 0) {
-        Some(mirrored) => {
-            let w = Weights::ToMirror(work.call.input(W)?.into(), geometry.conv.groups);
-            correlate(work, mirrored, images, Filter { w, bias: &[], factor })
-        }
+    match mirrored(&geometry) {
+        Some(mirrored) => correlate(work, mirrored, images, true, (&[], factor)),
         None => Ok(col2im::image_gradient(work, geometry, images, ordered_weights(work)?, factor)),
     }
 }
@@ -171,7 +139,10 @@ fn weight_gradient<'a, T: Real>(work: &'a Work, geometry: Geometry) -> Result<Jo
         Job::new([], move |[]| dw.0.iter_mut().for_each(|old| old.accumulate(dw.1, T::ZERO)))
     } else if depthwise::suits(&geometry) {
         depthwise::weight_gradient(work, geometry, images, dw)
-    } else if winograd::suits(work, &geometry, [x, dy])? {
+    } else if winograd::suits(work, &geometry)
+        && winograd::is_moderate(work, x)?
+        && winograd::is_moderate(work, dy)?
+    {
         winograd::weight_gradient(work, geometry, images, dw)
     } else {
         direct::weight_gradient(work, geometry, images, dw)

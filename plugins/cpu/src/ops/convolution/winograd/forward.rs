@@ -6,7 +6,7 @@ use super::{
 };
 use crate::gemm::{Finish, Gemm, Left, Product, Right, Target};
 use crate::ops::convolution::slabs::{Cut, Images, Slabs};
-use crate::ops::convolution::{Filter, Geometry, Job};
+use crate::ops::convolution::{Filter, Geometry, Job, Weights};
 use crate::simd::{Isa, Real, simd};
 use crate::threads::{Scratch, SharedSlice, Split};
 use crate::work::Work;
@@ -32,17 +32,22 @@ pub fn correlate<'a, T: Real>(
     let run = run_len::<T>(work, inputs + outputs);
     let sizes = pitches.map(|pitch| planes_len(run * pitch));
     let workers = tasks(work, &slabs.first()).workers();
+    let is_packed = matches!(filter.w, Weights::Packed(_));
     let lens = [
         slabs.buffer_len(),
-        filter.buffer_len(),
-        planes_len(gemm.packed_len(inputs, outputs)),
+        filter.w.buffer_len(),
+        if is_packed { 0 } else { weights_len(&gemm, [inputs, outputs]) },
         inputs,
         Scratch::<T>::len(workers, sizes[0] + sizes[1]),
     ];
-    Job::new(lens, move |[staged, w, weights, zeros, scratch]| {
-        transform_weights(work, &geometry, filter.weights(work, w), weights);
+    Job::new(lens, move |[staged, w, planes, zeros, scratch]| {
+        let mut weights = filter.w.elements(work, w);
+        if !is_packed {
+            transform_weights(work, [inputs, outputs], weights, planes);
+            weights = planes;
+        }
         zeros.fill(T::ZERO);
-        let (weights, mut scratch) = (&*weights, Scratch::new(scratch, workers));
+        let mut scratch = Scratch::new(scratch, workers);
         slabs.each(staged, |mut part| {
             let (geometry, target) = (part.geometry, filter.target(&mut part));
             let x = Channels {
@@ -77,9 +82,19 @@ pub fn correlate<'a, T: Real>(
     })
 }
 
+/// How many elements [`transform_weights`] needs.
+pub fn weights_len<T: Real>(gemm: &Gemm<T>, [inputs, outputs]: [usize; 2]) -> usize {
+    planes_len(gemm.packed_len(inputs, outputs))
+}
+
 /// Fills 16 packed matrices of inputs by outputs.
-fn transform_weights<T: Real>(work: &Work, geometry: &Geometry, w: &[T], planes: &mut [T]) {
-    let (Geometry { inputs, outputs, .. }, isa) = (*geometry, work.isa);
+pub fn transform_weights<T: Real>(
+    work: &Work,
+    [inputs, outputs]: [usize; 2],
+    w: &[T],
+    planes: &mut [T],
+) {
+    let isa = work.isa;
     let (plane, planes) = (planes.len() / POINTS, SharedSlice::new(planes));
     work.pool.split(inputs, 25 * outputs).ranges(|rows| {
         simd!(isa, T, |l| for row in rows {

@@ -12,7 +12,7 @@
 mod forward;
 mod gradient;
 
-pub(super) use forward::correlate;
+pub(super) use forward::{correlate, transform_weights, weights_len};
 pub(super) use gradient::weight_gradient;
 
 use super::Geometry;
@@ -47,8 +47,8 @@ impl Geometry {
     }
 }
 
-/// Whether this is the better way, and no sum or difference of the two operands can overflow.
-pub fn suits<T: Real>(work: &Work, geometry: &Geometry, operands: [Input<T>; 2]) -> Result<bool> {
+/// Whether this is the better way, provided that each of the two operands [`is_moderate`].
+pub fn suits(work: &Work, geometry: &Geometry) -> bool {
     let Geometry { batch, output, window, inputs, outputs, conv, .. } = *geometry;
     let plain =
         window == [3, 3] && conv.stride == [1, 1] && conv.dilation == [1, 1] && conv.groups == 1;
@@ -56,22 +56,17 @@ pub fn suits<T: Real>(work: &Work, geometry: &Geometry, operands: [Input<T>; 2])
     let pays = inputs.min(outputs) >= FEWEST_CHANNELS
         && tiles >= RUN
         && 8 * tiles <= 3 * batch * output[0] * output[1];
-    if !(work.winograd && plain && pays) {
-        return Ok(false);
-    }
-    for operand in operands {
-        let mut total = [bytemuck::Zeroable::zeroed()];
-        work.briefly(|work| {
-            let reduction =
-                Reduction::new(work, [operand, Input::absent(work)], &row_major(&[1; 4]));
-            reduction.map(|reduction| reduction.collect(&Sums { of_magnitudes: true }, &mut total))
-        })?;
-        let size = Sums::quotient(total[0], 1.0);
-        if size.is_nan() || size > 1e18 {
-            return Ok(false);
-        }
-    }
-    Ok(true)
+    work.winograd && plain && pays
+}
+
+/// Whether an operand is so small that no sum or difference in the transforms can overflow.
+pub fn is_moderate<T: Real>(work: &Work, operand: Input<T>) -> Result<bool> {
+    let mut total = [bytemuck::Zeroable::zeroed()];
+    work.briefly(|work| {
+        let reduction = Reduction::new(work, [operand, Input::absent(work)], &row_major(&[1; 4]));
+        reduction.map(|reduction| reduction.collect(&Sums { of_magnitudes: true }, &mut total))
+    })?;
+    Ok(Sums::quotient(total[0], 1.0) <= 1e18)
 }
 
 /// Applies a transform down the columns of a square, and then along its rows.

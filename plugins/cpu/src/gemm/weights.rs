@@ -1,0 +1,100 @@
+//! A whole B that is packed once, for many calls.
+//!
+//! The panels are those that a product would make a block at a time, and the sums are taken in the
+//! same order, so packing changes no bit of a result. Halves stay halves. Only a thin product of
+//! halves rounds differently, since it moves to the tile.
+
+use super::{Gemm, Product, Right, halves, pack, thin};
+use crate::simd::Real;
+use crate::threads::Pool;
+use crate::view::View;
+use nn_plugin_api::DType;
+
+/// With more rows, packing B anew takes about 1% of a product, which is not worth a second copy.
+const MOST_ROWS: usize = 2048;
+/// With more rows, the wait for a block of B is too small a share to be worth prefetching it.
+pub(super) const STREAMED_ROWS: usize = 192;
+
+impl<T: Real> Gemm<T> {
+    /// Whether products of this many rows gain from a packed copy of such a B.
+    pub fn gains_from_packing(
+        &self,
+        rows: usize,
+        dtype: DType,
+        [depth, columns]: [usize; 2],
+        [down, across]: [usize; 2],
+    ) -> bool {
+        // The tile widens halves faster than the thin kernel does, except for one row of bf16.
+        let widens_faster = (dtype == DType::F16 || (dtype == DType::Bf16 && rows > 1))
+            && halves::suit(self.isa, rows);
+        let is_thin = rows <= thin::MOST_ROWS && (down == 1 || across == 1) && !widens_faster;
+        let is_read_in_place =
+            self.is_like_panels(dtype, columns, across) && super::is_narrow::<T>(down);
+        let is_mostly_padding = 2 * columns < self.width;
+        (1..=MOST_ROWS).contains(&rows)
+            && depth > 0
+            && !(is_thin || is_read_in_place || is_mostly_padding)
+    }
+
+    /// Fills `to` with the panels of a matrix, in its own dtype. That takes
+    /// [`packed_len`](Self::packed_len) elements.
+    pub fn pack_weights(&self, pool: &Pool, b: View, to: &mut [u8]) {
+        let (&[depth, columns], &[down, across]) = (&b.layout.shape()[..], b.layout.strides())
+        else {
+            panic!("{:?} is no matrix", b.layout);
+        };
+        let (isa, width) = (self.isa, self.width);
+        let to = &mut to[..self.packed_len(depth, columns) * b.dtype.size()];
+        pool.split(columns.div_ceil(width), 2 * depth * width).run([to], |panels, [to]| {
+            let left = panels.start * width;
+            let part = b.narrow(1, left, columns.min(panels.end * width) - left);
+            let shape = [depth, part.layout.shape()[1]];
+            // SAFETY: the view is valid, and has this shape and these strides.
+            unsafe {
+                if b.dtype == T::DTYPE {
+                    let to = bytemuck::cast_slice_mut::<u8, T>(to);
+                    pack::block(isa, part.start, b.dtype, shape, [down, across], width, to);
+                } else {
+                    assert!(b.dtype.is_half(), "{} is no weight of {}", b.dtype, T::DTYPE);
+                    let to = bytemuck::cast_slice_mut(to);
+                    pack::halves(part.start.cast(), shape, [down, across], width, to);
+                }
+            }
+        });
+    }
+
+    /// What [`pack_weights`](Self::pack_weights) made of a matrix of this dtype and shape.
+    #[inline]
+    pub fn packed_weights(
+        &self,
+        bytes: &[u8],
+        dtype: DType,
+        [depth, columns]: [usize; 2],
+    ) -> Right<T> {
+        assert_eq!(bytes.len(), self.packed_len(depth, columns) * dtype.size());
+        match dtype == T::DTYPE {
+            true => Right::Packed { start: bytemuck::cast_slice(bytes).as_ptr(), depth },
+            false => {
+                Right::PackedHalves { start: bytemuck::cast_slice(bytes).as_ptr(), dtype, depth }
+            }
+        }
+    }
+
+    /// The part of a packed B from this depth and column on. The column starts a panel.
+    pub fn packed_from(&self, b: Right<T>, corner: [usize; 2]) -> Right<T> {
+        assert!(corner[1].is_multiple_of(self.width), "a part starts inside a panel");
+        b.offset_by(self.packed_place(&b, corner))
+    }
+}
+
+impl<T> Product<T> {
+    /// The same product with a packed copy of its B, unless the thin kernel is the faster.
+    #[inline]
+    pub fn preferring(self, packed: Option<Right<T>>) -> Self {
+        match packed {
+            Some(b @ Right::PackedHalves { .. }) => Self { b, ..self },
+            Some(b) if !thin::suits(&self) => Self { b, ..self },
+            _ => self,
+        }
+    }
+}
