@@ -2,6 +2,7 @@
 
 use super::check::check;
 use super::command::{Access, Command, Header, Kernel, Sink};
+use super::packing::Duty;
 use super::{Compiled, Lowering, Request};
 use crate::context::Queue;
 use crate::error::ensure;
@@ -18,13 +19,14 @@ use std::sync::Arc;
 pub(crate) struct Kept {
     pub op: Op,
     pub dtype: DType,
-    row: Row,
+    pub(super) row: Row,
     pub params: Option<Packed>,
-    program: Option<Compiled>,
-    output_count: usize,
+    pub(super) program: Option<Compiled>,
+    pub(super) output_count: usize,
     /// The outputs, and then the inputs.
-    operands: Vec<NnOperand>,
+    pub(super) operands: Vec<NnOperand>,
     pub places: Vec<Place>,
+    pub(super) duty: Duty,
 }
 
 // SAFETY: the handles in its operands are only names, which are set anew for each run.
@@ -46,9 +48,20 @@ impl Kept {
     /// the kernel only reads them. The parameters are those of a checked call on these operands.
     #[inline]
     pub(super) unsafe fn kernel(&mut self, handles: &[*mut Void]) -> Kernel<'_> {
+        self.drop_stale_packed();
         for place in &self.places {
             self.operands[place.operand].view.buffer = handles[place.buffer];
         }
+        // SAFETY: the caller's promise.
+        unsafe { self.as_kernel() }
+    }
+
+    /// The call on the buffers of its last run, which are null before the first.
+    ///
+    /// # Safety
+    /// It is only shown to the plugin, or its buffers are as [`kernel`](Self::kernel) needs them.
+    #[inline]
+    pub(super) unsafe fn as_kernel(&mut self) -> Kernel<'_> {
         let header = Header {
             op: self.op,
             dtype: self.dtype,
@@ -140,6 +153,7 @@ impl Keeper<'_> {
             output_count,
             operands: kernel.operands().to_vec(),
             places: places.collect(),
+            duty: Duty::None,
         }
     }
 }

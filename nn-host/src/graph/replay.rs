@@ -31,7 +31,7 @@ pub struct Graph {
 impl Graph {
     pub(super) fn new(recorded: Recorded, passes: Passes, cache: &Cache) -> Result<Self> {
         let Recorded { ir, boundary, numbers } = recorded;
-        let plan = Plan::lowered(passes::optimize(ir.clone(), passes, cache)?, passes)?;
+        let plan = Plan::lowered(passes::optimize(ir.clone(), passes, cache)?, passes, cache)?;
         Ok(Self { boundary, numbers, recorded: ir, plan, literal: None, times: Vec::new() })
     }
 
@@ -75,6 +75,11 @@ impl Graph {
     /// The calls after the passes, with their times once it was [timed](Self::time).
     pub fn optimized(&self) -> Listing<'_> {
         Listing::new(self.plan.ir(), &self.times)
+    }
+
+    /// How many of its kernels get a weight that was [packed](super::Pass::Pack).
+    pub fn packed_calls(&self) -> usize {
+        self.plan.packed_calls()
     }
 
     fn replay(&mut self, inputs: &[&Tensor], is_timed: bool) -> Result<Vec<Tensor>> {

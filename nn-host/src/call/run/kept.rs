@@ -15,7 +15,7 @@ impl Queue<'_> {
     #[inline]
     pub(crate) unsafe fn launch_kept(&self, kept: &mut Kept, handles: &[*mut Void]) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.launch(unsafe { kept.kernel(handles) })
+        self.launch(unsafe { kept.kernel(handles) }).map_err(|error| kept.failed(error))
     }
 
     /// Counts the compositions and the own operation that a call's kept kernels stand for.

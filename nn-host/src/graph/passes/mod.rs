@@ -8,6 +8,7 @@ mod fills;
 mod fold;
 mod fuse;
 mod in_place;
+pub(super) mod pack;
 mod rename;
 mod repeats;
 pub(super) mod reuse;
@@ -57,6 +58,9 @@ passes! {
     Fuse "fuse",
     /// Writes a result over an input that is no longer needed, or straight to where it is copied.
     InPlace "in_place",
+    /// Puts a weight into the form that the plugin reads fastest: a constant once, and another weight
+    /// once in each run if several calls use it.
+    Pack "pack",
     /// Lets temporaries that are not needed together share a buffer.
     Reuse "reuse",
 }

@@ -3,8 +3,9 @@
 mod homes;
 mod run;
 
+use super::constants::Cache;
 use super::ir::{Buffer, Ir, Node, Role, View};
-use super::passes::{Pass, Passes, reuse};
+use super::passes::{Pass, Passes, pack, reuse};
 use crate::call::Lowered;
 use crate::context::Queue;
 use crate::memory::Storage;
@@ -35,9 +36,12 @@ struct Step {
 impl Plan {
     /// The plan that keeps each node's kernels. It holds while no buffer that is written overlaps
     /// another.
-    pub fn lowered(mut ir: Ir, passes: Passes) -> Result<Self> {
+    pub fn lowered(mut ir: Ir, passes: Passes, cache: &Cache) -> Result<Self> {
         let backend = ir.backend.clone();
-        let lowered = lower(&backend.queue()?, &mut ir)?;
+        let mut lowered = lower(&backend.queue()?, &mut ir)?;
+        if passes.has(Pass::Pack) {
+            pack::run(&backend.queue()?, &mut ir, &mut lowered, cache)?;
+        }
         Ok(Self::new(ir, lowered, passes.has(Pass::Reuse)))
     }
 
@@ -74,6 +78,12 @@ impl Plan {
     /// The number of steps.
     pub fn len(&self) -> usize {
         self.steps.len()
+    }
+
+    /// The number of kernels that get a packed weight.
+    pub fn packed_calls(&self) -> usize {
+        let lowered = self.steps.iter().filter_map(|step| step.lowered.as_ref());
+        lowered.flat_map(|lowered| &lowered.kernels).filter(|kernel| kernel.is_packed()).count()
     }
 
     /// A view as a tensor, during a run.

@@ -1,6 +1,7 @@
 //! Recording and replay.
 
 mod boundaries;
+mod packing;
 mod passes;
 mod refusals;
 
