@@ -5,9 +5,11 @@ use crate::data::{Data, row_major};
 use crate::invalid;
 use crate::parse::{folded, integer, number, unexpected};
 use crate::print::Element;
+use nn_host::graph::{Pass, Recorder};
 use nn_host::params::Value;
 use nn_host::{Backend, Error, ErrorKind, Op, Out, Result, Tensor};
 use nn_plugin_api::Layout;
+use nn_plugin_api::sdk::Packing;
 use serde_json::Value as Json;
 
 /// A larger input is not read back to see that it is unchanged.
@@ -20,6 +22,9 @@ pub(crate) enum Pace {
     Patient,
     /// The inputs are overwritten and dropped, and their memory is used again.
     Hurried,
+    /// As for `Patient`, but the results are those of a graph in which the weight is a packed
+    /// constant. Where the plugin packs none, the call is `Unsupported`.
+    Packed,
 }
 
 /// Whether an error says that a call is wrong, and not that the backend is unable or broken.
@@ -146,7 +151,11 @@ impl Case {
                 _ => updated,
             }
         };
-        let results = self.call(backend, &placed).or_else(|error| {
+        let results = match pace {
+            Pace::Packed => self.replay_packed(backend, &placed),
+            Pace::Patient | Pace::Hurried => self.call(backend, &placed),
+        };
+        let results = results.or_else(|error| {
             // Only a kernel finds a bad index, and it may have begun on the outputs by then.
             let may_have_begun = error.kind() == ErrorKind::Invalid && self.may_take_indices();
             for (index, tensor) in placed.iter().enumerate().filter(|_| is_refusal(&error)) {
@@ -183,6 +192,36 @@ impl Case {
         outputs.truncate(on_request.unwrap_or(usize::MAX).max(self.into.len()));
         backend.sync()?;
         Ok(outputs)
+    }
+
+    /// Records the call, and replays it twice from the same operands, since a kernel that spoils its
+    /// packed weight gets the first run right.
+    fn replay_packed(
+        &self,
+        backend: &Backend,
+        placed: &[Option<Placed>],
+    ) -> Result<Vec<Option<Tensor>>> {
+        let unpacked = || Error::new(ErrorKind::Unsupported, "the weight is not packed");
+        let is_written = |target: &Target| matches!(target, Target::Input(Packing::WEIGHT));
+        let weight = self.inputs.get(Packing::WEIGHT).and(placed.get(Packing::WEIGHT));
+        let weight = weight.and_then(Option::as_ref).filter(|_| !self.into.iter().any(is_written));
+        let recorder = Recorder::new().constants([&weight.ok_or_else(unpacked)?.view]);
+        let recording = recorder.passes([Pass::Pack]).begin(backend, [])?;
+        let recorded = self.call(backend, placed)?;
+        let mut graph = recording.finish(recorded.iter().flatten())?;
+        if graph.packed_calls() == 0 {
+            return Err(unpacked());
+        }
+        let mut replay = || {
+            let others = placed.iter().enumerate().filter(|&(index, _)| index != Packing::WEIGHT);
+            for tensor in others.filter_map(|(_, tensor)| tensor.as_ref()) {
+                tensor.storage.write_bytes(&tensor.data.bytes)?;
+            }
+            graph.run([])
+        };
+        replay()?;
+        let mut results = replay()?.into_iter();
+        Ok(recorded.iter().map(|output| output.as_ref().and_then(|_| results.next())).collect())
     }
 
     /// `placed` has an entry for each input, and then one for each target.

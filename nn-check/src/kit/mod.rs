@@ -6,6 +6,7 @@
 mod custom;
 mod draw;
 mod manifest;
+mod packing;
 mod plan;
 mod queue;
 mod recipes;
@@ -129,12 +130,16 @@ impl Kit {
             }
         }
         let mut right = Vec::new();
+        let mut packing = Row::new("packing", None);
         for (op, dtype) in self.rows() {
-            let row = self.check_row(&backend, &oracle, op, dtype, &mut progress);
+            let row = self.check_row(&backend, &oracle, op, dtype, &mut packing, &mut progress);
             if row.passed > 0 && row.failures.is_empty() {
                 right.push((op, dtype));
             }
             finish(row, &mut progress);
+        }
+        if packing.passed + packing.failures.len() > 0 {
+            finish(packing, &mut progress);
         }
         // Only kernels that are right can tell about the order in which they ran.
         for &(op, dtype) in &right {
@@ -184,12 +189,14 @@ impl Kit {
         Draw::new(self.seed, op, dtype, number, size)
     }
 
+    /// The cases that pass also go to the row of `packing`.
     fn check_row(
         &self,
         backend: &Backend,
         oracle: &Backend,
         op: Op,
         dtype: DType,
+        packing: &mut Row,
         progress: &mut dyn FnMut(Progress),
     ) -> Row {
         let mut row = Row::new(op, Some(dtype));
@@ -224,6 +231,7 @@ impl Kit {
                 }
             } else {
                 row.passed += 1;
+                packing::check(packing, backend, &trial, progress);
             }
         }
         // The host alone can get some cases right, such as the empty ones.

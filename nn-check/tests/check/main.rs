@@ -27,6 +27,7 @@ mod faults;
 mod format;
 mod gradients;
 mod minors;
+mod packing;
 mod properties;
 mod sequences;
 mod systems;

@@ -6,6 +6,7 @@ mod axes;
 mod fences;
 mod memory;
 mod numbers;
+mod packing;
 mod staging;
 
 use nn_backend_cpu::Cpu;
