@@ -12,6 +12,7 @@ mod in_place;
 mod joins;
 mod moves;
 mod patterns;
+pub(super) mod pack;
 mod rename;
 mod repeats;
 pub(super) mod reuse;
@@ -80,6 +81,9 @@ passes! {
     Joins "joins",
     /// Writes a result over an input that is no longer needed, or straight to where it is copied.
     InPlace "in_place",
+    /// Puts a weight into the form that the plugin reads fastest: a constant once, and another weight
+    /// once in each run if several calls use it.
+    Pack "pack",
     /// Lets temporaries that are not needed together share a buffer.
     Reuse "reuse",
 }

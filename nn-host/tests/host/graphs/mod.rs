@@ -2,6 +2,7 @@
 
 mod boundaries;
 mod listings;
+mod packing;
 mod passes;
 mod patterns;
 mod refusals;
