@@ -82,6 +82,13 @@ extern "C" {
 // Operand kind: an immediate scalar.
 #define NN_SCALAR 2
 
+// Flag of a listed call: the host may rewrite its parameter struct, in place, between runs.
+#define NN_CALL_VARIES 1
+
+// Flag of a listed buffer: nothing outside the list writes what the list reads there, or reads
+// what it writes. The plugin may keep those values elsewhere, or never store them.
+#define NN_BUFFER_TEMPORARY 1
+
 // Device feature: SIMD instructions, or subgroup operations on a GPU.
 #define NN_ACCELERATES_SIMD 1
 
@@ -294,8 +301,8 @@ typedef struct NnOption {
 
 // Temporary memory from the host's pool, where it is reused and counted. This struct never grows.
 //
-// Call these only inside a kernel, on its thread. take may call the plugin's own alloc and
-// free before it returns.
+// Call these only inside a kernel or NnGraphs.run, on its thread. take may call the plugin's
+// own alloc and free before it returns.
 typedef struct NnScratch {
   // The first argument of both functions.
   void *pool;
@@ -503,6 +510,71 @@ typedef struct NnCustomHeader {
   size_t index;
 } NnCustomHeader;
 
+// One call of an NnCallList.
+typedef struct NnListedCall {
+  // A call that a row or an own operation would get, except that each view's buffer is a
+  // position in NnCallList.buffers. Use nn_buffer_number.
+  const struct NnCall *call;
+  // NN_CALL_ flags.
+  uint32_t flags;
+  // Zero.
+  uint32_t reserved;
+} NnListedCall;
+
+// One buffer of an NnCallList.
+typedef struct NnListedBuffer {
+  // Its views lie within so many bytes, and in every run it has at least that many.
+  uint64_t bytes;
+  // NN_BUFFER_ flags.
+  uint32_t flags;
+  // Zero.
+  uint32_t reserved;
+} NnListedBuffer;
+
+// Calls that run again and again, in order. The list and all that it points to last until
+// release returns. Nothing in it changes but the parameters of calls with NN_CALL_VARIES.
+typedef struct NnCallList {
+  // The size of this struct in bytes.
+  size_t size;
+  // The calls. Use nn_listed_call.
+  const struct NnListedCall *calls;
+  // How many calls there are, never 0.
+  size_t call_count;
+  // The distance between calls in bytes.
+  size_t call_size;
+  // The buffers. Use nn_listed_buffer.
+  const struct NnListedBuffer *buffers;
+  // How many buffers there are.
+  size_t buffer_count;
+  // The distance between buffers in bytes.
+  size_t buffer_size;
+} NnCallList;
+
+// The extension NN_EXTENSION_GRAPH: a recorded graph's calls all at once, so that a plugin
+// plans or compiles them once. Without it, the host replays them one by one. It needs ABI 1.2.
+//
+// A context can have many lists, whose runs come in any order and between any other calls.
+typedef struct NnGraphs {
+  // Gets ready to run a list, and sets handle to anything. With NN_UNSUPPORTED, the host
+  // replays this list call by call.
+  NnStatus (*prepare)(void *context,
+                      const struct NnCallList *list,
+                      void **handle,
+                      const struct NnError *error);
+  // Computes or queues what the list's kernels would, and reports bad indices as they do. It has
+  // consumed buffers and the calls' parameters when it returns.
+  //
+  // buffers has what a view's buffer would hold, for each buffer of the list. They can differ
+  // from run to run, and a freed one's handle can come back as another's. Two of them share
+  // memory only if the list writes neither.
+  //
+  // NN_OUT_OF_MEMORY and NN_UNSUPPORTED mean that no call has written anything. After the
+  // latter, the host makes this run's calls one by one.
+  NnStatus (*run)(void *context, void *handle, void *const *buffers, const struct NnError *error);
+  // Gives up a handle, before close and even if the device is lost. Its runs may still be queued.
+  void (*release)(void *context, void *handle);
+} NnGraphs;
+
 // Success.
 #define NN_OK 0
 
@@ -515,7 +587,7 @@ typedef struct NnCustomHeader {
 // The caller's fault, such as an index out of range or a bad option.
 #define NN_INVALID 3
 
-// The device is gone for good. The host only frees buffers and closes the context after this.
+// The device is gone for good. The host only frees, releases and closes after this.
 #define NN_DEVICE_LOST 4
 
 // Any other failure.
@@ -526,6 +598,7 @@ typedef struct NnCustomHeader {
 #define NN_EXTENSION_TRIM "nn.trim.1"
 #define NN_EXTENSION_TIMESTAMPS "nn.timestamps.1"
 #define NN_EXTENSION_CUSTOM "nn.custom.1"
+#define NN_EXTENSION_GRAPH "nn.graph.1"
 
 // The one export. It touches no device, may be called many times from any thread, and always gives
 // the same table. The host's table is never null.
@@ -1614,6 +1687,26 @@ typedef struct NnAdaptivePool2dParams {
 #define NN_PLUGIN_WITHOUT_ROWS(backend_name)                                                       \
   .size = sizeof(NnPlugin), .abi_major = NN_ABI_MAJOR, .abi_minor = NN_PLUGIN_MINOR,               \
   .name = (backend_name)
+
+// ---- Graphs -------------------------------------------------------------------------------------
+//
+// NnPlugin.extension gives an NnGraphs for NN_EXTENSION_GRAPH.
+
+// One of a list's calls.
+static inline const NnListedCall *nn_listed_call(const NnCallList *list, size_t index) {
+  return (const NnListedCall *)(const void *)((const char *)list->calls + index * list->call_size);
+}
+
+// One of a list's buffers.
+static inline const NnListedBuffer *nn_listed_buffer(const NnCallList *list, size_t number) {
+  const char *first = (const char *)list->buffers;
+  return (const NnListedBuffer *)(const void *)(first + number * list->buffer_size);
+}
+
+// For a view of a listed call, its buffer's position in the list and in the buffers of a run.
+static inline size_t nn_buffer_number(const NnOperand *operand) {
+  return (size_t)(uintptr_t)operand->view.buffer;
+}
 
 #ifdef __cplusplus
 }

@@ -31,7 +31,7 @@ pub const NN_UNSUPPORTED: NnStatus = 1;
 pub const NN_OUT_OF_MEMORY: NnStatus = 2;
 /// The caller's fault, such as an index out of range or a bad option.
 pub const NN_INVALID: NnStatus = 3;
-/// The device is gone for good. The host only frees buffers and closes the context after this.
+/// The device is gone for good. The host only frees, releases and closes after this.
 pub const NN_DEVICE_LOST: NnStatus = 4;
 /// Any other failure.
 pub const NN_INTERNAL: NnStatus = 5;
@@ -65,6 +65,12 @@ pub const NN_ABSENT: u32 = 0;
 pub const NN_VIEW: u32 = 1;
 /// Operand kind: an immediate scalar.
 pub const NN_SCALAR: u32 = 2;
+
+/// Flag of a listed call: the host may rewrite its parameter struct, in place, between runs.
+pub const NN_CALL_VARIES: u32 = 1;
+/// Flag of a listed buffer: nothing outside the list writes what the list reads there, or reads
+/// what it writes. The plugin may keep those values elsewhere, or never store them.
+pub const NN_BUFFER_TEMPORARY: u32 = 1;
 
 /// Device feature: SIMD instructions, or subgroup operations on a GPU.
 pub const NN_ACCELERATES_SIMD: u64 = 1;
@@ -293,8 +299,8 @@ pub struct NnOption {
 
 /// Temporary memory from the host's pool, where it is reused and counted. This struct never grows.
 ///
-/// Call these only inside a kernel, on its thread. `take` may call the plugin's own `alloc` and
-/// `free` before it returns.
+/// Call these only inside a kernel or `NnGraphs.run`, on its thread. `take` may call the plugin's
+/// own `alloc` and `free` before it returns.
 #[repr(C)]
 #[derive(Clone, Copy, StableAbi)]
 pub struct NnScratch {
@@ -590,6 +596,89 @@ pub struct NnCustomOps {
     pub op_size: usize,
 }
 
+/// One call of an `NnCallList`.
+#[repr(C)]
+#[derive(Clone, Copy, StableAbi)]
+#[non_exhaustive]
+pub struct NnListedCall {
+    /// A call that a row or an own operation would get, except that each view's `buffer` is a
+    /// position in `NnCallList.buffers`. Use `nn_buffer_number`.
+    pub call: *const NnCall,
+    /// `NN_CALL_` flags.
+    pub flags: u32,
+    /// Zero.
+    pub reserved: u32,
+}
+
+/// One buffer of an `NnCallList`.
+#[repr(C)]
+#[derive(Clone, Copy, StableAbi)]
+#[non_exhaustive]
+pub struct NnListedBuffer {
+    /// Its views lie within so many bytes, and in every run it has at least that many.
+    pub bytes: u64,
+    /// `NN_BUFFER_` flags.
+    pub flags: u32,
+    /// Zero.
+    pub reserved: u32,
+}
+
+/// Calls that run again and again, in order. The list and all that it points to last until
+/// `release` returns. Nothing in it changes but the parameters of calls with `NN_CALL_VARIES`.
+#[repr(C)]
+#[derive(StableAbi)]
+#[non_exhaustive]
+pub struct NnCallList {
+    /// The size of this struct in bytes.
+    pub size: usize,
+    /// The calls. Use `nn_listed_call`.
+    pub calls: *const NnListedCall,
+    /// How many calls there are, never 0.
+    pub call_count: usize,
+    /// The distance between calls in bytes.
+    pub call_size: usize,
+    /// The buffers. Use `nn_listed_buffer`.
+    pub buffers: *const NnListedBuffer,
+    /// How many buffers there are.
+    pub buffer_count: usize,
+    /// The distance between buffers in bytes.
+    pub buffer_size: usize,
+}
+
+/// The extension `NN_EXTENSION_GRAPH`: a recorded graph's calls all at once, so that a plugin
+/// plans or compiles them once. Without it, the host replays them one by one. It needs ABI 1.2.
+///
+/// A context can have many lists, whose runs come in any order and between any other calls.
+#[repr(C)]
+#[derive(Clone, Copy, StableAbi)]
+pub struct NnGraphs {
+    /// Gets ready to run a list, and sets `handle` to anything. With `NN_UNSUPPORTED`, the host
+    /// replays this list call by call.
+    pub prepare: unsafe extern "C" fn(
+        context: *mut Void,
+        list: *const NnCallList,
+        handle: *mut *mut Void,
+        error: *const NnError,
+    ) -> NnStatus,
+    /// Computes or queues what the list's kernels would, and reports bad indices as they do. It has
+    /// consumed `buffers` and the calls' parameters when it returns.
+    ///
+    /// `buffers` has what a view's `buffer` would hold, for each buffer of the list. They can differ
+    /// from run to run, and a freed one's handle can come back as another's. Two of them share
+    /// memory only if the list writes neither.
+    ///
+    /// `NN_OUT_OF_MEMORY` and `NN_UNSUPPORTED` mean that no call has written anything. After the
+    /// latter, the host makes this run's calls one by one.
+    pub run: unsafe extern "C" fn(
+        context: *mut Void,
+        handle: *mut Void,
+        buffers: *const *mut Void,
+        error: *const NnError,
+    ) -> NnStatus,
+    /// Gives up a handle, before `close` and even if the device is lost. Its runs may still be queued.
+    pub release: unsafe extern "C" fn(context: *mut Void, handle: *mut Void),
+}
+
 /// The names that the two sides look each other up by.
 pub mod names {
     use std::ffi::CStr;
@@ -606,6 +695,8 @@ pub mod names {
     pub const TIMESTAMPS: &CStr = c"nn.timestamps.1";
     /// Names [`NnCustomOps`](super::NnCustomOps).
     pub const CUSTOM: &CStr = c"nn.custom.1";
+    /// Names [`NnGraphs`](super::NnGraphs).
+    pub const GRAPH: &CStr = c"nn.graph.1";
 }
 
 /// The type of `nn_plugin_entry`.

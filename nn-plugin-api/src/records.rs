@@ -4,8 +4,9 @@
 //! meaning when a later minor adds a field.
 
 use crate::abi::{
-    self, NnCall, NnCode, NnCustomOp, NnCustomParam, NnDevice, NnHost, NnInstruction, NnOpen,
-    NnOperand, NnOption, NnPlugin, NnProgram, NnRow, NnScratch, NnView,
+    self, NnCall, NnCallList, NnCode, NnCustomOp, NnCustomParam, NnDevice, NnHost, NnInstruction,
+    NnListedBuffer, NnListedCall, NnOpen, NnOperand, NnOption, NnPlugin, NnProgram, NnRow,
+    NnScratch, NnView,
 };
 use crate::{DType, MAX_RANK, Op, ParamKind};
 use std::ffi::{CStr, c_char};
@@ -188,6 +189,35 @@ impl NnProgram {
             body: none,
             init: none,
             combine: none,
+        }
+    }
+}
+
+impl NnListedCall {
+    /// An entry that points to this call, with these `NN_CALL_` flags.
+    pub const fn new(call: &NnCall, flags: u32) -> Self {
+        Self { call, flags, reserved: 0 }
+    }
+}
+
+impl NnListedBuffer {
+    /// An entry with these `NN_BUFFER_` flags.
+    pub const fn new(bytes: u64, flags: u32) -> Self {
+        Self { bytes, flags, reserved: 0 }
+    }
+}
+
+impl NnCallList {
+    /// A list that points to these calls and buffers.
+    pub const fn new(calls: &[NnListedCall], buffers: &[NnListedBuffer]) -> Self {
+        Self {
+            size: size_of::<Self>(),
+            calls: calls.as_ptr(),
+            call_count: calls.len(),
+            call_size: size_of::<NnListedCall>(),
+            buffers: buffers.as_ptr(),
+            buffer_count: buffers.len(),
+            buffer_size: size_of::<NnListedBuffer>(),
         }
     }
 }

@@ -119,6 +119,7 @@ fn structs() -> String {
         "NnTimestamps",
         "NnCustomOps",
         "NnCustomHeader",
+        "NnGraphs",
     ]
     .map(String::from)
     .into();
@@ -158,6 +159,7 @@ fn generate() -> String {
         ("TRIM", names::TRIM),
         ("TIMESTAMPS", names::TIMESTAMPS),
         ("CUSTOM", names::CUSTOM),
+        ("GRAPH", names::GRAPH),
     ] {
         writeln!(extensions, "#define NN_EXTENSION_{name} {text:?}").unwrap();
     }

@@ -19,6 +19,8 @@ pub(super) enum Memory {
     Device(TypeId),
     /// Null: the call is only a question.
     None,
+    /// Positions in a list of buffers: the call is only planned.
+    Listed,
 }
 
 impl Memory {
@@ -109,6 +111,13 @@ impl<'a> Operand<'a> {
     pub fn buffer<B: 'static>(&self) -> Result<&'a B> {
         // SAFETY: the host keeps the buffers of a call alive until the kernel returns.
         unsafe { self.memory.buffer(self.raw.view.buffer) }
+    }
+
+    /// Its buffer's number, if it is a view in a call of a [`CallList`](super::CallList).
+    #[inline]
+    pub fn buffer_number(&self) -> Option<usize> {
+        let is_listed = self.memory == Memory::Listed && self.raw.kind == abi::NN_VIEW;
+        is_listed.then(|| self.raw.view.buffer.addr())
     }
 
     /// The address of its first element or of its immediate value, or null in device memory.

@@ -49,6 +49,7 @@ pub struct Definition<P> {
     pub(super) table: NnPlugin,
     pub(super) memory: Memory,
     pub(super) customs: Customs<P>,
+    pub(super) graphs: Option<abi::NnGraphs>,
     rows: Vec<NnRow>,
     /// By operation and then by dtype.
     kernels: Vec<[Option<Kernel<P>>; DType::ALL.len() + 1]>,
@@ -155,6 +156,7 @@ impl<P: Plugin> Definition<P> {
             table,
             memory: Memory::Host,
             customs: Customs::new(),
+            graphs: None,
             rows: Vec::new(),
             kernels: Vec::new(),
         };
@@ -191,6 +193,7 @@ struct Everything(
     abi::NnTrim,
     abi::NnTimestamps,
     abi::NnCustomOps,
+    abi::NnGraphs,
 );
 
 /// The `nn_plugin_layout` of every Rust plugin: a static `abi_stable` `TypeLayout` of the ABI,

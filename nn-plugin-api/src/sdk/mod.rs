@@ -38,6 +38,7 @@ mod custom;
 mod device;
 mod error;
 mod export;
+mod graph;
 mod log;
 mod open;
 mod slots;
@@ -47,6 +48,7 @@ pub use custom::{Declaration, Infer};
 pub use device::{Accelerates, Device};
 pub use error::{Error, Result};
 pub use export::{Definition, Flags, Kernel, entry, layout};
+pub use graph::{CallList, Graphs, ListedBuffer, Replay};
 pub use log::{Level, log};
 pub use open::{Open, Scratch, ScratchBuffer};
 

@@ -61,8 +61,8 @@ impl Open {
 /// The host's pool, as a source of temporary memory. [`Call::scratch`] gives it.
 #[derive(Clone, Copy)]
 pub struct Scratch<'a> {
-    raw: &'a NnScratch,
-    memory: Memory,
+    pub(super) raw: &'a NnScratch,
+    pub(super) memory: Memory,
 }
 
 impl<'a> Call<'a> {
@@ -80,10 +80,10 @@ impl<'a> Scratch<'a> {
     /// # Errors
     /// Memory is out.
     pub fn take(&self, bytes: usize) -> Result<ScratchBuffer<'a>> {
-        if self.memory == Memory::None {
+        if matches!(self.memory, Memory::None | Memory::Listed) {
             return Err(Error::internal("scratch memory is only for kernels"));
         }
-        // SAFETY: `'a` lies within a kernel, and this type cannot leave the kernel's thread.
+        // SAFETY: `'a` lies within a kernel or a replay, whose thread this type cannot leave.
         let handle = unsafe { (self.raw.take)(self.raw.pool, bytes as u64) };
         if handle.is_null() {
             return Err(Error::out_of_memory(format!("no room for {bytes} bytes of scratch")));

@@ -79,7 +79,7 @@ pub(super) unsafe extern "C" fn open<P: Plugin>(
 
 /// # Safety
 /// `handle` is a box of `T` that nothing uses again.
-unsafe fn drop_box<T>(handle: *mut Void) {
+pub(super) unsafe fn drop_box<T>(handle: *mut Void) {
     let _ = contain(|| {
         // SAFETY: the caller's promise.
         drop(unsafe { Box::from_raw(handle.cast::<T>()) });
@@ -212,6 +212,8 @@ pub(super) unsafe extern "C" fn extension<P: Plugin>(name: *const c_char) -> *co
             .cast()
     } else if name == names::CUSTOM {
         Definition::<P>::get().customs.extension()
+    } else if name == names::GRAPH {
+        Definition::<P>::get().graphs.as_ref().map_or(null(), |graphs| from_ref(graphs).cast())
     } else {
         null()
     }
