@@ -7,8 +7,11 @@
 //! - `shader` generates the WGSL for a launch, around the functions in `wgsl/`.
 //! - `runtime` compiles, caches, records and submits.
 //!
+//! `graph` keeps the plans of a whole list of calls, so that a replay only records and submits.
+//!
 //! The features `vulkan` and `metal` each turn on that backend of wgpu.
 
+mod graph;
 mod kernels;
 mod options;
 mod plan;
@@ -22,7 +25,7 @@ use nn_plugin_api::{DeviceKind, Op};
 use options::Options;
 use plan::{Limits, Place, Plan, Tiles};
 use runtime::{Api, Runtime, Tuner};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 pub use runtime::Buffer;
 
@@ -38,6 +41,8 @@ pub struct Gpu<const METAL: bool> {
     runtime: RefCell<Runtime>,
     tuner: RefCell<Tuner>,
     programs: shader::Programs,
+    /// How many times a call was planned.
+    plans: Cell<u64>,
 }
 
 impl<const METAL: bool> Gpu<METAL> {
@@ -45,12 +50,13 @@ impl<const METAL: bool> Gpu<METAL> {
 
     fn plan<'a>(&'a self, call: &Call, tiles: &'a Tiles) -> Result<Plan<'a>> {
         let kernel = kernels::kernel(call.op()).ok_or_else(|| Error::unsupported("no kernel"))?;
+        self.plans.update(|count| count + 1);
         let mut plan = Plan::new(self.limits, tiles, &self.programs);
         (kernel.planner)(&mut plan, call)?;
         Ok(plan)
     }
 
-    fn run(&self, call: &Call) -> Result<()> {
+    fn run_call(&self, call: &Call) -> Result<()> {
         let mut tuner = self.tuner.borrow_mut();
         let Plan { mut launches, scratch, .. } = self.plan(call, &tuner.tiles)?;
         // Taking scratch can call `alloc`, so the runtime is not borrowed yet.
@@ -81,8 +87,9 @@ impl<const METAL: bool> Plugin for Gpu<METAL> {
         plugin.platforms(Self::API.platforms);
         plugin.automatic(DeviceKind::Discrete, 0);
         plugin.device_memory();
+        plugin.graphs();
         for (op, kernel) in Op::kernels().filter_map(|op| Some((op, kernels::kernel(op)?))) {
-            plugin.kernel(&[op], kernel.dtypes, kernel.flags, Self::run);
+            plugin.kernel(&[op], kernel.dtypes, kernel.flags, Self::run_call);
         }
     }
 
@@ -99,6 +106,7 @@ impl<const METAL: bool> Plugin for Gpu<METAL> {
             runtime: RefCell::new(runtime),
             tuner: RefCell::new(Tuner::new(&adapter.get_info(), &options)),
             programs: shader::Programs::default(),
+            plans: Cell::new(0),
         })
     }
 
@@ -109,6 +117,7 @@ impl<const METAL: bool> Plugin for Gpu<METAL> {
     fn counters(&self) -> Vec<(&'static str, u64)> {
         let mut counters = self.runtime.borrow().counters();
         counters.push(("tunings", self.tuner.borrow().tunings));
+        counters.push(("plans", self.plans.get()));
         counters
     }
 

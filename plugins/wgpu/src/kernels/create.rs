@@ -2,7 +2,7 @@
 
 use super::copies::copy;
 use super::long_pair;
-use crate::plan::{Operands, Plan, Tensor, Walk};
+use crate::plan::{Launch, Operands, Plan, Tensor, Walk};
 use nn_plugin_api::sdk::{Call, Error, Result};
 use nn_plugin_api::{DType, Distribution, Scalar, operands, params};
 
@@ -41,29 +41,41 @@ pub fn arange(plan: &mut Plan, call: &Call) -> Result<()> {
 pub fn random(plan: &mut Plan, call: &Call) -> Result<()> {
     use operands::random::out;
     let y = call.target(out::Y)?;
+    let (constants, code) = drawing(call)?;
+    let mut walk = Walk::with(constants, y.shape())?;
+    walk.write("y", y)?.read("i", Tensor::numbering(y.shape(), |_| true)?)?;
+    walk.map(plan, code)
+}
+
+pub fn random_constants(call: &Call) -> Result<Launch> {
+    Ok(drawing(call)?.0)
+}
+
+/// The constants and the code of a distribution. No two have constants of the same names.
+fn drawing(call: &Call) -> Result<(Launch, &'static str)> {
     let params = call.params::<params::Random>()?;
     let params::Random { p1, p2, .. } = params;
-    let mut walk = Walk::new("random", y.shape())?;
-    walk.write("y", y)?.read("i", Tensor::numbering(y.shape(), |_| true)?)?;
-    walk.launch.vector("key", long_pair(params.seed, params.offset));
+    let mut launch = Launch::new("random");
+    launch.vector("key", long_pair(params.seed, params.offset));
     let code = match params.distribution {
         Distribution::Uniform => {
+            let dtype = call.output(operands::random::out::Y)?.dtype();
             // Half the range is finite even where the range is not.
-            walk.float("low", p1).float("reach", p2 / 2.0 - p1 / 2.0);
-            walk.float("top", if p2 > p1 { just_below(p2, y.dtype) } else { p1.max(p2) });
+            launch.float("low", p1).float("reach", p2 / 2.0 - p1 / 2.0);
+            launch.float("top", if p2 > p1 { just_below(p2, dtype) } else { p1.max(p2) });
             "let u = f32(draw(i)) * 0x1p-24f; y = min(fma(u, p.reach, fma(u, p.reach, p.low)), p.top);"
         }
         Distribution::Normal => {
-            walk.float("mean", p1).float("deviation", p2);
+            launch.float("mean", p1).float("deviation", p2);
             "y = p.mean + p.deviation * draw_normal(i);"
         }
         Distribution::Bernoulli => {
-            walk.word("threshold", (p1.clamp(0.0, 1.0) * f64::from(1 << 24)).ceil() as usize);
+            launch.word("threshold", (p1.clamp(0.0, 1.0) * f64::from(1 << 24)).ceil() as usize);
             "y = f32(draw(i) < p.threshold);"
         }
         other => return Err(Error::unsupported(format!("the distribution {other}"))),
     };
-    walk.map(plan, code)
+    Ok((launch, code))
 }
 
 /// The largest value of a float dtype that is below `bound`.

@@ -20,7 +20,7 @@ mod scans;
 mod softmax;
 mod tables;
 
-use crate::plan::Plan;
+use crate::plan::{Launch, Plan};
 use nn_plugin_api::sdk::{Call, Flags, Result};
 use nn_plugin_api::{DType, DTypes, Op};
 
@@ -109,6 +109,17 @@ pub fn kernel(op: Op) -> Option<Kernel> {
         _ => return None,
     };
     Some(Kernel { dtypes, flags, planner })
+}
+
+/// The start of each of a call's launches, for the operations whose parameters reach a plan in no
+/// other way. Where two such starts declare the same items, the plans differ only in their values.
+pub fn constants(call: &Call) -> Result<Option<Launch>> {
+    match call.op() {
+        Op::SgdUpdate => optimizers::sgd_constants(call).map(Some),
+        Op::AdamUpdate => optimizers::adam_constants(call).map(Some),
+        Op::Random => create::random_constants(call).map(Some),
+        _ => Ok(None),
+    }
 }
 
 /// A kernel's axes, which the host has made explicit and sorted.

@@ -16,8 +16,7 @@ pub struct Launch {
     pub work: u64,
     /// The class of shape whose tile this launch uses, if that is worth tuning.
     pub class: Option<Class>,
-    vectors: Vec<[u32; 4]>,
-    words: Vec<u32>,
+    pub parameters: Parameters,
 }
 
 impl Launch {
@@ -34,9 +33,10 @@ impl Launch {
             bindings: Vec::new(),
             items: Vec::with_capacity(32),
         };
-        let (vectors, words) = (Vec::with_capacity(8), Vec::with_capacity(16));
+        let parameters =
+            Parameters { vectors: Vec::with_capacity(8), words: Vec::with_capacity(16) };
         let mut launch =
-            Self { shader, windows: Vec::new(), groups: 0, work: 0, class: None, vectors, words };
+            Self { shader, windows: Vec::new(), groups: 0, work: 0, class: None, parameters };
         launch.word("first_group", 0);
         launch
     }
@@ -64,19 +64,19 @@ impl Launch {
 
     /// The parameter `p.name`, a `u32`. The value wraps.
     pub fn word(&mut self, name: impl Into<Name>, value: usize) -> &mut Self {
-        self.words.push(value as u32);
+        self.parameters.words.push(value as u32);
         self.item(Item::Word(name.into()))
     }
 
     /// The parameter `p.name`, an `f32`.
     pub fn float(&mut self, name: impl Into<Name>, value: f64) -> &mut Self {
-        self.words.push((value as f32).to_bits());
+        self.parameters.words.push((value as f32).to_bits());
         self.item(Item::Float(name.into()))
     }
 
     /// The parameter `p.name`, a `vec4<u32>`. The values wrap.
     pub fn vector(&mut self, name: impl Into<Name>, values: [isize; 4]) -> &mut Self {
-        self.vectors.push(values.map(|value| value as u32));
+        self.parameters.vectors.push(values.map(|value| value as u32));
         self.item(Item::Vector(name.into()))
     }
 
@@ -165,19 +165,34 @@ impl Launch {
         self.shader.bindings.push(binding);
         (self.windows.len() - 1) as u8
     }
+}
 
-    /// The size of the shader's parameter struct.
-    pub fn parameter_bytes(&self) -> usize {
+/// The values of a shader's parameter struct, in the order in which they were declared.
+#[derive(Clone)]
+pub struct Parameters {
+    vectors: Vec<[u32; 4]>,
+    words: Vec<u32>,
+}
+
+impl Parameters {
+    /// The size of the struct.
+    pub fn bytes(&self) -> usize {
         (16 * self.vectors.len() + 4 * self.words.len()).next_multiple_of(16)
     }
 
-    /// Appends the parameter struct of a dispatch that starts at this workgroup: the vectors, then
-    /// the words, then padding.
-    pub fn write_parameters(&self, first_group: u32, bytes: &mut Vec<u8>) {
-        let end = bytes.len() + self.parameter_bytes();
+    /// Appends the struct of a dispatch that starts at this workgroup: the vectors, then the words,
+    /// then padding.
+    pub fn write(&self, first_group: u32, bytes: &mut Vec<u8>) {
+        let end = bytes.len() + self.bytes();
         bytes.extend_from_slice(bytemuck::cast_slice(&self.vectors));
         bytes.extend_from_slice(&first_group.to_le_bytes());
         bytes.extend_from_slice(bytemuck::cast_slice(&self.words[1..]));
         bytes.resize(end, 0);
+    }
+
+    /// Gives new values to those that were declared first.
+    pub fn replace_first(&mut self, first: &Self) {
+        self.vectors[..first.vectors.len()].copy_from_slice(&first.vectors);
+        self.words[..first.words.len()].copy_from_slice(&first.words);
     }
 }

@@ -17,7 +17,7 @@ mod walk;
 pub use contraction::{Contraction, Window};
 pub use epilogue::Epilogue;
 pub use fold::Fold;
-pub use launch::Launch;
+pub use launch::{Launch, Parameters};
 pub use scan::Scan;
 pub use sort::{Order, Sort};
 pub use tensor::{Operands, Place, Tensor};

@@ -1,7 +1,9 @@
 //! One device: its buffers, its pipelines and its queue.
 
 mod adapters;
+mod groups;
 mod health;
+mod kept;
 mod pipelines;
 mod queue;
 #[cfg(test)]
@@ -11,26 +13,22 @@ mod transfers;
 mod tuner;
 
 pub use adapters::{Api, describe};
+pub use kept::{KeptLaunch, Source};
 pub use tuner::Tuner;
 
 use crate::options::Options;
 use crate::plan::{BINDING_ALIGNMENT, Launch, Limits, Place};
 use adapters::BUFFER_ALIGNMENT;
+use groups::{Dropped, Groups};
 use health::Health;
 use nn_plugin_api::Op;
 use nn_plugin_api::sdk::{Error, Level, Result, Timing, log};
 use pipelines::{Pipeline, Pipelines};
-use queue::Queue;
-use rustc_hash::FxHashMap;
+use queue::{Dispatch, Queue};
 use std::cell::Cell;
-use std::num::NonZero;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Waker};
 use wgpu::{BufferUsages, Features};
-
-/// Past this many bind groups, the cache starts again.
-const MOST_GROUPS: usize = 8192;
 
 /// Finds the buffer behind a place of the running call.
 pub type Resolve<'a> = dyn Fn(Place) -> Result<&'a Buffer> + 'a;
@@ -42,13 +40,12 @@ pub struct Buffer {
     id: u64,
     /// The last batch that has a dispatch on it.
     batch: Cell<u64>,
-    /// Tells the runtime that a cached bind group may be keeping a dropped buffer's memory.
-    stale: Arc<AtomicBool>,
+    dropped: Dropped,
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.stale.store(true, Ordering::Relaxed);
+        self.dropped.add(self.id);
     }
 }
 
@@ -56,9 +53,7 @@ pub struct Runtime {
     pub limits: Limits,
     queue: Queue,
     pipelines: Pipelines,
-    /// By the pipeline's id, and then each buffer's id and starting byte.
-    groups: FxHashMap<Vec<u64>, wgpu::BindGroup>,
-    stale: Arc<AtomicBool>,
+    groups: Groups,
     buffers: u64,
     /// The record of bad indices, and whether a kernel may have written it since it was read.
     faults: Buffer,
@@ -90,13 +85,13 @@ fn create_buffer(device: &wgpu::Device, size: u64, usage: BufferUsages) -> wgpu:
 }
 
 impl Buffer {
-    fn new(device: &wgpu::Device, size: u64, id: u64, stale: &Arc<AtomicBool>) -> Self {
+    fn new(device: &wgpu::Device, size: u64, id: u64, dropped: &Dropped) -> Self {
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
         Self {
             raw: create_buffer(device, size, usage),
             id,
             batch: Cell::new(0),
-            stale: stale.clone(),
+            dropped: dropped.clone(),
         }
     }
 }
@@ -133,14 +128,14 @@ impl Runtime {
             subgroups: features.contains(Features::SUBGROUP),
         };
         log(Level::Info, &format!("opened {name} with {limits:?} and {features}"));
-        let stale = Arc::default();
+        let queue = Queue::new(&device, queue, &health);
+        let groups = Groups::new(&device, &health, &queue.uniforms, limits);
         let runtime = Self {
             limits,
-            queue: Queue::new(&device, queue, &health),
+            queue,
             pipelines: Pipelines::new(&device, &health, options),
-            groups: FxHashMap::default(),
-            faults: Buffer::new(&device, transfers::FAULT_BYTES as u64, 0, &stale),
-            stale,
+            faults: Buffer::new(&device, transfers::FAULT_BYTES as u64, 0, &groups.dropped),
+            groups,
             buffers: 0,
             unchecked: false,
             staging: None,
@@ -167,7 +162,7 @@ impl Runtime {
                 self.largest_buffer
             )));
         };
-        self.drop_stale_groups();
+        self.groups.drop_stale();
         self.try_alloc(size).or_else(|_| {
             // Dropped buffers give up their memory only once the work on them is done.
             self.queue.finish()?;
@@ -177,15 +172,9 @@ impl Runtime {
 
     fn try_alloc(&mut self, size: u64) -> Result<Buffer> {
         self.buffers += 1;
-        let buffer = Buffer::new(&self.device, size, self.buffers, &self.stale);
+        let buffer = Buffer::new(&self.device, size, self.buffers, &self.groups.dropped);
         self.health.check()?;
         Ok(buffer)
-    }
-
-    fn drop_stale_groups(&mut self) {
-        if self.stale.swap(false, Ordering::Relaxed) {
-            self.groups.clear();
-        }
     }
 
     /// Queues a call's launches. All are compiled first, so that a failure there writes nothing.
@@ -198,15 +187,19 @@ impl Runtime {
     }
 
     fn prepare(&mut self, launch: &mut Launch, buffer: &Resolve) -> Result<Arc<Pipeline>> {
+        let ids: Vec<u64> = bound(launch, &self.faults, buffer)?.iter().map(|it| it.id).collect();
+        self.compile(launch, &ids)
+    }
+
+    /// A launch's pipeline. Two of its bindings are of one buffer if their `names` are equal.
+    fn compile(&mut self, launch: &mut Launch, names: &[impl PartialEq]) -> Result<Arc<Pipeline>> {
         // wgpu refuses a buffer that is bound both to be read and to be written.
-        let ids =
-            bound(launch, &self.faults, buffer)?.iter().map(|buffer| buffer.id).collect::<Vec<_>>();
         let bindings = &mut launch.shader.bindings;
-        for (index, id) in ids.iter().enumerate() {
+        for (index, name) in names.iter().enumerate() {
             bindings[index].written =
-                ids.iter().zip(&*bindings).any(|(other, b)| other == id && b.written);
+                names.iter().zip(&*bindings).any(|(other, b)| other == name && b.written);
         }
-        let bytes = launch.parameter_bytes();
+        let bytes = launch.parameters.bytes();
         launch.shader.immediates = bytes <= self.immediate_bytes;
         launch.shader.opaque_parameters = self.emulated;
         self.pipelines.get(&launch.shader, bytes)
@@ -220,40 +213,12 @@ impl Runtime {
         buffer: &Resolve,
     ) -> Result<()> {
         let buffers = bound(launch, &self.faults, buffer)?;
-        let windows = || buffers.iter().zip(&launch.windows).map(|(b, w)| (b, w.1 as u64));
-        let key: Vec<u64> =
-            windows().flat_map(|(b, start)| [b.id, start]).chain([pipeline.id]).collect();
-        if let Some(group) = self.groups.get(&key) {
-            self.unchecked |= buffers.iter().any(|buffer| buffer.id == self.faults.id);
-            return self.queue.dispatch(op, launch, pipeline, group, &buffers);
-        }
-        let storage = windows().map(|(buffer, offset)| {
-            let size = (buffer.raw.size() - offset).min(self.limits.binding_bytes as u64);
-            wgpu::BufferBinding { buffer: &buffer.raw, offset, size: NonZero::new(size) }
-        });
-        let size = NonZero::new(launch.parameter_bytes() as u64);
-        let uniform = wgpu::BufferBinding { buffer: &self.queue.uniforms, offset: 0, size };
-        let all = storage.chain(Some(uniform).filter(|_| !launch.shader.immediates));
-        let entry = |(binding, b)| wgpu::BindGroupEntry {
-            binding,
-            resource: wgpu::BindingResource::Buffer(b),
-        };
-        let entries = &(0..).zip(all).map(entry).collect::<Vec<_>>();
-        let layout = &pipeline.layout;
-        let group = self.device.create_bind_group(&wgpu::BindGroupDescriptor {
-            label: None,
-            layout,
-            entries,
-        });
-        if let Err(error) = self.health.check() {
-            self.health.check()?;
-            return Err(Error::internal(format!("cannot bind the kernel's buffers: {error}")));
-        }
-        if self.groups.len() >= MOST_GROUPS {
-            self.groups.clear();
-        }
-        self.groups.insert(key, group);
-        self.record(op, launch, pipeline, buffer)
+        let buffers = buffers.iter().copied();
+        let starts = launch.windows.iter().map(|window| window.1);
+        let group = &self.groups.get(pipeline, buffers.clone().zip(starts))?;
+        self.unchecked |= buffers.clone().any(|buffer| buffer.id == self.faults.id);
+        let Launch { ref parameters, groups, work, .. } = *launch;
+        self.queue.dispatch(&Dispatch { op, pipeline, group, parameters, groups, work }, buffers)
     }
 
     pub fn flush(&mut self) -> Result<()> {
@@ -274,6 +239,7 @@ impl Runtime {
             ("dispatches", dispatches),
             ("submissions", submissions),
             ("shaders", self.pipelines.compiled),
+            ("bind_groups", self.groups.made),
         ]
     }
 

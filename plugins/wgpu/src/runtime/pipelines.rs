@@ -17,6 +17,10 @@ pub struct Pipeline {
     pub id: u64,
     pub raw: wgpu::ComputePipeline,
     pub layout: wgpu::BindGroupLayout,
+    pub label: &'static str,
+    pub parameter_bytes: usize,
+    /// Whether the parameters are immediates, and not in the uniform buffer.
+    pub immediates: bool,
 }
 
 pub struct Pipelines {
@@ -105,7 +109,8 @@ impl Pipelines {
             return Err(failure(error.to_string()));
         }
         self.compiled += 1;
-        Ok(Pipeline { id: self.compiled, raw, layout })
+        let Shader { label, immediates, .. } = *shader;
+        Ok(Pipeline { id: self.compiled, raw, layout, label, parameter_bytes, immediates })
     }
 
     fn layout(&self, shader: &Shader) -> wgpu::BindGroupLayout {

@@ -7,7 +7,7 @@
 use super::pipelines::Pipeline;
 use super::timing::Clock;
 use super::{Buffer, Health, create_buffer};
-use crate::plan::{BINDING_ALIGNMENT, Launch};
+use crate::plan::{BINDING_ALIGNMENT, Parameters};
 use nn_plugin_api::Op;
 use nn_plugin_api::sdk::{Error, Result};
 use std::collections::VecDeque;
@@ -29,6 +29,16 @@ const MOST_IN_FLIGHT: usize = 4;
 const UNIFORM_BYTES: usize = 64 << 10;
 /// The most workgroups along one axis.
 const GRID_SIDE: u32 = 65_535;
+
+/// A launch that is compiled and bound.
+pub struct Dispatch<'a> {
+    pub op: Op,
+    pub pipeline: &'a Pipeline,
+    pub group: &'a wgpu::BindGroup,
+    pub parameters: &'a Parameters,
+    pub groups: u32,
+    pub work: u64,
+}
 
 /// What has been recorded since the last submission.
 #[derive(Default)]
@@ -97,13 +107,10 @@ impl Queue {
     }
 
     /// Records a launch: as one dispatch, or as several if that one would take too long.
-    pub fn dispatch(
+    pub fn dispatch<'a>(
         &mut self,
-        op: Op,
-        launch: &Launch,
-        pipeline: &Pipeline,
-        group: &wgpu::BindGroup,
-        buffers: &[&Buffer],
+        launch: &Dispatch,
+        buffers: impl Iterator<Item = &'a Buffer> + Clone,
     ) -> Result<()> {
         let each = match launch.work.div_ceil(self.longest) {
             0 | 1 => launch.groups,
@@ -112,31 +119,29 @@ impl Queue {
         };
         (0..launch.groups).step_by(each.max(1) as usize).try_for_each(|first| {
             let part = first..launch.groups.min(first + each);
-            self.dispatch_part(op, launch, part, pipeline, group, buffers)
+            self.dispatch_part(launch, part, buffers.clone())
         })
     }
 
-    fn dispatch_part(
+    fn dispatch_part<'a>(
         &mut self,
-        op: Op,
-        launch: &Launch,
+        launch: &Dispatch,
         part: Range<u32>,
-        pipeline: &Pipeline,
-        group: &wgpu::BindGroup,
-        buffers: &[&Buffer],
+        buffers: impl Iterator<Item = &'a Buffer>,
     ) -> Result<()> {
-        if self.parameters.len() + BINDING_ALIGNMENT + launch.parameter_bytes() > UNIFORM_BYTES {
+        let Dispatch { op, pipeline, group, .. } = *launch;
+        if self.parameters.len() + BINDING_ALIGNMENT + pipeline.parameter_bytes > UNIFORM_BYTES {
             self.submit()?;
         }
         let mut pass = match self.batch.pass.take() {
             Some(pass) => pass,
-            None => self.begin_pass(op, launch.shader.label),
+            None => self.begin_pass(op, pipeline.label),
         };
         pass.set_pipeline(&pipeline.raw);
         let start = self.parameters.len().next_multiple_of(BINDING_ALIGNMENT);
         self.parameters.resize(start, 0);
-        launch.write_parameters(part.start, &mut self.parameters);
-        if launch.shader.immediates {
+        launch.parameters.write(part.start, &mut self.parameters);
+        if pipeline.immediates {
             pass.set_bind_group(0, group, &[]);
             pass.set_immediates(0, &self.parameters[start..]);
             self.parameters.truncate(start);
@@ -148,7 +153,7 @@ impl Queue {
         pass.dispatch_workgroups(groups.div_ceil(rows), rows, 1);
         // Timestamps belong to a pass, so a timed dispatch has its own.
         self.batch.pass = Some(pass).filter(|_| self.clock.is_none());
-        buffers.iter().for_each(|buffer| buffer.batch.set(self.serial));
+        buffers.for_each(|buffer| buffer.batch.set(self.serial));
         self.dispatches += 1;
         self.batch.work += launch.work / u64::from(launch.groups) * u64::from(groups);
         self.count_command()

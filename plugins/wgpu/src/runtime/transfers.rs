@@ -51,7 +51,7 @@ impl Runtime {
         if self.unchecked {
             return self.download(None);
         }
-        self.drop_stale_groups();
+        self.groups.drop_stale();
         self.wait()
     }
 
@@ -64,7 +64,7 @@ impl Runtime {
     /// Waits for all work, and fetches the record of bad indices with the wanted bytes.
     fn download(&mut self, wanted: Option<(&Buffer, usize, &mut [u8])>) -> Result<()> {
         self.health.check()?;
-        self.drop_stale_groups();
+        self.groups.drop_stale();
         let (skipped, length) = wanted.as_ref().map_or((0, 0), |(_, at, to)| (at % 4, to.len()));
         let copied = (skipped + length).next_multiple_of(4);
         let staging = self.staging(FAULT_BYTES + copied)?;

@@ -39,6 +39,11 @@ impl Tuner {
         Self { tiles: Tiles { forced: options.tile, tuned, emulated }, enabled, file, tunings: 0 }
     }
 
+    /// The class of a launch, if that is still to be timed.
+    pub fn untuned(&self, launch: &Launch) -> Option<Class> {
+        launch.class.filter(|class| self.enabled && !self.tiles.tuned.contains_key(class))
+    }
+
     /// Tunes each new class among a call's launches, and says whether there was one. The trials
     /// read the call's own inputs, and write to buffers of their own.
     pub fn tune(
@@ -50,11 +55,8 @@ impl Tuner {
         buffer: &Resolve,
     ) -> Result<bool> {
         let before = self.tunings;
-        for (index, launch) in launches.iter().enumerate().filter(|_| self.enabled) {
-            let Some(class) = launch.class.filter(|class| !self.tiles.tuned.contains_key(class))
-            else {
-                continue;
-            };
+        for (index, launch) in launches.iter().enumerate() {
+            let Some(class) = self.untuned(launch) else { continue };
             // With no room for a trial, the untuned choice serves.
             let Ok(outputs) = stand_ins(runtime, launch, buffer) else { continue };
             let redirected = |place: Place| outputs.get(&place).map_or_else(|| buffer(place), Ok);

@@ -39,7 +39,7 @@ impl Shader {
         format!("// {}\n{}{}{text}", self.label, self.parameters(), self.buffers())
     }
 
-    /// The struct that [`Launch::write_parameters`](crate::plan::Launch::write_parameters) fills.
+    /// The struct that [`Parameters::write`](crate::plan::Parameters::write) fills.
     fn parameters(&self) -> String {
         let (mut vectors, mut words, mut copies) = (String::new(), String::new(), String::new());
         for item in &self.items {
