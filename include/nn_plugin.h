@@ -569,7 +569,8 @@ typedef struct NnGraphs {
   // memory only if the list writes neither.
   //
   // NN_OUT_OF_MEMORY and NN_UNSUPPORTED mean that no call has written anything. After the
-  // latter, the host makes this run's calls one by one.
+  // latter, the host makes this run's calls one by one, as it does while they are traced or timed.
+  // The message of a call's failure names its operation.
   NnStatus (*run)(void *context, void *handle, void *const *buffers, const struct NnError *error);
   // Gives up a handle, before close and even if the device is lost. Its runs may still be queued.
   void (*release)(void *context, void *handle);

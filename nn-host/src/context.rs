@@ -10,7 +10,7 @@ use crate::sync::{Mutex, MutexGuard};
 use crate::table::{Failure, Table, checked};
 use crate::{Backend, Device, Error, ErrorKind, Result};
 use nn_plugin_api::abi::{NnError, NnOpen, NnOption, NnStatus, NnTrim, Void, names};
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::{CStr, CString};
 use std::sync::{Arc, PoisonError};
 
@@ -39,6 +39,8 @@ pub(crate) struct State {
     /// The backend of the fallbacks, once one was needed.
     pub helper: OnceCell<Backend>,
     pub cached_operands: RefCell<CachedOperands>,
+    /// Whether the device's kernels are being timed.
+    pub is_timed: Cell<bool>,
     lost: OnceCell<Error>,
 }
 

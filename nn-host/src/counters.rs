@@ -27,6 +27,8 @@ pub struct Counters {
     pub readbacks: u64,
     /// Copies the other way.
     pub uploads: u64,
+    /// Lists of a graph's calls that the plugin ran [all at once](Backend::prepares_graphs).
+    pub lists: u64,
     /// The first three counts for each operation that has been called.
     pub operations: BTreeMap<Op, OpCounters>,
     /// The calls of each of the plugin's own operations. `operations` has their sum, under
@@ -55,6 +57,7 @@ pub(crate) struct Tally {
     pub custom: RefCell<BTreeMap<&'static str, u64>>,
     pub readbacks: Count,
     pub uploads: Count,
+    pub lists: Count,
 }
 
 #[derive(Clone, Default)]
@@ -77,9 +80,9 @@ impl Count {
 
 impl Default for Tally {
     fn default() -> Self {
-        let (custom, readbacks, uploads) = Default::default();
+        let (custom, readbacks, uploads, lists) = Default::default();
         let operations = vec![OpTally::default(); crate::table::op_slots()];
-        Self { operations, custom, readbacks, uploads }
+        Self { operations, custom, readbacks, uploads, lists }
     }
 }
 
@@ -99,6 +102,7 @@ impl Backend {
             allocations: queue.context.memory.allocations(),
             readbacks: tally.readbacks.0.get(),
             uploads: tally.uploads.0.get(),
+            lists: tally.lists.0.get(),
             custom: tally.custom.borrow().iter().map(|(&name, &n)| (name.into(), n)).collect(),
             plugin: queue.plugin_counters(),
             ..Counters::default()
@@ -127,7 +131,9 @@ impl Backend {
         let queue = self.queue()?;
         let timestamps = queue.timestamps()?;
         // SAFETY: the context is open and locked.
-        queue.enter(|context, error| unsafe { (timestamps.enable)(context, on.into(), error) })
+        queue.enter(|context, error| unsafe { (timestamps.enable)(context, on.into(), error) })?;
+        queue.state.is_timed.set(on);
+        Ok(())
     }
 
     /// Waits for the device, and gives the kernels that were timed since the last call.

@@ -668,7 +668,8 @@ pub struct NnGraphs {
     /// memory only if the list writes neither.
     ///
     /// `NN_OUT_OF_MEMORY` and `NN_UNSUPPORTED` mean that no call has written anything. After the
-    /// latter, the host makes this run's calls one by one.
+    /// latter, the host makes this run's calls one by one, as it does while they are traced or timed.
+    /// The message of a call's failure names its operation.
     pub run: unsafe extern "C" fn(
         context: *mut Void,
         handle: *mut Void,

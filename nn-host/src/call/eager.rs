@@ -75,6 +75,11 @@ pub(super) fn is_watched() -> bool {
     LevelFilter::current() == LevelFilter::TRACE || any_thread_records()
 }
 
+/// Whether a subscriber wants the spans of this thread's calls.
+pub(crate) fn is_traced() -> bool {
+    tracing::span_enabled!(target: "nn::call", tracing::Level::TRACE, op)
+}
+
 /// Runs a call of the operation with this name inside its span.
 #[inline]
 pub(crate) fn traced<R>(name: &'static str, run: impl FnOnce() -> R) -> R {

@@ -20,10 +20,10 @@ pub(crate) struct Kept {
     pub dtype: DType,
     row: Row,
     pub params: Option<Packed>,
-    program: Option<Compiled>,
-    output_count: usize,
+    pub(super) program: Option<Compiled>,
+    pub(super) output_count: usize,
     /// The outputs, and then the inputs.
-    operands: Vec<NnOperand>,
+    pub(super) operands: Vec<NnOperand>,
     pub places: Vec<Place>,
 }
 

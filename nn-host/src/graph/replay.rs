@@ -103,7 +103,7 @@ impl Graph {
         plan.vary(numbers.advance()?)?;
         let ran = match is_timed && is_apart {
             true => time_steps(plan).map(|measured| *times = measured),
-            false => plan.run(0..plan.len()),
+            false => plan.run_all(),
         };
         ran.and(boundary.write_back(inputs))?;
 

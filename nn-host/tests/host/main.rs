@@ -12,6 +12,7 @@ mod detours;
 mod endurance;
 mod failures;
 mod graphs;
+mod lists;
 mod memory;
 mod mocks;
 mod programs;

@@ -43,6 +43,12 @@ impl Error {
         Self::new(abi::NN_INTERNAL, message)
     }
 
+    /// The same failure, with the name of the operation that it struck.
+    #[cold]
+    pub(super) fn during(self, operation: &str) -> Self {
+        Self::new(self.0.0, format!("{operation}: {self}"))
+    }
+
     /// Its status in the ABI.
     pub fn status(&self) -> NnStatus {
         self.0.0

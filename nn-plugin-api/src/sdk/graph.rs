@@ -218,7 +218,7 @@ impl<'a> Replay<'a> {
     /// Lends `body` a call on this run's buffers, as its kernel would get it.
     ///
     /// # Errors
-    /// There is no such call, or `body` fails.
+    /// There is no such call, or `body` fails. The message then begins with the operation's name.
     pub fn with_call<T>(
         &mut self,
         index: usize,
@@ -249,7 +249,8 @@ impl<'a> Replay<'a> {
         let list: CallList = self.list;
         // SAFETY: with the run's handles for its numbers, a listed call is a valid one. No other
         // call lends its memory meanwhile, since `self` is borrowed and `body` can keep nothing.
-        body(&unsafe { list.describe(&bound, self.memory) }?)
+        let call = unsafe { list.describe(&bound, self.memory) }?;
+        body(&call).map_err(|error| error.during(call.custom_name().unwrap_or(call.op().name())))
     }
 }
 

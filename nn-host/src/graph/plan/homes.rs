@@ -65,6 +65,16 @@ impl Homes {
         self.numbers[buffer]
     }
 
+    /// The size of a home's largest buffer.
+    pub fn bytes(&self, home: usize) -> usize {
+        self.homes[home].idle.bytes()
+    }
+
+    /// Whether only the plan's own steps see a home.
+    pub fn is_hidden(&self, home: usize) -> bool {
+        matches!(self.homes[home], Home { role: Role::Temporary, is_output: false, .. })
+    }
+
     /// Gives every home its memory, so that a run cannot lack it halfway.
     pub fn acquire(&mut self, queue: &Queue, boundary: &Boundary) -> Result<()> {
         self.release();

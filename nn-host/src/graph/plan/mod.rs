@@ -1,6 +1,7 @@
 //! A graph as it runs: each node lowered once to its kernels, and each buffer given a home.
 
 mod homes;
+mod lists;
 mod run;
 
 use super::ir::{Buffer, Ir, Node, Role, View};
@@ -21,6 +22,8 @@ pub(super) struct Plan {
     /// The steps whose parameters vary.
     varying: Vec<usize>,
     homes: Homes,
+    /// The steps that the plugin runs in one go, once it was asked.
+    lists: Option<Vec<lists::List>>,
 }
 
 /// How a node runs.
@@ -64,7 +67,7 @@ impl Plan {
         };
         let steps = ir.nodes.iter().zip(lowered).map(step).collect();
         let varying = (0..ir.nodes.len()).filter(|&at| !ir.nodes[at].varies.is_empty()).collect();
-        Self { ir, steps, varying, homes }
+        Self { ir, steps, varying, homes, lists: None }
     }
 
     pub fn ir(&self) -> &Ir {

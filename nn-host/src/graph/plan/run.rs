@@ -47,9 +47,13 @@ impl Plan {
 
     /// Runs some of the steps, after `acquire` and `vary` have succeeded.
     pub fn run(&mut self, steps: Range<usize>) -> Result<()> {
-        let queue = self.ir.backend.queue()?;
+        let backend = self.ir.backend.clone();
+        self.run_on(&backend.queue()?, steps)
+    }
+
+    pub(super) fn run_on(&mut self, queue: &Queue, steps: Range<usize>) -> Result<()> {
         for (node, step) in self.ir.nodes[steps.clone()].iter().zip(&mut self.steps[steps]) {
-            let outcome = traced(node.name(), || step.run(&queue, node, &self.homes));
+            let outcome = traced(node.name(), || step.run(queue, node, &self.homes));
             outcome.map_err(|error| error.during_named(node.op, node.name()))?;
         }
         Ok(())

@@ -2,12 +2,14 @@
 
 mod heap;
 mod plain;
+mod preparing;
 mod queued;
 mod strided;
 mod vendor;
 
 pub use heap::heap_balance;
 pub use plain::{Older, Plain};
+pub use preparing::{Lists, Preparing};
 pub use queued::{Bare, Controls, Fault, LARGEST_BUFFER, Queued};
 pub use strided::Strided;
 pub use vendor::Vendor;

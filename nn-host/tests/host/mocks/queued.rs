@@ -159,7 +159,7 @@ pub struct Mock<const COPIES: bool> {
 }
 
 impl<const COPIES: bool> Mock<COPIES> {
-    fn enqueue(&self, call: &Call) -> Result<()> {
+    pub fn enqueue(&self, call: &Call) -> Result<()> {
         self.controls.meet(Fault::Kernel)?;
         let inputs = (0..call.input_count()).map(|i| View::new(call.input(i)?));
         let outputs = (0..call.output_count()).map(|i| View::new(call.output(i)?));
