@@ -18,6 +18,8 @@ const LARGEST_WATCHED: usize = 1 << 26;
 pub(crate) enum Pace {
     /// Nothing. Afterwards, all that the call had no right to write must be as it was.
     Patient,
+    /// The same, but the call is the replay of one that was recorded, and has run, on other buffers.
+    Replayed,
     /// The inputs are overwritten and dropped, and their memory is used again.
     Hurried,
 }
@@ -38,6 +40,10 @@ struct Placed<'a> {
 impl<'a> Placed<'a> {
     fn new(backend: &Backend, data: &'a Data) -> Result<Self> {
         let storage = backend.from_bytes(&data.bytes, data.dtype, data.storage_len())?;
+        Self::within(storage, data)
+    }
+
+    fn within(storage: Tensor, data: &'a Data) -> Result<Self> {
         let view = storage.as_strided(data.shape(), data.layout.strides(), data.layout.offset())?;
         Ok(Self { data, storage, view })
     }
@@ -127,6 +133,25 @@ impl Case {
             || self.op.def().inputs.iter().any(|slot| matches!(slot.name, "indices" | "labels"))
     }
 
+    /// Records the call on copies of its tensors, and replays it on those and then on `placed`.
+    fn replay(&self, backend: &Backend, placed: &[Option<Placed>]) -> Result<Vec<Option<Tensor>>> {
+        let present = || placed.iter().flatten();
+        let copies = present().map(|tensor| Ok(Placed::new(backend, tensor.data)?.storage));
+        let copies = copies.collect::<Result<Vec<_>>>()?;
+        let recording = nn_host::graph::Recorder::new().passes([]).begin(backend, &copies)?;
+        let mut inputs = recording.inputs().iter().cloned();
+        let stand_ins = placed.iter().map(|slot| {
+            let data = slot.as_ref()?.data;
+            Some(Placed::within(inputs.next()?, data))
+        });
+        let stand_ins = stand_ins.map(Option::transpose).collect::<Result<Vec<_>>>()?;
+        let recorded = self.call(backend, &stand_ins)?;
+        let mut graph = recording.finish(recorded.iter().flatten())?;
+        graph.run(&copies)?;
+        let mut results = graph.run(present().map(|tensor| &tensor.storage))?.into_iter();
+        Ok(recorded.iter().map(|output| output.as_ref().and_then(|_| results.next())).collect())
+    }
+
     fn attempt(&self, backend: &Backend, pace: Pace) -> Result<Outputs> {
         let given = self.into.iter().map(|target| match target {
             Target::Tensor(data) => Some(data),
@@ -146,7 +171,11 @@ impl Case {
                 _ => updated,
             }
         };
-        let results = self.call(backend, &placed).or_else(|error| {
+        let results = match pace {
+            Pace::Replayed => self.replay(backend, &placed),
+            Pace::Patient | Pace::Hurried => self.call(backend, &placed),
+        };
+        let results = results.or_else(|error| {
             // Only a kernel finds a bad index, and it may have begun on the outputs by then.
             let may_have_begun = error.kind() == ErrorKind::Invalid && self.may_take_indices();
             for (index, tensor) in placed.iter().enumerate().filter(|_| is_refusal(&error)) {

@@ -5,6 +5,7 @@
 
 mod custom;
 mod draw;
+mod graphs;
 mod manifest;
 mod plan;
 mod queue;
@@ -145,6 +146,9 @@ impl Kit {
         if !right.is_empty() {
             queue::check(&mut queue, &backend, &open, &right, &mut progress);
             finish(queue, &mut progress);
+        }
+        if backend.prepares_graphs() && !right.is_empty() {
+            finish(self.check_graphs(&backend, &oracle, &right, &mut progress)?, &mut progress);
         }
         Ok(report)
     }

@@ -28,7 +28,7 @@ pub fn overtake(row: &mut Row, backend: &Backend, trial: &Trial) {
 
 /// An f32 operation that can be applied to its own result, and what it does to one element.
 #[derive(Clone, Copy)]
-struct Step(Op, fn(f32) -> f32);
+pub struct Step(Op, pub fn(f32) -> f32);
 
 const STEPS: [Step; 5] = [
     Step(Op::Add, |x| x + 1.0),
@@ -39,7 +39,12 @@ const STEPS: [Step; 5] = [
 ];
 
 impl Step {
-    fn run(self, x: &Tensor, ones: &Tensor) -> Result<Tensor> {
+    /// One whose kernel is among those that are right.
+    pub fn among(right: &[(Op, DType)]) -> Option<Self> {
+        STEPS.into_iter().find(|step| right.contains(&(step.0, DType::F32)))
+    }
+
+    pub fn run(self, x: &Tensor, ones: &Tensor) -> Result<Tensor> {
         let other = Op::BINARY.contains(&self.0).then_some(ones);
         x.backend().call(self.0).input(x).input(other).tensor()
     }
@@ -48,11 +53,11 @@ impl Step {
 const LENGTH: usize = 1031;
 
 /// Values that differ from those of any other round.
-fn values(round: usize) -> Vec<f32> {
+pub fn values(round: usize) -> Vec<f32> {
     (0..LENGTH).map(|i| (i + 2000 * round) as f32 - 500.0).collect()
 }
 
-fn expect<T: nn_host::Element>(tensor: &Tensor, want: &[T]) -> Result<()> {
+pub fn expect<T: nn_host::Element>(tensor: &Tensor, want: &[T]) -> Result<()> {
     let got = tensor.to_vec::<T>()?;
     match got.iter().zip(want).position(|(got, want)| got != want) {
         Some(i) => Err(invalid(format!("element {i} is {}, not {}", got[i], want[i]))),
@@ -132,9 +137,7 @@ pub fn check(
         record(row, name, check());
     };
     run("writes and reads at any byte", &|| unaligned(backend));
-    let Some(step) = STEPS.into_iter().find(|step| right.contains(&(step.0, DType::F32))) else {
-        return;
-    };
+    let Some(step) = Step::among(right) else { return };
     run("a long chain of calls", &|| chain(backend, step, 0, 1001));
     run("writes between calls", &|| interleave(backend, step));
     run("a write after a call", &|| overwrite(backend, step));

@@ -94,6 +94,11 @@ impl Trial {
         Ok(Self { case, want: Some(want), bounds })
     }
 
+    /// Whether the call must be an error.
+    pub fn is_refused(&self) -> bool {
+        self.want.is_none()
+    }
+
     /// Says how a backend's result departs from the right one.
     pub fn judge(&self, result: &Result<Outputs>) -> Result<(), String> {
         match (&self.want, result) {

@@ -26,6 +26,7 @@ mod custom;
 mod faults;
 mod format;
 mod gradients;
+mod lists;
 mod minors;
 mod properties;
 mod sequences;

@@ -4,7 +4,9 @@
 
 mod conformance;
 mod extremes;
+mod graphs;
 mod large;
+mod lists;
 mod memory;
 mod numbers;
 mod rig;
