@@ -39,13 +39,16 @@ impl Kit {
     }
 }
 
-/// Runs a check. It counts as unsupported if the plugin took none of its lists.
+/// Runs a check. It counts as unsupported if its kernels all ran one by one, and not at all if the
+/// plugin has none for it.
 fn count(row: &mut Row, backend: &Backend, name: &str, check: impl FnOnce() -> Result<()>) {
-    let before = backend.counters().lists;
-    match check() {
-        Ok(()) if backend.counters().lists > before => row.passed += 1,
-        Ok(()) => row.unsupported += 1,
-        Err(error) if error.kind() == ErrorKind::Unsupported => row.unsupported += 1,
+    let before = backend.counters();
+    let outcome = check();
+    let after = backend.counters();
+    match outcome {
+        Ok(()) if after.lists > before.lists => row.passed += 1,
+        Ok(()) => row.unsupported += usize::from(after.kernels > before.kernels),
+        Err(error) if error.kind() == ErrorKind::Unsupported => {}
         Err(error) => {
             row.fail(format!("graph: {name}"), error, None);
             // An error that the device has yet to report must not land on the next check.
@@ -141,9 +144,9 @@ fn freed_buffers(backend: &Backend, step: Step) -> Result<()> {
 fn two_graphs(backend: &Backend, step: Step) -> Result<()> {
     let mut short = Chain::new(backend, step, 2)?;
     let mut long = Chain::new(backend, step, 5)?;
-    let mut results = vec![short.run(0), long.run(1), short.run(2), long.run(3)];
+    let mut results = vec![long.run(0), short.run(1), long.run(2), short.run(3), long.run(4)];
     drop(long);
-    results.push(short.run(4));
+    results.push(short.run(5));
     settle(results)
 }
 
