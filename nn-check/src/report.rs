@@ -21,7 +21,7 @@ pub struct Failure {
     pub case: Option<String>,
 }
 
-/// The cases of one operation in one dtype, of one case file, of the queue or of the manifest.
+/// The cases of one operation in one dtype, of one case file, of the queue, of graphs or of the manifest.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Row {

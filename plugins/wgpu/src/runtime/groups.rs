@@ -10,7 +10,7 @@ use std::num::NonZero;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// After this many new groups, those that no kept launch uses are dropped.
-const MOST_GROUPS: usize = 8192;
+pub const MOST_GROUPS: usize = 8192;
 
 /// The ids of the buffers that were dropped, and that a group may still hold.
 #[derive(Clone, Default)]

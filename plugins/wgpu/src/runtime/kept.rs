@@ -93,7 +93,8 @@ impl Runtime {
             let sources = launch.windows.iter().map(|window| window.source);
             self.unchecked |= sources.clone().any(|source| source == Source::Faults);
             let buffers = sources.map(|source| source.find(table, &self.faults));
-            let dispatch = Dispatch { op, pipeline, group, parameters, groups, work };
+            let dispatch =
+                Dispatch { op, pipeline, group, parameters, groups, work, is_replayed: true };
             self.queue.dispatch(&dispatch, buffers)?;
         }
         Ok(())

@@ -218,7 +218,9 @@ impl Runtime {
         let group = &self.groups.get(pipeline, buffers.clone().zip(starts))?;
         self.unchecked |= buffers.clone().any(|buffer| buffer.id == self.faults.id);
         let Launch { ref parameters, groups, work, .. } = *launch;
-        self.queue.dispatch(&Dispatch { op, pipeline, group, parameters, groups, work }, buffers)
+        let dispatch =
+            Dispatch { op, pipeline, group, parameters, groups, work, is_replayed: false };
+        self.queue.dispatch(&dispatch, buffers)
     }
 
     pub fn flush(&mut self) -> Result<()> {

@@ -16,6 +16,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// The most dispatches and uploads in one submission.
 pub const MOST_COMMANDS: usize = 64;
+/// The same during a replay, which records about four times as fast.
+const MOST_REPLAYED: usize = 4 * MOST_COMMANDS;
 /// The work after which a submission goes, in multiply-adds or bytes moved.
 const MOST_WORK: u64 = 1 << 32;
 /// The most work in one dispatch: about a second on the slowest discrete GPUs, and on other ones.
@@ -38,6 +40,7 @@ pub struct Dispatch<'a> {
     pub parameters: &'a Parameters,
     pub groups: u32,
     pub work: u64,
+    pub is_replayed: bool,
 }
 
 /// What has been recorded since the last submission.
@@ -156,7 +159,9 @@ impl Queue {
         buffers.for_each(|buffer| buffer.batch.set(self.serial));
         self.dispatches += 1;
         self.batch.work += launch.work / u64::from(launch.groups) * u64::from(groups);
-        self.count_command()
+        // The clock has room for only so many timestamps.
+        let is_longer = launch.is_replayed && self.clock.is_none();
+        self.count_command(if is_longer { MOST_REPLAYED } else { MOST_COMMANDS })
     }
 
     fn begin_pass(&mut self, op: Op, label: &'static str) -> wgpu::ComputePass<'static> {
@@ -177,13 +182,13 @@ impl Queue {
         self.raw.write_buffer(&buffer.raw, offset as u64, bytes);
         self.health.check()?;
         self.batch.staged += bytes.len();
-        self.count_command()
+        self.count_command(MOST_COMMANDS)
     }
 
-    fn count_command(&mut self) -> Result<()> {
+    fn count_command(&mut self, most: usize) -> Result<()> {
         self.batch.commands += 1;
         let Batch { commands, work, staged, .. } = self.batch;
-        let full = commands >= MOST_COMMANDS || work >= MOST_WORK || staged >= MOST_STAGED;
+        let full = commands >= most || work >= MOST_WORK || staged >= MOST_STAGED;
         if full { self.submit() } else { Ok(()) }
     }
 

@@ -1,13 +1,15 @@
-//! Failures that no call through the host can cause.
+//! What no call through the host can cause or see.
 
-use super::{Api, Buffer, Runtime};
+use super::groups::MOST_GROUPS;
+use super::{Api, Buffer, Pipeline, Runtime};
 use crate::kernels::indexing::Indexing;
 use crate::options::Options;
-use crate::plan::{Place, Plan, Tensor, Tiles, Walk};
+use crate::plan::{BINDING_ALIGNMENT, Place, Plan, Tensor, Tiles, Walk};
 use crate::shader::Programs;
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{DType, Layout, Op, ScatterReduction, abi};
 use nn_test_support::{Need, have};
+use std::sync::Arc;
 
 /// A runtime, and a buffer whose first word is 7.
 fn open() -> Option<(Runtime, Buffer)> {
@@ -124,4 +126,42 @@ fn a_lost_device_fails_every_later_call() {
     ];
     let statuses = results.map(|result| result.map_err(|error| error.status()));
     assert_eq!(statuses, [Err(abi::NN_DEVICE_LOST); 5]);
+}
+
+/// The pipeline of a launch that binds one buffer.
+fn any_pipeline(runtime: &mut Runtime, buffer: &Buffer) -> Arc<Pipeline> {
+    let (tiles, programs) = (Tiles::default(), Programs::default());
+    let mut plan = Plan::new(runtime.limits, &tiles, &programs);
+    let mut walk = Walk::new("trial", &[]).unwrap();
+    walk.write("y", Tensor::new(Place::Output(0), DType::I32, Layout::default())).unwrap();
+    walk.map(&mut plan, "y = 1;").unwrap();
+    runtime.prepare(&mut plan.launches[0], &|_| Ok(buffer)).unwrap()
+}
+
+#[test]
+fn a_dropped_buffer_takes_only_its_own_bind_groups_with_it() {
+    let Some((mut runtime, kept)) = open() else { return };
+    let dropped = runtime.alloc(4).unwrap();
+    let pipeline = any_pipeline(&mut runtime, &kept);
+    let groups = [&kept, &dropped].map(|buffer| {
+        Arc::downgrade(&runtime.groups.get(&pipeline, [(buffer, 0)].into_iter()).unwrap())
+    });
+    drop(dropped);
+    runtime.sync().unwrap();
+    assert_eq!(groups.map(|group| group.strong_count()), [1, 0]);
+}
+
+#[test]
+fn a_full_cache_keeps_the_bind_groups_that_a_launch_refers_to() {
+    let Some((mut runtime, _)) = open() else { return };
+    let buffer = runtime.alloc(((MOST_GROUPS + 1) * BINDING_ALIGNMENT) as u64).unwrap();
+    let pipeline = any_pipeline(&mut runtime, &buffer);
+    let mut get = |window: usize| {
+        let windows = [(&buffer, window * BINDING_ALIGNMENT)].into_iter();
+        (runtime.groups.get(&pipeline, windows).unwrap(), runtime.groups.made)
+    };
+    let _referred_to = Arc::downgrade(&get(0).0);
+    (1..MOST_GROUPS).for_each(|window| drop(get(window)));
+    let made = get(MOST_GROUPS).1;
+    assert_eq!([get(0).1, get(1).1], [made, made + 1]);
 }
