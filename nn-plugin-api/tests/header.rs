@@ -120,6 +120,7 @@ fn structs() -> String {
         "NnPack",
         "NnCustomOps",
         "NnCustomHeader",
+        "NnGraphs",
     ]
     .map(String::from)
     .into();
@@ -160,6 +161,7 @@ fn generate() -> String {
         ("TIMESTAMPS", names::TIMESTAMPS),
         ("PACK", names::PACK),
         ("CUSTOM", names::CUSTOM),
+        ("GRAPH", names::GRAPH),
     ] {
         writeln!(extensions, "#define NN_EXTENSION_{name} {text:?}").unwrap();
     }

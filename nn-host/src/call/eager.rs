@@ -3,7 +3,7 @@
 use super::{Outputs, Request};
 use crate::error::{error, rarely};
 use crate::graph::recorded;
-use crate::watch::any_watcher;
+use crate::watch::{any_profile, any_watcher};
 use crate::{Backend, Result, Tensor};
 use smallvec::SmallVec;
 use tracing::level_filters::LevelFilter;
@@ -79,6 +79,11 @@ impl Backend {
 #[inline]
 pub(super) fn is_watched() -> bool {
     LevelFilter::current() == LevelFilter::TRACE || any_watcher()
+}
+
+/// Whether a profile or a subscriber wants to see each of this thread's calls.
+pub(crate) fn is_traced() -> bool {
+    any_profile() || tracing::span_enabled!(target: "nn::call", tracing::Level::TRACE, op)
 }
 
 /// Runs a call of the operation with this name inside its span.

@@ -51,6 +51,7 @@ pub struct Definition<P> {
     pub(super) packer: Option<Packer<P>>,
     pub(super) memory: Memory,
     pub(super) customs: Customs<P>,
+    pub(super) graphs: Option<abi::NnGraphs>,
     rows: Vec<NnRow>,
     /// By operation and then by dtype.
     kernels: Vec<[Option<Kernel<P>>; DType::ALL.len() + 1]>,
@@ -158,6 +159,7 @@ impl<P: Plugin> Definition<P> {
             packer: None,
             memory: Memory::Host,
             customs: Customs::new(),
+            graphs: None,
             rows: Vec::new(),
             kernels: Vec::new(),
         };
@@ -195,6 +197,7 @@ struct Everything(
     abi::NnTimestamps,
     abi::NnPack,
     abi::NnCustomOps,
+    abi::NnGraphs,
 );
 
 /// The `nn_plugin_layout` of every Rust plugin: a static `abi_stable` `TypeLayout` of the ABI,
