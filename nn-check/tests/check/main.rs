@@ -26,6 +26,7 @@ mod custom;
 mod faults;
 mod format;
 mod gradients;
+mod graphs;
 mod minors;
 mod properties;
 mod sequences;

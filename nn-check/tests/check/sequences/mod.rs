@@ -4,8 +4,8 @@
 //! the same code.
 
 mod machine;
-mod operands;
-mod recipes;
+pub mod operands;
+pub mod recipes;
 
 #[cfg(test)]
 #[test]

@@ -54,10 +54,14 @@ pub fn read(tensor: &Tensor) -> Vec<u64> {
     bytes.chunks(size).map(word).collect()
 }
 
-pub fn upload(backend: &Backend, bits: &[u64], dtype: DType, shape: &[usize]) -> Tensor {
+pub fn to_bytes(bits: &[u64], dtype: DType) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(bits.len() * 8);
     bits.iter().for_each(|bits| bytes.extend_from_slice(&bits.to_le_bytes()[..dtype.size()]));
-    backend.from_bytes(&bytes, dtype, shape).unwrap()
+    bytes
+}
+
+pub fn upload(backend: &Backend, bits: &[u64], dtype: DType, shape: &[usize]) -> Tensor {
+    backend.from_bytes(&to_bytes(bits, dtype), dtype, shape).unwrap()
 }
 
 /// A tensor, and all of its storage as one row.
@@ -156,7 +160,7 @@ impl Operands<'_> {
     }
 
     /// Small values, and now and then the hard ones among them.
-    fn storage(&mut self, dtype: DType, count: usize) -> Tensor {
+    pub fn storage(&mut self, dtype: DType, count: usize) -> Tensor {
         const HARD: [f64; 8] =
             [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0, 100.0, -100.0, 6e4, 1e-4];
         let (seed, has_hard) = (self.bytes.below(256) as u64, self.bytes.one_in(8));

@@ -1,0 +1,156 @@
+//! One program, recorded and replayed with each set of passes.
+
+use super::program::{Action, Data, Machine, Program, Role};
+use super::rounding::Bounds;
+use super::rounds::{self, Outcome, Round};
+use nn_host::graph::{Graph, Pass, Recorder};
+use nn_host::{Backend, Tensor};
+use std::collections::{BTreeSet, HashSet};
+use std::sync::atomic::Ordering;
+
+/// What the programs have reached, so that a test can tell that it is not idle.
+#[derive(Default)]
+pub struct Reached {
+    pub replays: usize,
+    /// The operations that were recorded.
+    pub operations: BTreeSet<&'static str>,
+    /// A pass for each program that it has changed.
+    pub changes: Vec<Pass>,
+}
+
+/// A recorded program, and the caller's tensors.
+struct Session<'a> {
+    program: &'a Program,
+    machine: Machine,
+    storages: Vec<Tensor>,
+    graph: Graph,
+}
+
+impl<'a> Session<'a> {
+    fn record(
+        backend: &Backend,
+        program: &'a Program,
+        round: &Round,
+        passes: &[Pass],
+    ) -> nn_host::Result<Self> {
+        let storages = Vec::from_iter(round.storages.iter().map(|data| data.upload(backend)));
+        let mut given = Vec::from_iter(round.places.iter().map(|place| place.view(&storages)));
+        let constants = program.given.iter().zip(&given).filter(|it| it.0.role == Role::Constant);
+        let recorder = Recorder::new().passes(passes.to_vec()).constants(constants.map(|it| it.1));
+        let recording =
+            recorder.begin(backend, inputs(program, &mut given).map(|input| &*input))?;
+        for (input, own) in inputs(program, &mut given).zip(recording.inputs()) {
+            *input = own.clone();
+        }
+        let mut machine = Machine::new(backend);
+        let outputs = machine.run(program, given, Action::run)?;
+        Ok(Self { program, machine, storages, graph: recording.finish(&outputs)? })
+    }
+
+    /// Gives the outputs, and the most memory that the run took.
+    fn replay(&mut self, round: &Round) -> nn_host::Result<(Vec<Tensor>, u64)> {
+        let backend = &self.machine.backend;
+        let storages = self.storages.iter_mut().zip(&round.storages);
+        for (own, (storage, data)) in self.program.given.iter().zip(storages) {
+            if own.role.is_input() {
+                *storage = data.upload(backend);
+            } else if own.role == Role::State && Data::of(storage) != *data {
+                // It was found right to within rounding, which is not to add up.
+                data.write(storage);
+            }
+        }
+        // What a replay forgets to write must not be right by chance.
+        let litter = |&bytes: &usize| backend.from_slice(&vec![0x55_u8; bytes], bytes);
+        drop(self.program.sizes.iter().map(litter).collect::<nn_host::Result<Vec<_>>>()?);
+
+        let mut given = Vec::from_iter(round.places.iter().map(|place| place.view(&self.storages)));
+        self.machine.round.store(round.number, Ordering::Relaxed);
+        backend.reset_peak_memory();
+        let before = backend.memory().in_use;
+        let outputs = self.graph.run(inputs(self.program, &mut given).map(|input| &*input))?;
+        backend.sync()?;
+        Ok((outputs, backend.memory().peak - before))
+    }
+
+    /// Where the inputs that the graph uses lie in a round.
+    fn places(&self, round: &Round) -> String {
+        let listing = self.graph.recorded().to_string();
+        let places = self.program.given.iter().zip(&round.places).filter(|it| it.0.role.is_input());
+        let named = places.enumerate().map(|(at, (_, place))| (format!("in{at}:"), place));
+        let used = named.filter(|(name, _)| listing.contains(name));
+        Vec::from_iter(used.map(|(name, place)| format!("{name} {place:?}"))).join("\n")
+    }
+
+    /// Replays each round, and gives the most memory that one took.
+    fn check(&mut self, rounds: &[(Round, Outcome)], bounds: &mut [Bounds]) -> Result<u64, String> {
+        let mut peak = 0;
+        let mut kept = Vec::new();
+        for ((round, _), bounds) in rounds.iter().zip(bounds).skip(1) {
+            let replayed = self.replay(round);
+            let blame = |why| format!("replay {}: {why}\n{}", round.number, self.places(round));
+            let (outputs, bytes) = replayed.map_err(|error| blame(error.to_string()))?;
+            bounds.check(&Outcome::of(&self.storages, &outputs)).map_err(blame)?;
+            peak = peak.max(bytes);
+            let is_new = |y: &Tensor| !self.storages.iter().any(|own| own.shares_storage(y));
+            kept.extend(outputs.into_iter().filter(is_new).map(|y| (Data::of(&y), y)));
+        }
+        match kept.iter().all(|(data, y)| Data::of(y) == *data) {
+            true => Ok(peak),
+            false => Err("a replay changed an earlier one's output".into()),
+        }
+    }
+}
+
+fn inputs<'a>(program: &Program, given: &'a mut [Tensor]) -> impl Iterator<Item = &'a mut Tensor> {
+    let pairs = program.given.iter().zip(given);
+    pairs.filter(|(own, _)| own.role.is_input()).map(|(_, tensor)| tensor)
+}
+
+/// Finds a program's replays in agreement with its eager calls: with no pass, with each alone, with
+/// all, and with all but one. The bytes choose that one, and the rounds.
+pub fn run(
+    backend: &Backend,
+    program: &Program,
+    bytes: &[u8],
+    reached: &mut Reached,
+) -> Result<(), String> {
+    let rounds = rounds::draw(backend, program, &bytes[1..]);
+    let Some((first, _)) = rounds.first() else { return Ok(()) };
+    let bounds =
+        rounds.iter().map(|(round, outcome)| Bounds::new(backend, program, round, outcome));
+    let mut bounds = Vec::from_iter(bounds);
+    let mut checked = HashSet::new();
+    // It gives the listing, and the peak of memory unless an equal graph has been replayed.
+    let mut attempt = |passes: &[Pass]| {
+        let blame = |why| format!("with {passes:?}, {why}");
+        let session = Session::record(backend, program, first, passes);
+        let mut session = session.map_err(|error| blame(error.to_string()))?;
+        let listing = session.graph.optimized().to_string();
+        reached.operations.extend(session.graph.recorded().calls().map(|(name, _)| name));
+        if !checked.insert((listing.clone(), passes.contains(&Pass::Reuse))) {
+            return Ok((listing, None));
+        }
+        reached.replays += rounds.len() - 1;
+        let peak = session.check(&rounds, &mut bounds).map_err(|why| {
+            blame(format!("{why}\nrecorded:\n{}\n\nreplayed:\n{listing}", session.graph.recorded()))
+        })?;
+        Ok::<_, String>((listing, Some(peak)))
+    };
+
+    let (plain, plain_peak) = attempt(&[])?;
+    let mut changes = Vec::new();
+    for &pass in Pass::ALL {
+        let (listing, peak) = attempt(&[pass])?;
+        let saves_memory = peak.zip(plain_peak).is_some_and(|(peak, plain)| peak * 3 < plain * 2);
+        changes.extend((listing != plain || saves_memory).then_some(pass));
+    }
+    // Some passes work only on what others have left.
+    let (best, _) = attempt(Pass::ALL)?;
+    let mut others = Pass::ALL.to_vec();
+    let left_out = others.remove(usize::from(bytes[0]) % Pass::ALL.len());
+    if attempt(&others)?.0 != best && !changes.contains(&left_out) {
+        changes.push(left_out);
+    }
+    reached.changes.append(&mut changes);
+    Ok(())
+}
