@@ -1,6 +1,6 @@
 //! Where a graph meets the caller's tensors: its inputs, and those from before the recording.
 
-use super::ir::{Ir, Role};
+use super::ir::{Ir, Role, View};
 use super::uses::Uses;
 use crate::error::{ensure, error};
 use crate::memory::Storage;
@@ -80,24 +80,39 @@ impl Port {
         input.is_empty() || input.layout().at_origin().same_elements(&self.layout.at_origin())
     }
 
-    /// A copy of an input in the recorded strides.
-    fn stage(&self, position: usize, input: &Tensor) -> Result<Tensor> {
-        let backend = input.backend();
-        let room = backend.empty(self.layout.span(), self.dtype)?;
-        let staged = room.with_layout(self.layout.at_origin());
-        if self.has_strides_of(input) && !staged.is_writable() {
-            room.copy_from(&input.as_strided(room.shape(), &[1], input.offset())?)?;
-            return Ok(staged);
-        }
+    /// A view of this input's buffer as a view of the input itself, if strides allow.
+    pub fn view_of(&self, input: &Tensor, view: &View) -> Option<Tensor> {
+        let start = if self.pinned.is_some() || input.is_empty() { 0 } else { input.offset() };
+        self.has_strides_of(input)
+            .then(|| view.at(start + view.layout.offset()).of(input.storage()))
+    }
+
+    /// Copies an input to a storage of its own, in the recorded strides.
+    fn stage(&self, position: usize, input: &Tensor) -> Result<Staged> {
+        let room = input.backend().empty(self.layout.span(), self.dtype)?;
+        let copy = room.with_layout(self.layout.at_origin());
+        let (original, copy) = match self.has_strides_of(input) && !copy.is_writable() {
+            // Elements that overlap cannot be written, so the stretch that holds them is.
+            true => (input.as_strided(room.shape(), &[1], input.offset())?, room),
+            false => (input.clone(), copy),
+        };
         ensure!(
-            staged.is_writable(),
+            copy.is_writable(),
             Stale,
             "replay: input {position} was recorded with elements that overlap, as {:?}, and this one \
              has other strides. Record a graph for it too.",
             self.layout
         );
-        staged.copy_from(input).map(|()| staged)
+        copy.copy_from(&original)?;
+        Ok(Staged { original, copy, is_written: self.access.is_written })
     }
+}
+
+/// An input's elements, and the copy that a run uses in their place.
+struct Staged {
+    original: Tensor,
+    copy: Tensor,
+    is_written: bool,
 }
 
 /// A tensor from before the recording.
@@ -163,8 +178,8 @@ pub(super) struct Boundary {
     pub seals: Vec<Option<Seal>>,
     /// During a run: the inputs, and then the captured tensors.
     bound: Vec<Bound>,
-    /// During a run: the copies that stand for inputs, by position.
-    staged: Vec<(usize, Tensor)>,
+    /// During a run: the copies that stand for inputs.
+    staged: Vec<Staged>,
     stretches: Vec<Stretch>,
 }
 
@@ -261,16 +276,16 @@ impl Boundary {
                  graph writes shares memory with another. Record a graph for these inputs too."
             );
             let staged = port.stage(position, input)?;
-            *bound = Bound { storage: staged.storage().clone(), start: 0 };
-            self.staged.push((position, staged));
+            *bound = Bound { storage: staged.copy.storage().clone(), start: 0 };
+            self.staged.push(staged);
         }
         Ok(())
     }
 
     /// Hands what a run wrote to the copies on to the inputs.
-    pub fn write_back(&self, inputs: &[&Tensor]) -> Result<()> {
-        let mut written = self.staged.iter().filter(|(at, _)| self.inputs[*at].access.is_written);
-        written.try_for_each(|(position, staged)| inputs[*position].copy_from(staged))
+    pub fn write_back(&self) -> Result<()> {
+        let mut written = self.staged.iter().filter(|staged| staged.is_written);
+        written.try_for_each(|staged| staged.original.copy_from(&staged.copy))
     }
 
     /// Lets go of the caller's tensors.

@@ -44,6 +44,7 @@ impl Graph {
     /// tensors, which no later run changes.
     ///
     /// An input with other strides than recorded is copied first, as is one at an offset on a GPU.
+    /// With other strides, an output that is a view of it is a view of that copy.
     /// Where a tensor that the calls write shares memory with another, they run one by one.
     ///
     /// # Errors
@@ -105,15 +106,17 @@ impl Graph {
             true => time_steps(plan).map(|measured| *times = measured),
             false => plan.run(0..plan.len()),
         };
-        ran.and(boundary.write_back(inputs))?;
+        ran.and(boundary.write_back())?;
 
         let ir = plan.ir();
         let outputs = ir.outputs.iter().zip(&boundary.seals).map(|(view, &seal)| {
-            let inherited = match ir.buffers[view.buffer].role {
-                Role::Input(position) => inputs[position].sealed(),
-                _ => None,
+            let Role::Input(position) = ir.buffers[view.buffer].role else {
+                return seal.into_iter().fold(plan.tensor(view), Tensor::seal);
             };
-            inherited.into_iter().chain(seal).fold(plan.tensor(view), Tensor::seal)
+            let input = inputs[position];
+            let own = boundary.inputs[position].view_of(input, view);
+            let tensor = own.unwrap_or_else(|| plan.tensor(view));
+            input.sealed().into_iter().chain(seal).fold(tensor, Tensor::seal)
         });
         Ok(outputs.collect())
     }
