@@ -66,11 +66,7 @@ impl Recorder {
         backend: &Backend,
         inputs: impl IntoIterator<Item = &'a Tensor>,
     ) -> Result<Recording> {
-        let mark = |(position, input): (usize, &Tensor)| {
-            let many = || error!(Invalid, "record: a graph takes at most {} inputs", u16::MAX);
-            input.to_input(position).ok_or_else(many)
-        };
-        let inputs = inputs.into_iter().enumerate().map(mark).collect::<Result<Vec<_>>>()?;
+        let inputs = tape::marks::mark(&Vec::from_iter(inputs))?;
         let passes = self.passes.less_skipped()?;
         tape::start(Tape::new(backend, &inputs, self.constants.clone())?)?;
         Ok(Recording { inputs, passes, cache: self.cache.clone(), thread: PhantomData })

@@ -11,6 +11,7 @@ use crate::error::error;
 use crate::memory::Storage;
 use crate::{Backend, DType, Result};
 use nn_plugin_api::Layout;
+use std::num::NonZeroU16;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -33,8 +34,8 @@ pub struct Tensor {
     dtype: DType,
     /// Why it cannot be written, if it cannot.
     sealed: Option<Seal>,
-    /// For a recording's input and its views: its position, counted from 1. Otherwise 0.
-    input: u16,
+    /// What a recording knows one of its inputs by, and the views of that.
+    mark: Option<NonZeroU16>,
 }
 
 #[derive(Clone, Copy)]
@@ -49,7 +50,7 @@ impl Tensor {
     /// `layout` lies within the storage.
     #[inline]
     pub(crate) fn new(storage: Arc<Storage>, dtype: DType, layout: &Layout) -> Self {
-        Self { storage, layout: *layout, dtype, sealed: None, input: 0 }
+        Self { storage, layout: *layout, dtype, sealed: None, mark: None }
     }
 
     /// Another view, which lies within the storage.
@@ -72,13 +73,12 @@ impl Tensor {
     }
 
     /// The same tensor as a recording's input, so that the recording can tell it from its clones.
-    pub(crate) fn to_input(&self, position: usize) -> Option<Self> {
-        Some(Self { input: u16::try_from(position + 1).ok()?, ..self.clone() })
+    pub(crate) fn marked(&self, mark: NonZeroU16) -> Self {
+        Self { mark: Some(mark), ..self.clone() }
     }
 
-    /// The position of the recording's input that it is a view of.
-    pub(crate) fn input_position(&self) -> Option<usize> {
-        usize::from(self.input).checked_sub(1)
+    pub(crate) fn mark(&self) -> Option<NonZeroU16> {
+        self.mark
     }
 
     #[inline]

@@ -4,6 +4,7 @@
 //! calls that autodiff makes. It knows a storage by its address, which a weak reference reserves.
 
 mod hooks;
+pub(super) mod marks;
 
 pub use hooks::is_recording;
 pub(crate) use hooks::{
@@ -107,8 +108,7 @@ impl Tape {
 
     /// The position of the input that a tensor is a view of.
     fn input_of(&self, tensor: &Tensor) -> Option<usize> {
-        let position = tensor.input_position()?;
-        self.inputs.get(position)?.shares_storage(tensor).then_some(position)
+        marks::position(&self.inputs, tensor)
     }
 
     fn pin(&mut self, tensor: &Tensor) {
@@ -148,6 +148,11 @@ impl Tape {
     fn view(&mut self, tensor: &Tensor) -> Result<View> {
         let view = |buffer| View { buffer, dtype: tensor.dtype(), layout: *tensor.layout() };
         if let Some(position) = self.input_of(tensor) {
+            // A kept kernel must stay within the input, and another thread's `as_strided` is not seen.
+            let (own, all) = (tensor.extent(), self.inputs[position].extent());
+            if !own.is_empty() && (own.start < all.start || own.end > all.end) {
+                self.pin(tensor);
+            }
             return Ok(view(position));
         }
         self.check_backend(tensor.backend())?;

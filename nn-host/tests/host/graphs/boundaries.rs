@@ -29,6 +29,50 @@ fn an_input_may_lie_anywhere() {
 }
 
 #[test]
+fn a_view_of_an_input_at_an_offset_is_written_and_returned() {
+    for backend in backends() {
+        let body = |[x]: [&Tensor; 1]| {
+            let row = x.select(0, 1)?;
+            row.neg_().map(|()| [row])
+        };
+        let repeated = |all: &Tensor, start| all.slice(0, start..start + 2)?.expand([3, 2]);
+        let first = repeated(&counting(&backend, [2]), 0).unwrap();
+        let (mut graph, _) = Recorder::new().record([&first], body).unwrap();
+        let all = counting(&backend, [4]);
+        let row = graph.run([&repeated(&all, 1).unwrap()]).unwrap().remove(0);
+        assert_eq!(values(&all), [1.0, -2.0, -3.0, 4.0]);
+        row.mul_(2).unwrap();
+        assert_eq!(values(&all), [1.0, -4.0, -6.0, 4.0]);
+    }
+}
+
+#[test]
+fn an_earlier_recording_s_input_is_a_tensor_like_any_other() {
+    let backend = cpu();
+    let all = counting(&backend, [4]);
+    let [low, high] = [0, 2].map(|start| all.slice(0, start..start + 2).unwrap());
+    let (_, [kept]) = Recorder::new().record([&high], |[x]| Ok([x.clone()])).unwrap();
+    let body = |[x]: [&Tensor; 1]| Ok([x.add(&kept)?]);
+    let (mut graph, _) = Recorder::new().record([&low], body).unwrap();
+    let x = backend.tensor(&[10.0_f32, 20.0]).unwrap();
+    assert_eq!(values(&graph.run([&x]).unwrap()[0]), [13.0, 24.0]);
+    assert_fails(Recorder::new().record([&high], body), ErrorKind::Invalid, "elements of input 0");
+}
+
+#[test]
+fn a_view_from_another_thread_cannot_reach_past_an_input() {
+    let backend = cpu();
+    let x = counting(&backend, [4]).slice(0, ..2).unwrap();
+    let body = |[x]: [&Tensor; 1]| {
+        let rest = || x.as_strided(&[2], &[1], 2);
+        Ok([std::thread::scope(|scope| scope.spawn(rest).join().unwrap())?.neg()?])
+    };
+    let (mut graph, _) = Recorder::new().record([&x], body).unwrap();
+    assert_eq!(values(&graph.run([&x]).unwrap()[0]), [-3.0, -4.0]);
+    assert_fails(graph.run([&counting(&backend, [2])]), ErrorKind::Stale, "storage of 16 bytes");
+}
+
+#[test]
 fn inputs_may_overlap_when_recorded_or_when_replayed() {
     for backend in backends() {
         let body = |[a, b]: [&Tensor; 2]| {
