@@ -9,8 +9,22 @@ use nn_host::{Backend, DType, Op, Scalar, Tensor};
 /// Adds some lines, and gives their result.
 pub type Form = fn(&mut Draft) -> Option<Id>;
 
-const GENERAL: &[Form] =
-    &[chain, chain, chain, any, any, any, any, view, repeat, assign, parts, vary, from_constants];
+const GENERAL: &[Form] = &[
+    chain,
+    chain,
+    chain,
+    any,
+    any,
+    any,
+    any,
+    view,
+    repeat,
+    assign,
+    parts,
+    join,
+    vary,
+    from_constants,
+];
 
 /// The program that the bytes stand for.
 pub fn draw(backend: &Backend, bytes: &[u8]) -> Program {
@@ -291,6 +305,33 @@ fn parts(draft: &mut Draft) -> Option<Id> {
         draft.program.outputs.extend(y);
     }
     Some(whole)
+}
+
+/// A `cat` of new results, of the slices of one tensor, or of another `cat`.
+fn join(draft: &mut Draft) -> Option<Id> {
+    let x = if draft.one_in(4) { join(draft)? } else { start(draft)? };
+    let shape = draft.shape(x);
+    let axis = if draft.one_in(2) { 0 } else { draft.bytes().below(shape.len()) };
+    let cut = draft.bytes().below(shape.get(axis)? + 1);
+    let is_split = draft.one_in(3);
+    let mut parts = Vec::new();
+    for range in [draft.pick(&[0, 0, 1])..cut, draft.or(cut, &[0, cut + 1])..shape[axis]] {
+        let part = match is_split {
+            true => draft.method(x, move |x| x.slice(axis, range.clone()))?,
+            false if draft.one_in(4) => x,
+            false => {
+                let call = elementwise(draft, x)?;
+                draft.call(call).filter(|&y| draft.dtype(y) == draft.dtype(x)).unwrap_or(x)
+            }
+        };
+        parts.push(part);
+    }
+    let y = draft.call(Call::new(Op::Cat, parts.clone()).with("axis", axis))?;
+    if draft.one_in(3) {
+        let victim = draft.pick(&[x, y, parts[0], parts[1]]);
+        draft.disturb(victim);
+    }
+    if draft.one_in(2) { chain_from(draft, y) } else { Some(y) }
 }
 
 /// A call with a parameter that changes from round to round.

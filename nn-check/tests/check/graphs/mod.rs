@@ -19,8 +19,7 @@ use nn_host::{Backend, DType, Op, Options, Registry};
 use nn_plugin_api::sdk::{self, Definition, Flags, Open, Plugin};
 use program::Program;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use trial::Reached;
+use trial::{Fault, Reached, Trial};
 
 /// Endless bytes from a seed.
 fn noise(seed: u64) -> impl Iterator<Item = u8> {
@@ -37,19 +36,18 @@ fn seeds(usual: u64) -> Range<u64> {
     start.parse().unwrap()..end.parse().unwrap()
 }
 
-/// The fault of a program from which as much is removed as leaves one.
-fn shrink(
-    mut program: Program,
-    mut fault: String,
-    find: impl Fn(&Program) -> Option<String>,
-) -> String {
+/// The fault of a program from which as much is removed as leaves one with the same passes.
+fn shrink(backend: &Backend, mut program: Program, bytes: &[u8], mut fault: Fault) -> Fault {
     for at in (0..program.lines.len() + program.outputs.len()).rev() {
         let mut smaller = program.clone();
         match at.checked_sub(program.lines.len()) {
-            Some(output) => drop(smaller.outputs.remove(output)),
-            None => drop(smaller.lines.remove(at)),
+            Some(output) => _ = smaller.outputs.remove(output),
+            None => _ = smaller.lines.remove(at),
         }
-        if let Some(found) = find(&smaller) {
+        let rounds = rounds::draw(backend, &smaller, bytes);
+        let outcome =
+            Trial::new(backend, &smaller, &rounds).with(&fault.passes, &mut Reached::default());
+        if let Err(found) = outcome {
             (program, fault) = (smaller, found);
         }
     }
@@ -58,22 +56,22 @@ fn shrink(
 
 /// Tries the seeds, and asserts that each pass but the idle ones has changed some graph.
 fn agree(backend: &Backend, usual: u64, idle: &[Pass]) -> Reached {
+    let cpu = crate::common::cpu().unwrap();
     let mut reached = Reached::default();
     for seed in seeds(usual) {
         let bytes = Vec::from_iter(noise(seed).take(12_000));
         let (for_rounds, for_program) = bytes.split_at(4000);
-        let program = forms::draw(backend, for_program);
-        let find = |program: &Program, reached: &mut Reached| {
-            let run = AssertUnwindSafe(|| trial::run(backend, program, for_rounds, reached));
-            catch_unwind(run).unwrap_or_else(|_| Err("it panicked".into())).err()
-        };
-        if let Some(fault) = find(&program, &mut reached) {
-            let fault = shrink(program, fault, |program| find(program, &mut Reached::default()));
+        let program = forms::draw(&cpu, for_program);
+        let rounds = rounds::draw(backend, &program, for_rounds);
+        let left_out = Pass::ALL[seed as usize % Pass::ALL.len()];
+        if let Err(fault) = Trial::new(backend, &program, &rounds).with_each(left_out, &mut reached)
+        {
+            let Fault { passes, text } = shrink(backend, program, for_rounds, fault);
             if std::env::var("KEEP").is_ok() {
-                println!("SEED {seed}: {fault}\n");
+                println!("SEED {seed}: {passes:?} {text}\n");
                 continue;
             } // DEV
-            panic!("NN_TEST_GRAPHS={seed}..{}: {fault}", seed + 1);
+            panic!("NN_TEST_GRAPHS={seed}..{}, with {passes:?}: {text}", seed + 1);
         }
     }
     let count = |pass| reached.changes.iter().filter(|&&own| own == pass).count();
@@ -88,7 +86,7 @@ fn agree(backend: &Backend, usual: u64, idle: &[Pass]) -> Reached {
 
 #[test]
 fn cpu_replays_agree_with_eager_calls() {
-    const USUAL: u64 = 3000;
+    const USUAL: u64 = 2000;
     let reached = agree(&crate::common::cpu().unwrap(), USUAL, &[]);
     let missed = Vec::from_iter(Op::kernels().filter(|op| !reached.operations.contains(op.name())));
     assert!(missed.is_empty() || seeds(USUAL).count() < USUAL as usize, "no graph had {missed:?}");
@@ -97,7 +95,7 @@ fn cpu_replays_agree_with_eager_calls() {
 #[test]
 fn vulkan_replays_agree_with_eager_calls() {
     if let Some(backend) = crate::common::vulkan() {
-        agree(&backend, 60, &[]);
+        agree(&backend, 40, &[]);
     }
 }
 

@@ -2,10 +2,11 @@
 
 use super::program::{Action, Data, Machine, Program, Role};
 use super::rounding::Bounds;
-use super::rounds::{self, Outcome, Round};
+use super::rounds::{Outcome, Round};
 use nn_host::graph::{Graph, Pass, Recorder};
 use nn_host::{Backend, Tensor};
 use std::collections::{BTreeSet, HashSet};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
 
 /// What the programs have reached, so that a test can tell that it is not idle.
@@ -106,51 +107,70 @@ fn inputs<'a>(program: &Program, given: &'a mut [Tensor]) -> impl Iterator<Item 
     pairs.filter(|(own, _)| own.role.is_input()).map(|(_, tensor)| tensor)
 }
 
-/// Finds a program's replays in agreement with its eager calls: with no pass, with each alone, with
-/// all, and with all but one. The bytes choose that one, and the rounds.
-pub fn run(
-    backend: &Backend,
-    program: &Program,
-    bytes: &[u8],
-    reached: &mut Reached,
-) -> Result<(), String> {
-    let rounds = rounds::draw(backend, program, &bytes[1..]);
-    let Some((first, _)) = rounds.first() else { return Ok(()) };
-    let bounds =
-        rounds.iter().map(|(round, outcome)| Bounds::new(backend, program, round, outcome));
-    let mut bounds = Vec::from_iter(bounds);
-    let mut checked = HashSet::new();
-    // It gives the listing, and the peak of memory unless an equal graph has been replayed.
-    let mut attempt = |passes: &[Pass]| {
-        let blame = |why| format!("with {passes:?}, {why}");
-        let session = Session::record(backend, program, first, passes);
-        let mut session = session.map_err(|error| blame(error.to_string()))?;
-        let listing = session.graph.optimized().to_string();
-        reached.operations.extend(session.graph.recorded().calls().map(|(name, _)| name));
-        if !checked.insert((listing.clone(), passes.contains(&Pass::Reuse))) {
-            return Ok((listing, None));
-        }
-        reached.replays += rounds.len() - 1;
-        let peak = session.check(&rounds, &mut bounds).map_err(|why| {
-            blame(format!("{why}\nrecorded:\n{}\n\nreplayed:\n{listing}", session.graph.recorded()))
-        })?;
-        Ok::<_, String>((listing, Some(peak)))
-    };
+pub struct Fault {
+    pub passes: Vec<Pass>,
+    pub text: String,
+}
 
-    let (plain, plain_peak) = attempt(&[])?;
-    let mut changes = Vec::new();
-    for &pass in Pass::ALL {
-        let (listing, peak) = attempt(&[pass])?;
-        let saves_memory = peak.zip(plain_peak).is_some_and(|(peak, plain)| peak * 3 < plain * 2);
-        changes.extend((listing != plain || saves_memory).then_some(pass));
+/// A program with its rounds, and what the eager calls give in those.
+pub struct Trial<'a> {
+    backend: &'a Backend,
+    program: &'a Program,
+    rounds: &'a [(Round, Outcome)],
+    bounds: Vec<Bounds<'a>>,
+    /// The listings that have been replayed, and whether with `Reuse`, which does not show there.
+    checked: HashSet<(String, bool)>,
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(backend: &'a Backend, program: &'a Program, rounds: &'a [(Round, Outcome)]) -> Self {
+        let bounds = |(round, outcome): &'a _| Bounds::new(backend, program, round, outcome);
+        let bounds = rounds.iter().map(bounds).collect();
+        Self { backend, program, rounds, bounds, checked: HashSet::new() }
     }
-    // Some passes work only on what others have left.
-    let (best, _) = attempt(Pass::ALL)?;
-    let mut others = Pass::ALL.to_vec();
-    let left_out = others.remove(usize::from(bytes[0]) % Pass::ALL.len());
-    if attempt(&others)?.0 != best && !changes.contains(&left_out) {
-        changes.push(left_out);
+
+    /// Records with some passes, and checks the replays unless an equal graph has had them. It gives
+    /// the listing, and the most memory that a replay took.
+    pub fn with(
+        &mut self,
+        passes: &[Pass],
+        reached: &mut Reached,
+    ) -> Result<(String, Option<u64>), Fault> {
+        let attempt = || {
+            let Some((first, _)) = self.rounds.first() else { return Ok(Default::default()) };
+            let session = Session::record(self.backend, self.program, first, passes);
+            let mut session = session.map_err(|error| error.to_string())?;
+            let listing = session.graph.optimized().to_string();
+            reached.operations.extend(session.graph.recorded().calls().map(|(name, _)| name));
+            if !self.checked.insert((listing.clone(), passes.contains(&Pass::Reuse))) {
+                return Ok((listing, None));
+            }
+            reached.replays += self.rounds.len() - 1;
+            let peak = session.check(self.rounds, &mut self.bounds).map_err(|why| {
+                format!("{why}\nrecorded:\n{}\nreplayed:\n{listing}", session.graph.recorded())
+            })?;
+            Ok((listing, Some(peak)))
+        };
+        let outcome = catch_unwind(AssertUnwindSafe(attempt)).unwrap_or(Err("a panic".into()));
+        outcome.map_err(|text| Fault { passes: passes.into(), text })
     }
-    reached.changes.append(&mut changes);
-    Ok(())
+
+    /// Tries no pass, each alone, all of them, and all but one.
+    pub fn with_each(&mut self, left_out: Pass, reached: &mut Reached) -> Result<(), Fault> {
+        let (plain, plain_peak) = self.with(&[], reached)?;
+        let mut changes = Vec::new();
+        for &pass in Pass::ALL {
+            let (listing, peak) = self.with(&[pass], reached)?;
+            let saves_memory = peak.zip(plain_peak).is_some_and(|(own, plain)| own * 3 < plain * 2);
+            changes.extend((listing != plain || saves_memory).then_some(pass));
+        }
+        // Some passes work only on what others have left.
+        let (best, _) = self.with(Pass::ALL, reached)?;
+        let others = Vec::from_iter(Pass::ALL.iter().copied().filter(|&pass| pass != left_out));
+        if self.with(&others, reached)?.0 != best && !changes.contains(&left_out) {
+            changes.push(left_out);
+        }
+        reached.changes.append(&mut changes);
+        Ok(())
+    }
 }
