@@ -40,7 +40,7 @@ pub fn draw(backend: &Backend, bytes: &[u8]) -> Program {
         let output = draft.earlier(|_| true);
         draft.program.outputs.extend(output);
     }
-    std::mem::take(&mut draft.program)
+    Program { is_deferred: draft.one_in(2), ..std::mem::take(&mut draft.program) }
 }
 
 pub fn list(values: &[usize]) -> Value {

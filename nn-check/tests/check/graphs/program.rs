@@ -247,6 +247,8 @@ pub struct Program {
     pub outputs: Vec<Id>,
     /// The bytes of each storage that it makes.
     pub sizes: Vec<usize>,
+    /// Whether it is recorded without its kernels, so that its first run is a replay too.
+    pub is_deferred: bool,
 }
 
 /// What a program runs on.

@@ -28,24 +28,32 @@ struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
+    /// Gives the outputs of the first round too.
     fn record(
         backend: &Backend,
         program: &'a Program,
         round: &Round,
         passes: &[Pass],
-    ) -> nn_host::Result<Self> {
+    ) -> nn_host::Result<(Self, Vec<Tensor>)> {
         let storages = Vec::from_iter(round.storages.iter().map(|data| data.upload(backend)));
         let mut given = Vec::from_iter(round.places.iter().map(|place| place.view(&storages)));
         let constants = program.given.iter().zip(&given).filter(|it| it.0.role == Role::Constant);
         let recorder = Recorder::new().passes(passes.to_vec()).constants(constants.map(|it| it.1));
-        let recording =
-            recorder.begin(backend, inputs(program, &mut given).map(|input| &*input))?;
-        for (input, own) in inputs(program, &mut given).zip(recording.inputs()) {
-            *input = own.clone();
-        }
+        let first = Vec::from_iter(inputs(program, &mut given).map(|input| input.clone()));
         let mut machine = Machine::new(backend);
-        let outputs = machine.run(program, given, Action::run)?;
-        Ok(Self { program, machine, storages, graph: recording.finish(&outputs)? })
+        let body = |own: &[Tensor]| {
+            inputs(program, &mut given).zip(own).for_each(|(input, own)| *input = own.clone());
+            machine.run(program, given, Action::run)
+        };
+        let (outputs, graph) = if program.is_deferred {
+            recorder.record_and_run(backend, &Vec::from_iter(&first), body)?
+        } else {
+            let recording = recorder.begin(backend, &first)?;
+            let outputs = body(recording.inputs())?;
+            let graph = recording.finish(&outputs);
+            (outputs, graph)
+        };
+        Ok((Self { program, machine, storages, graph: graph? }, outputs))
     }
 
     /// Gives the outputs, and the most memory that the run took.
@@ -82,14 +90,20 @@ impl<'a> Session<'a> {
         Vec::from_iter(used.map(|(name, place)| format!("{name} {place:?}"))).join("\n")
     }
 
-    /// Replays each round, and gives the most memory that one took.
-    fn check(&mut self, rounds: &[(Round, Outcome)], bounds: &mut [Bounds]) -> Result<u64, String> {
+    /// Checks the first round's outputs and replays the others. It gives the most memory that one took.
+    fn check(
+        &mut self,
+        first: Vec<Tensor>,
+        rounds: &[(Round, Outcome)],
+        bounds: &mut [Bounds],
+    ) -> Result<u64, String> {
+        let mut first = Some((first, 0));
         let mut peak = 0;
         let mut kept = Vec::new();
-        for ((round, _), bounds) in rounds.iter().zip(bounds).skip(1) {
-            let replayed = self.replay(round);
-            let blame = |why| format!("replay {}: {why}\n{}", round.number, self.places(round));
-            let (outputs, bytes) = replayed.map_err(|error| blame(error.to_string()))?;
+        for ((round, _), bounds) in rounds.iter().zip(bounds) {
+            let ran = first.take().map_or_else(|| self.replay(round), Ok);
+            let blame = |why| format!("round {}: {why}\n{}", round.number, self.places(round));
+            let (outputs, bytes) = ran.map_err(|error| blame(error.to_string()))?;
             bounds.check(&Outcome::of(&self.storages, &outputs)).map_err(blame)?;
             peak = peak.max(bytes);
             let is_new = |y: &Tensor| !self.storages.iter().any(|own| own.shares_storage(y));
@@ -139,14 +153,14 @@ impl<'a> Trial<'a> {
         let attempt = || {
             let Some((first, _)) = self.rounds.first() else { return Ok(Default::default()) };
             let session = Session::record(self.backend, self.program, first, passes);
-            let mut session = session.map_err(|error| error.to_string())?;
+            let (mut session, outputs) = session.map_err(|error| error.to_string())?;
             let listing = session.graph.optimized().to_string();
             reached.operations.extend(session.graph.recorded().calls().map(|(name, _)| name));
             if !self.checked.insert((listing.clone(), passes.contains(&Pass::Reuse))) {
                 return Ok((listing, None));
             }
             reached.replays += self.rounds.len() - 1;
-            let peak = session.check(self.rounds, &mut self.bounds).map_err(|why| {
+            let peak = session.check(outputs, self.rounds, &mut self.bounds).map_err(|why| {
                 format!("{why}\nrecorded:\n{}\nreplayed:\n{listing}", session.graph.recorded())
             })?;
             Ok((listing, Some(peak)))
