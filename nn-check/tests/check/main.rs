@@ -26,6 +26,7 @@ mod custom;
 mod faults;
 mod format;
 mod gradients;
+mod graphs;
 mod lists;
 mod minors;
 mod packing;

@@ -5,11 +5,12 @@
 
 mod backlog;
 mod hooks;
+pub(super) mod marks;
 
+pub use hooks::{is_recording, recording_id};
 pub(crate) use hooks::{
     note_address, note_new, note_strided, recorded, refuse_read, refuse_upload,
 };
-pub use hooks::{is_recording, recording_id};
 pub(super) use hooks::{start, stop, unrecorded, with_tape};
 
 use super::boundary::{Boundary, Captured, Port};
@@ -117,8 +118,7 @@ impl Tape {
 
     /// The position of the input that a tensor is a view of.
     fn input_of(&self, tensor: &Tensor) -> Option<usize> {
-        let position = tensor.input_position()?;
-        self.inputs.get(position)?.shares_storage(tensor).then_some(position)
+        marks::position(&self.inputs, tensor)
     }
 
     fn pin(&mut self, tensor: &Tensor) {
@@ -162,6 +162,11 @@ impl Tape {
     fn view(&mut self, tensor: &Tensor) -> Result<View> {
         let view = |buffer| View { buffer, dtype: tensor.dtype(), layout: *tensor.layout() };
         if let Some(position) = self.input_of(tensor) {
+            // A kept kernel must stay within the input, and another thread's `as_strided` is not seen.
+            let (own, all) = (tensor.extent(), self.inputs[position].extent());
+            if !own.is_empty() && (own.start < all.start || own.end > all.end) {
+                self.pin(tensor);
+            }
             return Ok(view(position));
         }
         self.check_backend(tensor.backend())?;
