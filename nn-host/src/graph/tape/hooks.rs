@@ -34,7 +34,7 @@ pub fn recording_id() -> Option<u64> {
 /// Runs `body` as if this thread did not record.
 #[inline]
 pub(in crate::graph) fn unrecorded<R>(body: impl FnOnce() -> R) -> R {
-    struct Paused(Option<Box<Tape>>);
+    struct Paused(Option<(Box<Tape>, Watcher)>);
 
     impl Drop for Paused {
         fn drop(&mut self) {
