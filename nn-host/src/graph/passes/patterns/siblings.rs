@@ -16,7 +16,7 @@ use std::collections::HashMap;
 /// number of rows has no part in this, so that the graphs for all sizes share their weights.
 const MOST_BYTES: usize = 16 << 20;
 
-/// A product on matrices, and its position.
+/// A product whose y is a matrix, and its position.
 type Sibling = (usize, Product);
 
 pub(in crate::graph::passes) fn run(ir: &mut Ir) {
@@ -56,7 +56,7 @@ fn families(ir: &Ir, uses: &Uses, known: &[bool]) -> Vec<Vec<Sibling>> {
         let Product { x, w, .. } = product;
         let version = uses.writes(x.buffer).partition_point(|&write| write < at);
         let similar = by_input.entry((x.buffer, version, x.layout.offset(), w.dtype)).or_default();
-        match similar.iter().find(|&&family| families[family][0].1.x == x) {
+        match similar.iter().find(|&&family| families[family][0].1.x.rows() == x.rows()) {
             Some(&family) => families[family].push((at, product)),
             None => {
                 similar.push(families.len());
@@ -76,16 +76,12 @@ fn candidate(ir: &Ir, uses: &Uses, known: &[bool], at: usize) -> Option<Product>
     if !has_constant_weights || known[x.buffer] || uses.definition(y.buffer) != Some(at) {
         return None;
     }
-    let (x, y) = (x.rows()?, y.rows()?);
+    let y = x.rows().and(y.rows())?;
     // Its readers must be able to step over the columns of the others.
     let &[rows, columns] = y.shape() else { return None };
     let apart = View { layout: Layout::new(y.shape(), &[columns + 1, 1], 0)?, ..y };
     let gains = rows > 0 && w.bytes() <= MOST_BYTES;
-    (gains && Move { from: y, to: apart }.is_possible(ir, uses)).then_some(Product {
-        x,
-        y,
-        ..product
-    })
+    (gains && Move { from: y, to: apart }.is_possible(ir, uses)).then_some(Product { y, ..product })
 }
 
 /// What takes the place of a family.
@@ -122,7 +118,10 @@ impl Joint {
         let is_shared = products().all(|product| product.activation == first.activation);
         let activation = if is_shared { first.activation } else { Activation::Identity };
         let y = ir.temporary(dtype, Layout::contiguous(&[first.y.shape()[0], columns])?);
-        joint.nodes.push((at, Product { w, bias, activation, y, ..first }.node()?));
+        // x keeps its shape, which is known to follow if x is another family's result.
+        let shape = [first.x.shape().split_last()?.1, &[columns]].concat();
+        let product = Product { w, bias, activation, y: y.reshape(&shape)?, ..first };
+        joint.nodes.push((at, product.node()?));
 
         let mut start = 0;
         for &(at, own) in family {

@@ -27,6 +27,11 @@ fn products_of_one_input_become_one() {
         let (a, b) = (x.matmul(&wk)?, x.matmul(&wv)?);
         Ok([a.matmul(&wv)?.sub(&a.matmul(&wk)?)?.add(&b)?])
     });
+    check(setting, X, Some("linear linear sub add"), |[x]| {
+        let heads = |w| x.linear(w, None, Activation::Identity)?.view([2, 3, -1, 4]);
+        let (a, b) = (heads(&wq)?, heads(&wk)?);
+        Ok([a.matmul(&wv)?.sub(&a.matmul(&wk)?)?.add(&b)?])
+    });
 }
 
 #[test]
