@@ -147,6 +147,9 @@ impl Case {
         let stand_ins = stand_ins.map(Option::transpose).collect::<Result<Vec<_>>>()?;
         let recorded = self.call(backend, &stand_ins)?;
         let mut graph = recording.finish(recorded.iter().flatten())?;
+        // The call may have written over its own indices.
+        let mut pairs = copies.iter().zip(present());
+        pairs.try_for_each(|(copy, tensor)| copy.write_bytes(&tensor.data.bytes))?;
         graph.run(&copies)?;
         let mut results = graph.run(present().map(|tensor| &tensor.storage))?.into_iter();
         Ok(recorded.iter().map(|output| output.as_ref().and_then(|_| results.next())).collect())

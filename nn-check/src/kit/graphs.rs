@@ -39,15 +39,12 @@ impl Kit {
     }
 }
 
-/// Runs a check. It counts as unsupported if its kernels all ran one by one, and not at all if the
-/// plugin has none for it.
-fn count(row: &mut Row, backend: &Backend, name: &str, check: impl FnOnce() -> Result<()>) {
-    let before = backend.counters();
-    let outcome = check();
-    let after = backend.counters();
-    match outcome {
-        Ok(()) if after.lists > before.lists => row.passed += 1,
-        Ok(()) => row.unsupported += usize::from(after.kernels > before.kernels),
+/// Runs a check, and says whether it went well although the plugin ran no list. That is no pass.
+fn count(row: &mut Row, backend: &Backend, name: &str, check: impl FnOnce() -> Result<()>) -> bool {
+    let before = backend.counters().lists;
+    match check() {
+        Ok(()) if backend.counters().lists == before => return true,
+        Ok(()) => row.passed += 1,
         Err(error) if error.kind() == ErrorKind::Unsupported => {}
         Err(error) => {
             row.fail(format!("graph: {name}"), error, None);
@@ -55,9 +52,10 @@ fn count(row: &mut Row, backend: &Backend, name: &str, check: impl FnOnce() -> R
             let _ = backend.sync();
         }
     }
+    false
 }
 
-/// One of a kernel's own cases, as a list of one call.
+/// One of a kernel's own cases, as a list. Where it needs the host's help, the host offers none.
 fn replay(row: &mut Row, backend: &Backend, trial: &Trial) {
     if trial.is_refused() {
         return;
@@ -277,7 +275,8 @@ fn check_whole_graphs(
     let has = |op| right.contains(&(op, DType::F32));
     let mut run = |name: &str, check: &dyn Fn() -> Result<()>| {
         progress(Progress::Case(&format!("graph: {name}")));
-        count(row, backend, name, check);
+        let was_declined = count(row, backend, name, check);
+        row.unsupported += usize::from(was_declined);
     };
     if let Some(step) = Step::among(right) {
         run("other buffers in each run", &|| changing_buffers(backend, step));
