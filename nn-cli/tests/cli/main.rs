@@ -10,6 +10,7 @@ mod eval;
 mod folder;
 #[path = "../../../tests/frozen/rust/mod.rs"]
 mod frozen;
+mod graphs;
 mod idx;
 mod ignored;
 mod install;

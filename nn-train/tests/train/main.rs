@@ -14,6 +14,7 @@ mod layers;
 mod messages;
 mod optimizers;
 mod padding;
+mod replays;
 mod steps;
 
 use nn_host::{Backend, DType, Ints, Options, Registry, Result, Tensor};
