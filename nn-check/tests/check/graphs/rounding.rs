@@ -69,8 +69,9 @@ impl<'a> Bounds<'a> {
     fn try_again(&mut self) {
         self.trials += 1;
         let mut noise = super::noise(self.trials).map(|byte| f64::from(byte) / 127.5 - 1.0);
+        let mut products = Vec::new();
         let perform = |action: &Action, machine: &Machine| match action {
-            Action::Call(call) => run_roughly(call, machine, &mut noise),
+            Action::Call(call) => run_roughly(call, machine, &mut noise, &mut products),
             Action::Method(..) => action.run(machine),
         };
         // An index that was computed from floats may now be out of range.
@@ -140,17 +141,29 @@ fn limits(dtype: DType) -> [f64; 3] {
 }
 
 /// Runs a call, and moves its results by some units in the last place. `noise` is within ±1.
+///
+/// `products` are the results of products so far, and what was scaled or shifted from those. A scale
+/// may be folded into the product's weights. Those are then rounded, and an infinite one gives NaN.
 fn run_roughly(
     call: &Call,
     machine: &Machine,
     noise: &mut impl Iterator<Item = f64>,
+    products: &mut Vec<Tensor>,
 ) -> Result<Vec<Option<Tensor>>> {
-    let error = error_of(call);
+    use Op::{Add, BatchNorm, Conv2d, Div, Linear, Matmul, Mul, Sub};
+    let is_product = |id| products.iter().any(|own| own.shares_storage(machine.get(id)));
+    let follows_product = call.tensors().any(is_product);
+    let may_fold = follows_product && matches!(call.op, Mul | Div | BatchNorm);
+    let error = if may_fold { Error::Largest } else { error_of(call) };
     let old = call.targets().filter(|&(_, factor)| factor != 0.0).map(|(id, _)| id);
     let operands = call.tensors().chain(old).map(|id| machine.get(id));
     let scale = largest(operands.filter(|_| error == Error::Largest));
     let results = call.run(machine)?;
     machine.backend.sync()?;
+    let is_shift = follows_product && matches!(call.op, Add | Sub);
+    if may_fold || is_shift || matches!(call.op, Linear | Matmul | Conv2d) {
+        products.extend(results[0].clone());
+    }
     let rounded = results.iter().flatten().filter(|y| y.dtype().is_float() && y.is_writable());
     for y in rounded.filter(|_| error != Error::None) {
         let scale = largest((error == Error::Largest).then_some(y).into_iter()).max(scale);
@@ -160,10 +173,10 @@ fn run_roughly(
         let mut data = Data::of(y);
         data.map(|x| {
             let share = noise.next().unwrap();
+            let last_place = stored * if may_fold { scale } else { x.abs() } + least;
             match x.is_finite() {
-                true => {
-                    x + share * (6.0 * computed * scale.max(x.abs()) + stored * x.abs() + least)
-                }
+                true => x + share * (6.0 * computed * scale.max(x.abs()) + last_place),
+                false if may_fold && share < -0.5 => f64::NAN,
                 // It may be a 16-bit overflow, which a longer run in f32 does not have.
                 false if y.dtype() == DType::F16 && share > 0.0 => x.clamp(-most, most),
                 false => x,
