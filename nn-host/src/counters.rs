@@ -27,6 +27,8 @@ pub struct Counters {
     pub readbacks: u64,
     /// Copies the other way.
     pub uploads: u64,
+    /// Lists of a graph's calls that the plugin ran [all at once](Backend::prepares_graphs).
+    pub lists: u64,
     /// The first three counts for each operation that has been called.
     pub operations: BTreeMap<Op, OpCounters>,
     /// The calls of each of the plugin's own operations. `operations` has their sum, under
@@ -55,6 +57,7 @@ pub(crate) struct Tally {
     pub custom: RefCell<BTreeMap<&'static str, u64>>,
     pub readbacks: Count,
     pub uploads: Count,
+    pub lists: Count,
 }
 
 #[derive(Clone, Default)]
@@ -77,9 +80,9 @@ impl Count {
 
 impl Default for Tally {
     fn default() -> Self {
-        let (custom, readbacks, uploads) = Default::default();
+        let (custom, readbacks, uploads, lists) = Default::default();
         let operations = vec![OpTally::default(); crate::table::op_slots()];
-        Self { operations, custom, readbacks, uploads }
+        Self { operations, custom, readbacks, uploads, lists }
     }
 }
 
@@ -87,6 +90,25 @@ impl Tally {
     #[inline]
     pub fn of(&self, op: Op) -> &OpTally {
         &self.operations[op.code() as usize]
+    }
+
+    pub fn fallbacks(&self) -> u64 {
+        self.operations.iter().map(|tally| tally.fallbacks.0.get()).sum()
+    }
+}
+
+/// The most timings that are kept for a program that never takes them.
+const MOST_TIMINGS: usize = 1 << 20;
+
+/// Timings that a profile has taken from the plugin, and the program has yet to take.
+#[derive(Default)]
+pub(crate) struct KeptTimings(RefCell<Vec<Timing>>);
+
+impl KeptTimings {
+    pub fn keep(&self, timings: Vec<Timing>) {
+        let mut kept = self.0.borrow_mut();
+        let room = MOST_TIMINGS.saturating_sub(kept.len());
+        kept.extend(timings.into_iter().take(room));
     }
 }
 
@@ -99,6 +121,7 @@ impl Backend {
             allocations: queue.context.memory.allocations(),
             readbacks: tally.readbacks.0.get(),
             uploads: tally.uploads.0.get(),
+            lists: tally.lists.0.get(),
             custom: tally.custom.borrow().iter().map(|(&name, &n)| (name.into(), n)).collect(),
             plugin: queue.plugin_counters(),
             ..Counters::default()
@@ -125,9 +148,9 @@ impl Backend {
     /// works in host memory needs none: its calls have finished when they return.
     pub fn set_timing(&self, on: bool) -> Result<()> {
         let queue = self.queue()?;
-        let timestamps = queue.timestamps()?;
-        // SAFETY: the context is open and locked.
-        queue.enter(|context, error| unsafe { (timestamps.enable)(context, on.into(), error) })
+        queue.enable_timing(on)?;
+        queue.state.is_timed.set(on);
+        Ok(())
     }
 
     /// Waits for the device, and gives the kernels that were timed since the last call.
@@ -135,6 +158,23 @@ impl Backend {
     /// # Errors
     /// As for [`set_timing`](Self::set_timing) and [`sync`](Self::sync).
     pub fn take_timings(&self) -> Result<Vec<Timing>> {
+        let queue = self.queue()?;
+        queue.timestamps()?;
+        queue.sync()?;
+        let new = queue.drain_timings()?;
+        Ok(queue.state.timings.0.take().into_iter().chain(new).collect())
+    }
+}
+
+impl Queue<'_> {
+    pub(crate) fn enable_timing(&self, on: bool) -> Result<()> {
+        let timestamps = self.timestamps()?;
+        // SAFETY: the context is open and locked.
+        self.enter(|context, error| unsafe { (timestamps.enable)(context, on.into(), error) })
+    }
+
+    /// Takes the plugin's timings, right after a sync.
+    pub(crate) fn drain_timings(&self) -> Result<Vec<Timing>> {
         unsafe extern "C" fn add(
             sink: *mut Void,
             op: u32,
@@ -147,18 +187,14 @@ impl Backend {
             let label = label.unwrap_or_default();
             timings.extend(Op::from_code(op).map(|op| Timing::new(op, label, start, length)));
         }
-        let queue = self.queue()?;
-        let timestamps = queue.timestamps()?;
-        queue.sync()?;
+        let timestamps = self.timestamps()?;
         let mut timings: Vec<Timing> = Vec::new();
         let list = NnTimingList { sink: (&raw mut timings).cast(), add };
         // SAFETY: the context is open and locked, and the list lasts for the call.
-        queue.enter(|context, error| unsafe { (timestamps.drain)(context, &list, error) })?;
+        self.enter(|context, error| unsafe { (timestamps.drain)(context, &list, error) })?;
         Ok(timings)
     }
-}
 
-impl Queue<'_> {
     fn timestamps(&self) -> Result<NnTimestamps> {
         // SAFETY: this is the extension's type.
         let found = unsafe { self.extension(names::TIMESTAMPS) };

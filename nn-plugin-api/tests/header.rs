@@ -117,8 +117,10 @@ fn structs() -> String {
         "NnCounters",
         "NnTrim",
         "NnTimestamps",
+        "NnPack",
         "NnCustomOps",
         "NnCustomHeader",
+        "NnGraphs",
     ]
     .map(String::from)
     .into();
@@ -157,7 +159,9 @@ fn generate() -> String {
         ("COUNTERS", names::COUNTERS),
         ("TRIM", names::TRIM),
         ("TIMESTAMPS", names::TIMESTAMPS),
+        ("PACK", names::PACK),
         ("CUSTOM", names::CUSTOM),
+        ("GRAPH", names::GRAPH),
     ] {
         writeln!(extensions, "#define NN_EXTENSION_{name} {text:?}").unwrap();
     }

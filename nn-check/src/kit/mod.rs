@@ -5,7 +5,9 @@
 
 mod custom;
 mod draw;
+mod graphs;
 mod manifest;
+mod packing;
 mod plan;
 mod queue;
 mod recipes;
@@ -129,12 +131,16 @@ impl Kit {
             }
         }
         let mut right = Vec::new();
+        let mut packing = Row::new("packing", None);
         for (op, dtype) in self.rows() {
-            let row = self.check_row(&backend, &oracle, op, dtype, &mut progress);
+            let row = self.check_row(&backend, &oracle, op, dtype, &mut packing, &mut progress);
             if row.passed > 0 && row.failures.is_empty() {
                 right.push((op, dtype));
             }
             finish(row, &mut progress);
+        }
+        if packing.passed + packing.failures.len() > 0 {
+            finish(packing, &mut progress);
         }
         // Only kernels that are right can tell about the order in which they ran.
         for &(op, dtype) in &right {
@@ -145,6 +151,9 @@ impl Kit {
         if !right.is_empty() {
             queue::check(&mut queue, &backend, &open, &right, &mut progress);
             finish(queue, &mut progress);
+        }
+        if backend.prepares_graphs() && !right.is_empty() {
+            finish(self.check_graphs(&backend, &oracle, &right, &mut progress)?, &mut progress);
         }
         Ok(report)
     }
@@ -184,12 +193,14 @@ impl Kit {
         Draw::new(self.seed, op, dtype, number, size)
     }
 
+    /// The cases that pass also go to the row of `packing`.
     fn check_row(
         &self,
         backend: &Backend,
         oracle: &Backend,
         op: Op,
         dtype: DType,
+        packing: &mut Row,
         progress: &mut dyn FnMut(Progress),
     ) -> Row {
         let mut row = Row::new(op, Some(dtype));
@@ -224,6 +235,7 @@ impl Kit {
                 }
             } else {
                 row.passed += 1;
+                packing::check(packing, backend, &trial, progress);
             }
         }
         // The host alone can get some cases right, such as the empty ones.

@@ -49,8 +49,6 @@ pub use listing::Listing;
 pub use passes::Pass;
 pub use recorder::{Recorder, Recording};
 pub use replay::Graph;
-pub(crate) use tape::{
-    any_thread_records, note_address, note_new, note_strided, recorded, refuse_read, refuse_upload,
-};
 pub use tape::{is_recording, recording_id};
+pub(crate) use tape::{note_address, note_new, note_strided, recorded, refuse_read, refuse_upload};
 pub use vary::{Variable, effect, require, varying};

@@ -31,7 +31,7 @@ pub struct Graph {
 impl Graph {
     pub(super) fn new(recorded: Recorded, passes: Passes, cache: &Cache) -> Result<Self> {
         let Recorded { ir, boundary, numbers } = recorded;
-        let plan = Plan::lowered(passes::optimize(ir.clone(), passes, cache)?, passes)?;
+        let plan = Plan::lowered(passes::optimize(ir.clone(), passes, cache)?, passes, cache)?;
         Ok(Self { boundary, numbers, recorded: ir, plan, literal: None, times: Vec::new() })
     }
 
@@ -78,6 +78,11 @@ impl Graph {
         Listing::new(self.plan.ir(), &self.times)
     }
 
+    /// How many of its kernels get a weight that was [packed](super::Pass::Pack).
+    pub fn packed_calls(&self) -> usize {
+        self.plan.packed_calls()
+    }
+
     fn replay(&mut self, inputs: &[&Tensor], is_timed: bool) -> Result<Vec<Tensor>> {
         ensure!(
             !is_recording(),
@@ -107,7 +112,7 @@ impl Graph {
         plan.vary(numbers.advance()?)?;
         let ran = match is_timed && is_apart {
             true => time_steps(plan).map(|measured| *times = measured),
-            false => plan.run(0..plan.len()),
+            false => plan.run_all(),
         };
         ran.and(boundary.write_back())?;
 

@@ -4,6 +4,7 @@ use super::call::Memory;
 use super::custom::Customs;
 use super::error::{c_string, contain};
 use super::log::{HOST, Level, log};
+use super::pack::Packer;
 use super::{Call, DeviceMemory, Plugin, Result, slots};
 use crate::abi::{self, NnHost, NnPlugin, NnRow, Void};
 use crate::{DType, DTypes, DeviceKind, Op};
@@ -47,8 +48,10 @@ impl BitOr for Flags {
 /// What a plugin says about itself in [`Plugin::define`].
 pub struct Definition<P> {
     pub(super) table: NnPlugin,
+    pub(super) packer: Option<Packer<P>>,
     pub(super) memory: Memory,
     pub(super) customs: Customs<P>,
+    pub(super) graphs: Option<abi::NnGraphs>,
     rows: Vec<NnRow>,
     /// By operation and then by dtype.
     kernels: Vec<[Option<Kernel<P>>; DType::ALL.len() + 1]>,
@@ -153,8 +156,10 @@ impl<P: Plugin> Definition<P> {
         };
         let mut plugin = Self {
             table,
+            packer: None,
             memory: Memory::Host,
             customs: Customs::new(),
+            graphs: None,
             rows: Vec::new(),
             kernels: Vec::new(),
         };
@@ -190,7 +195,9 @@ struct Everything(
     abi::NnCounters,
     abi::NnTrim,
     abi::NnTimestamps,
+    abi::NnPack,
     abi::NnCustomOps,
+    abi::NnGraphs,
 );
 
 /// The `nn_plugin_layout` of every Rust plugin: a static `abi_stable` `TypeLayout` of the ABI,

@@ -38,8 +38,10 @@ mod custom;
 mod device;
 mod error;
 mod export;
+mod graph;
 mod log;
 mod open;
+mod pack;
 mod slots;
 
 pub use call::{Call, Operand};
@@ -47,8 +49,10 @@ pub use custom::{Declaration, Infer};
 pub use device::{Accelerates, Device};
 pub use error::{Error, Result};
 pub use export::{Definition, Flags, Kernel, entry, layout};
+pub use graph::{CallList, Graphs, ListedBuffer, Replay};
 pub use log::{Level, log};
 pub use open::{Open, Scratch, ScratchBuffer};
+pub use pack::{Describe, Pack, Packing};
 
 use crate::Op;
 

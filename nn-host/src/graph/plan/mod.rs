@@ -1,10 +1,12 @@
 //! A graph as it runs: each node lowered once to its kernels, and each buffer given a home.
 
 mod homes;
+mod lists;
 mod run;
 
+use super::constants::Cache;
 use super::ir::{Buffer, Ir, Node, Role, View};
-use super::passes::{Pass, Passes, reuse};
+use super::passes::{Pass, Passes, pack, reuse};
 use crate::call::Lowered;
 use crate::context::Queue;
 use crate::memory::Storage;
@@ -21,6 +23,8 @@ pub(super) struct Plan {
     /// The steps whose parameters vary.
     varying: Vec<usize>,
     homes: Homes,
+    /// The steps that the plugin runs in one go, once it was asked.
+    lists: Option<Vec<lists::List>>,
 }
 
 /// How a node runs.
@@ -35,9 +39,12 @@ struct Step {
 impl Plan {
     /// The plan that keeps each node's kernels. It holds while no buffer that is written overlaps
     /// another.
-    pub fn lowered(mut ir: Ir, passes: Passes) -> Result<Self> {
+    pub fn lowered(mut ir: Ir, passes: Passes, cache: &Cache) -> Result<Self> {
         let backend = ir.backend.clone();
-        let lowered = lower(&backend.queue()?, &mut ir)?;
+        let mut lowered = lower(&backend.queue()?, &mut ir)?;
+        if passes.has(Pass::Pack) {
+            pack::run(&backend.queue()?, &mut ir, &mut lowered, cache)?;
+        }
         Ok(Self::new(ir, lowered, passes.has(Pass::Reuse)))
     }
 
@@ -64,7 +71,7 @@ impl Plan {
         };
         let steps = ir.nodes.iter().zip(lowered).map(step).collect();
         let varying = (0..ir.nodes.len()).filter(|&at| !ir.nodes[at].varies.is_empty()).collect();
-        Self { ir, steps, varying, homes }
+        Self { ir, steps, varying, homes, lists: None }
     }
 
     pub fn ir(&self) -> &Ir {
@@ -74,6 +81,12 @@ impl Plan {
     /// The number of steps.
     pub fn len(&self) -> usize {
         self.steps.len()
+    }
+
+    /// The number of kernels that get a packed weight.
+    pub fn packed_calls(&self) -> usize {
+        let lowered = self.steps.iter().filter_map(|step| step.lowered.as_ref());
+        lowered.flat_map(|lowered| &lowered.kernels).filter(|kernel| kernel.is_packed()).count()
     }
 
     /// A view as a tensor, during a run.

@@ -7,10 +7,10 @@ mod backlog;
 mod hooks;
 pub(super) mod marks;
 
-pub(crate) use hooks::{
-    any_thread_records, note_address, note_new, note_strided, recorded, refuse_read, refuse_upload,
-};
 pub use hooks::{is_recording, recording_id};
+pub(crate) use hooks::{
+    note_address, note_new, note_strided, recorded, refuse_read, refuse_upload,
+};
 pub(super) use hooks::{start, stop, unrecorded, with_tape};
 
 use super::boundary::{Boundary, Captured, Port};

@@ -1,6 +1,8 @@
 //! Recording and replay.
 
 mod boundaries;
+mod listings;
+mod packing;
 mod passes;
 mod patterns;
 mod refusals;
