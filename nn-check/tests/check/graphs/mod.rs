@@ -67,10 +67,6 @@ fn agree(backend: &Backend, usual: u64, idle: &[Pass]) -> Reached {
         if let Err(fault) = Trial::new(backend, &program, &rounds).with_each(left_out, &mut reached)
         {
             let Fault { passes, text } = shrink(backend, program, for_rounds, fault);
-            if std::env::var("KEEP").is_ok() {
-                println!("SEED {seed}: {passes:?} {text}\n");
-                continue;
-            } // DEV
             panic!("NN_TEST_GRAPHS={seed}..{}, with {passes:?}: {text}", seed + 1);
         }
     }
@@ -95,7 +91,7 @@ fn cpu_replays_agree_with_eager_calls() {
 #[test]
 fn vulkan_replays_agree_with_eager_calls() {
     if let Some(backend) = crate::common::vulkan() {
-        agree(&backend, 40, &[]);
+        agree(&backend, 40, &[Pass::Pack]);
     }
 }
 

@@ -279,7 +279,8 @@ fn convolution(draft: &mut Draft, x: Id, role: Role) -> Option<Id> {
 /// Row-major images through convolutions, and what lies between those.
 fn images(draft: &mut Draft) -> Option<Id> {
     let role = weight_role(draft);
-    let shape = [&[1, 2], &[3, 4, 1, 8][..], &[4, 5, 8], &[4, 6, 3]].map(|it| draft.pick(it));
+    let shape =
+        [&[1, 2], &[3, 4, 1, 8, 16][..], &[4, 5, 8], &[4, 6, 3, 8]].map(|it| draft.pick(it));
     let mut x = start(draft, &shape)?;
     for _ in 0..draft.pick(&[1, 2, 3]) {
         let y = convolution(draft, x, role)?;

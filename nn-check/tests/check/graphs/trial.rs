@@ -121,6 +121,15 @@ fn inputs<'a>(program: &Program, given: &'a mut [Tensor]) -> impl Iterator<Item 
     pairs.filter(|(own, _)| own.role.is_input()).map(|(_, tensor)| tensor)
 }
 
+/// What tells one graph of a program from another.
+#[derive(Default)]
+pub struct Traits {
+    listing: String,
+    /// If it was replayed: the most bytes that this took, and those that it holds between runs.
+    peak: Option<u64>,
+    held: u64,
+}
+
 pub struct Fault {
     pub passes: Vec<Pass>,
     pub text: String,
@@ -132,8 +141,8 @@ pub struct Trial<'a> {
     program: &'a Program,
     rounds: &'a [(Round, Outcome)],
     bounds: Vec<Bounds<'a>>,
-    /// The listings that have been replayed, and whether with `Reuse`, which does not show there.
-    checked: HashSet<(String, bool)>,
+    /// The listings that have been replayed, and with which of the passes that do not show there.
+    checked: HashSet<(String, [bool; 2])>,
 }
 
 impl<'a> Trial<'a> {
@@ -143,27 +152,25 @@ impl<'a> Trial<'a> {
         Self { backend, program, rounds, bounds, checked: HashSet::new() }
     }
 
-    /// Records with some passes, and checks the replays unless an equal graph has had them. It gives
-    /// the listing, and the most memory that a replay took.
-    pub fn with(
-        &mut self,
-        passes: &[Pass],
-        reached: &mut Reached,
-    ) -> Result<(String, Option<u64>), Fault> {
+    /// Records with some passes, and checks the replays unless an equal graph has had them.
+    pub fn with(&mut self, passes: &[Pass], reached: &mut Reached) -> Result<Traits, Fault> {
         let attempt = || {
-            let Some((first, _)) = self.rounds.first() else { return Ok(Default::default()) };
+            let Some((first, _)) = self.rounds.first() else { return Ok(Traits::default()) };
             let session = Session::record(self.backend, self.program, first, passes);
             let (mut session, outputs) = session.map_err(|error| error.to_string())?;
             let listing = session.graph.optimized().to_string();
             reached.operations.extend(session.graph.recorded().calls().map(|(name, _)| name));
-            if !self.checked.insert((listing.clone(), passes.contains(&Pass::Reuse))) {
-                return Ok((listing, None));
+            let unlisted = [Pass::Reuse, Pass::Pack].map(|pass| passes.contains(&pass));
+            if !self.checked.insert((listing.clone(), unlisted)) {
+                return Ok(Traits { listing, ..Traits::default() });
             }
             reached.replays += self.rounds.len() - 1;
             let peak = session.check(outputs, self.rounds, &mut self.bounds).map_err(|why| {
                 format!("{why}\nrecorded:\n{}\nreplayed:\n{listing}", session.graph.recorded())
             })?;
-            Ok((listing, Some(peak)))
+            let in_use = self.backend.memory().in_use;
+            drop(session.graph);
+            Ok(Traits { listing, peak: Some(peak), held: in_use - self.backend.memory().in_use })
         };
         let outcome = catch_unwind(AssertUnwindSafe(attempt)).unwrap_or(Err("a panic".into()));
         outcome.map_err(|text| Fault { passes: passes.into(), text })
@@ -171,17 +178,18 @@ impl<'a> Trial<'a> {
 
     /// Tries no pass, each alone, all of them, and all but one.
     pub fn with_each(&mut self, left_out: Pass, reached: &mut Reached) -> Result<(), Fault> {
-        let (plain, plain_peak) = self.with(&[], reached)?;
+        let plain = self.with(&[], reached)?;
         let mut changes = Vec::new();
         for &pass in Pass::ALL {
-            let (listing, peak) = self.with(&[pass], reached)?;
-            let saves_memory = peak.zip(plain_peak).is_some_and(|(own, plain)| own * 3 < plain * 2);
-            changes.extend((listing != plain || saves_memory).then_some(pass));
+            let Traits { listing, peak, held } = self.with(&[pass], reached)?;
+            let saves_memory = peak.zip(plain.peak).is_some_and(|(own, plain)| own * 3 < plain * 2);
+            let has_changed = listing != plain.listing || saves_memory || held > plain.held;
+            changes.extend(has_changed.then_some(pass));
         }
         // Some passes work only on what others have left.
-        let (best, _) = self.with(Pass::ALL, reached)?;
+        let best = self.with(Pass::ALL, reached)?;
         let others = Vec::from_iter(Pass::ALL.iter().copied().filter(|&pass| pass != left_out));
-        if self.with(&others, reached)?.0 != best && !changes.contains(&left_out) {
+        if self.with(&others, reached)?.listing != best.listing && !changes.contains(&left_out) {
             changes.push(left_out);
         }
         reached.changes.append(&mut changes);
