@@ -12,6 +12,8 @@ pub struct Measurement {
     pub allocations: f64,
     pub dispatches: f64,
     pub readbacks: f64,
+    /// The most bytes in use, the workload's data and state included.
+    pub peak: u64,
     /// How many were timed.
     pub iterations: u64,
 }
@@ -38,6 +40,7 @@ pub fn measure(
         }
     }
 
+    backend.reset_peak_memory();
     let (before, start, mut times) = (backend.counters(), Instant::now(), Vec::new());
     while times.len() < 3 || start.elapsed() < budget {
         times.push(run(count)?);
@@ -51,6 +54,7 @@ pub fn measure(
         allocations: each(after.allocations, before.allocations),
         dispatches: each(after.dispatches, before.dispatches),
         readbacks: each(after.readbacks, before.readbacks),
+        peak: backend.memory().peak,
         iterations,
     })
 }

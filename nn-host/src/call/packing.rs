@@ -76,8 +76,7 @@ impl Packer<'_> {
     /// Whether a run can pack. A plugin that takes a graph's calls as one list would take the call
     /// that packs for a copy.
     pub fn packs_in_runs(&self) -> bool {
-        // SAFETY: any extension's table begins with a word.
-        unsafe { self.queue.extension::<usize>(c"nn.graph.1") }.is_none()
+        !self.queue.backend.prepares_graphs()
     }
 
     /// The buffer of a kernel's weight, and how the plugin wants that packed. The kernel has not run.

@@ -1,4 +1,5 @@
-//! Temporaries that are never needed together share a buffer.
+//! Temporaries that are never needed together share a buffer, for a plugin that takes all the
+//! calls at once. For any other, the pool does that as the run goes on.
 //!
 //! They share whole buffers, not parts of an arena, because a GPU puts a barrier between writes to
 //! one buffer. The largest are placed first, and smaller ones fill the times that those leave free.

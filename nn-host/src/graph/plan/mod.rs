@@ -12,8 +12,9 @@ use crate::context::Queue;
 use crate::memory::Storage;
 use crate::params::Kind;
 use crate::{Op, Result, Tensor};
-use homes::Homes;
+use homes::{Homes, Sharing};
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 pub(super) struct Plan {
@@ -34,6 +35,8 @@ struct Step {
     lowered: Option<Lowered>,
     /// Each home that it writes and a caller can see, with the bytes that it overwrites.
     visible: Vec<(usize, usize)>,
+    /// One for each kernel, and at least one.
+    moments: Range<usize>,
 }
 
 impl Plan {
@@ -45,19 +48,33 @@ impl Plan {
         if passes.has(Pass::Pack) {
             pack::run(&backend.queue()?, &mut ir, &mut lowered, cache)?;
         }
-        Ok(Self::new(ir, lowered, passes.has(Pass::Reuse)))
+        Ok(Self::new(ir, lowered, |ir, lives| match passes.has(Pass::Reuse) {
+            true if backend.prepares_graphs() => Sharing::Hosts(reuse::hosts(ir, lives)),
+            true => Sharing::Pool,
+            false => Sharing::None,
+        }))
     }
 
     /// The plan in which each node is an eager call, which holds for any overlap.
     pub fn literal(ir: Ir) -> Self {
         let lowered = ir.nodes.iter().map(|_| None).collect();
-        Self::new(ir, lowered, true)
+        Self::new(ir, lowered, |_, _| Sharing::Pool)
     }
 
-    fn new(ir: Ir, lowered: Vec<Option<Lowered>>, reuses: bool) -> Self {
-        let lives = lives(&ir, &lowered);
-        let homes = Homes::new(&ir, &lives, reuses.then(|| reuse::hosts(&ir, &lives)));
-        let step = |(node, mut lowered): (&Node, Option<Lowered>)| {
+    fn new(
+        ir: Ir,
+        lowered: Vec<Option<Lowered>>,
+        sharing: impl FnOnce(&Ir, &[Option<Life>]) -> Sharing,
+    ) -> Self {
+        let mut end = 0;
+        let moments = Vec::from_iter(lowered.iter().map(|lowered| {
+            let start = end;
+            end += lowered.as_ref().map_or(1, |lowered| lowered.kernels.len().max(1));
+            start..end
+        }));
+        let lives = lives(&ir, &lowered, &moments);
+        let homes = Homes::new(&ir, &lives, end, sharing(&ir, &lives));
+        let step = |((node, mut lowered), moments): ((&Node, Option<Lowered>), _)| {
             let kernels = lowered.iter_mut().flat_map(|lowered| &mut lowered.kernels);
             for place in kernels.flat_map(|kernel| &mut kernel.places) {
                 place.buffer = homes.of(place.buffer);
@@ -67,9 +84,9 @@ impl Plan {
                 let replaced = node.replaces(output).map_or(0, View::bytes);
                 lives[buffer].as_ref()?.is_visible.then(|| (homes.of(buffer), replaced))
             });
-            Step { lowered, visible: visible.collect() }
+            Step { lowered, visible: visible.collect(), moments }
         };
-        let steps = ir.nodes.iter().zip(lowered).map(step).collect();
+        let steps = ir.nodes.iter().zip(lowered).zip(moments).map(step).collect();
         let varying = (0..ir.nodes.len()).filter(|&at| !ir.nodes[at].varies.is_empty()).collect();
         Self { ir, steps, varying, homes, lists: None }
     }
@@ -136,7 +153,7 @@ fn can_vary(node: &Node, lowered: &Lowered) -> bool {
         || matches!(&lowered.kernels[..], [only] if only.op == node.op && !shapes_vary)
 }
 
-/// When a buffer is in use, counted in kernels.
+/// When a buffer is in use, in moments.
 #[derive(Clone, Copy)]
 pub(super) struct Life {
     pub first: usize,
@@ -146,7 +163,7 @@ pub(super) struct Life {
 }
 
 /// The life of each buffer that is used.
-fn lives(ir: &Ir, lowered: &[Option<Lowered>]) -> Vec<Option<Life>> {
+fn lives(ir: &Ir, lowered: &[Option<Lowered>], moments: &[Range<usize>]) -> Vec<Option<Life>> {
     let mut lives: Vec<Option<Life>> = vec![None; ir.buffers.len()];
     let mut touch = |buffer: usize, first: usize, last: usize, is_output: bool| {
         let is_visible = !ir.is_temporary(buffer);
@@ -154,17 +171,17 @@ fn lives(ir: &Ir, lowered: &[Option<Lowered>]) -> Vec<Option<Life>> {
         life.last = life.last.max(last);
         life.is_visible |= is_output;
     };
-    let mut now = 0;
-    for (node, lowered) in ir.nodes.iter().zip(lowered) {
-        let kernels = lowered.as_ref().map_or(&[][..], |lowered| &lowered.kernels);
-        let end = now + kernels.len().max(1);
+    for ((node, lowered), moments) in ir.nodes.iter().zip(lowered).zip(moments) {
         // The node may have to start over, so its own operands last through all its kernels.
-        node.reads().chain(node.writes()).for_each(|view| touch(view.buffer, now, end - 1, false));
-        for (kernel, at) in kernels.iter().zip(now..) {
+        for view in node.reads().chain(node.writes()) {
+            touch(view.buffer, moments.start, moments.end - 1, false);
+        }
+        for (kernel, at) in lowered.iter().flat_map(|lowered| &lowered.kernels).zip(moments.clone())
+        {
             kernel.places.iter().for_each(|place| touch(place.buffer, at, at, false));
         }
-        now = end;
     }
-    ir.outputs.iter().for_each(|view| touch(view.buffer, now, now, true));
+    let end = moments.last().map_or(0, |last| last.end);
+    ir.outputs.iter().for_each(|view| touch(view.buffer, end, end, true));
     lives
 }

@@ -53,7 +53,7 @@ impl Plan {
 
     pub(super) fn run_on(&mut self, queue: &Queue, steps: Range<usize>) -> Result<()> {
         for (node, step) in self.ir.nodes[steps.clone()].iter().zip(&mut self.steps[steps]) {
-            let run = || step.run(queue, node, &self.homes);
+            let run = || step.run(queue, node, &mut self.homes);
             let outcome = traced(node.name(), || queue.profiled(node.name(), run));
             outcome.map_err(|error| error.during_named(node.op, node.name()))?;
         }
@@ -62,22 +62,37 @@ impl Plan {
 }
 
 impl Step {
-    fn run(&mut self, queue: &Queue, node: &Node, homes: &Homes) -> Result<()> {
+    fn run(&mut self, queue: &Queue, node: &Node, homes: &mut Homes) -> Result<()> {
+        let Range { start, end } = self.moments;
+        homes.enter(queue, start)?;
+        // The first moment whose homes have not been left.
+        let mut now = start;
         if let Some(lowered) = &mut self.lowered {
-            // SAFETY: each home has its memory, which is as large as its buffers. Temporaries that
-            // share one are never in the same kernel, the boundary has found the caller's tensors
-            // apart, and `vary` has checked the parameters.
-            let launch = |kernel| unsafe { queue.launch_kept(kernel, homes.handles()) };
-            let outcome = lowered.kernels.iter_mut().try_for_each(launch);
+            let outcome = lowered.kernels.iter_mut().try_for_each(|kernel| {
+                homes.enter(queue, now)?;
+                // SAFETY: each of its homes has memory that is as large as its buffers. Temporaries
+                // that share any are never in the same kernel, the boundary has found the caller's
+                // tensors apart, and `vary` has checked the parameters.
+                unsafe { queue.launch_kept(kernel, homes.handles()) }?;
+                homes.leave(now..now + 1);
+                now += 1;
+                Result::<()>::Ok(())
+            });
             for &(home, replaced) in &self.visible {
                 queue.note_write(homes.storage(home), if outcome.is_ok() { replaced } else { 0 });
             }
             match outcome {
                 // From now on the eager path finds another way for it.
                 Err(error) if error.kind() == ErrorKind::Unsupported => self.lowered = None,
-                outcome => return outcome.and_then(|()| queue.count_lowered(lowered)),
+                outcome => outcome.and_then(|()| queue.count_lowered(lowered))?,
             }
         }
-        node.request(|view| homes.tensor(view), |request| queue.run(&request, &mut Outputs::new()))
+        if self.lowered.is_none() {
+            // Later steps may need what its kernels would have begun, such as a packed weight's home.
+            (now..end).try_for_each(|moment| homes.enter(queue, moment))?;
+            node.request(|view| homes.tensor(view), |call| queue.run(&call, &mut Outputs::new()))?;
+        }
+        homes.leave(now..end);
+        Ok(())
     }
 }

@@ -195,7 +195,6 @@ fn replays_make_the_backend_hold_no_more_memory() -> Result<()> {
 }
 
 #[test]
-#[ignore = "it fails: a replay holds all its buffers while a kernel takes its scratch"]
 fn a_replay_has_no_higher_peak_in_use() -> Result<()> {
     assert_no_more_than_eager(|memory| memory.peak)
 }
