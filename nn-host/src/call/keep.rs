@@ -113,7 +113,7 @@ impl Queue<'_> {
     pub(crate) fn keep(
         &self,
         request: Request,
-        number: &mut dyn FnMut(&Arc<Storage>) -> usize,
+        number: Numbering,
     ) -> Result<Option<Lowered>> {
         let keeper = Keeper {
             queue: self,
@@ -129,9 +129,12 @@ impl Queue<'_> {
     }
 }
 
+/// Gives a storage the number of its buffer.
+type Numbering<'a> = &'a mut dyn FnMut(&Arc<Storage>) -> usize;
+
 struct Keeper<'a> {
     queue: &'a Queue<'a>,
-    number: RefCell<&'a mut dyn FnMut(&Arc<Storage>) -> usize>,
+    number: RefCell<Numbering<'a>>,
     lowered: RefCell<Lowered>,
     needs_host: Cell<bool>,
 }

@@ -14,7 +14,7 @@ pub(super) fn run(ir: &mut Ir) {
     let mut names = Names::new(ir);
     let mut is_gone = vec![false; ir.nodes.len()];
     let mut earlier = HashMap::<Fingerprint, usize>::with_capacity(ir.nodes.len());
-    for at in 0..ir.nodes.len() {
+    for (at, is_gone) in is_gone.iter_mut().enumerate() {
         names.apply(ir.nodes[at].views_mut());
         let node = &ir.nodes[at];
         if !node.writes().all(|view| uses.definition(view.buffer) == Some(at)) {
@@ -24,7 +24,7 @@ pub(super) fn run(ir: &mut Ir) {
         let is_private = node.writes().all(|view| !uses.is_output(view.buffer));
         if let Some((copy, source)) = needless_copy(ir, &uses, at, node).filter(|_| is_private) {
             names.set(copy, source);
-            is_gone[at] = true;
+            *is_gone = true;
             continue;
         }
         let version = |buffer: usize| uses.writes(buffer).partition_point(|&write| write < at);
@@ -35,7 +35,7 @@ pub(super) fn run(ir: &mut Ir) {
             for (own, other) in node.writes().zip(ir.nodes[first].writes()) {
                 names.set(own.buffer, other.buffer);
             }
-            is_gone[at] = true;
+            *is_gone = true;
         }
     }
     ir.remove(&is_gone);

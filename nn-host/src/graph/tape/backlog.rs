@@ -47,7 +47,7 @@ impl Tape {
 
     /// It keeps the tensors from before alive in the tape's place.
     pub fn backlog(&mut self) -> Backlog {
-        let mut storages = vec![Weak::new(); self.ir.buffers.len()];
+        let mut storages = Vec::from_iter(self.ir.buffers.iter().map(|_| Weak::new()));
         for (storage, input) in storages.iter_mut().zip(&self.inputs) {
             *storage = Arc::downgrade(input.storage());
         }
