@@ -179,6 +179,8 @@ fn run_roughly(
                 false if may_fold && share < -0.5 => f64::NAN,
                 // It may be a 16-bit overflow, which a longer run in f32 does not have.
                 false if y.dtype() == DType::F16 && share > 0.0 => x.clamp(-most, most),
+                // Attention gives zeros where all of a query's scores are this, and softmax NaN.
+                false if call.op == Matmul && x == f64::NEG_INFINITY && share > 0.0 => -most,
                 false => x,
             }
         });
