@@ -1365,7 +1365,7 @@ NN_API NnResult nn_variable_new(double value, NnVariable **variable);
 NN_API void nn_variable_free(NnVariable *variable);
 
 // Replaces its value, which must be whole where it stands for an integer. The second is exact
-// beyond 2^53, as a seed needs.
+// beyond 2^53, as a seed needs. A recording in which a variable is set gives no graph.
 NN_API NnResult nn_variable_set(NnVariable *variable, double value);
 NN_API NnResult nn_variable_set_u64(NnVariable *variable, uint64_t value);
 

@@ -7,7 +7,7 @@ use crate::flow::{Flow, is_owned, sum};
 use crate::precision::in_dtype;
 use crate::saved::{Saved, dims};
 use crate::{ensure, error, no_grad};
-use nn_host::graph::{recording_id, require};
+use nn_host::graph::{effect, recording_id, require};
 use nn_host::{Backend, DType, Dims, Result, Tensor};
 use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -106,6 +106,18 @@ impl Node {
         });
     }
 
+    /// A recorded backward pass replaces the gradient before its kernels run, and those can still fail.
+    fn restore_on_failure(self: &Arc<Self>) {
+        let node = Arc::downgrade(self);
+        effect(move || {
+            let before = node.upgrade().and_then(|node| node.with_gradient(|own| own.clone()));
+            let node = node.clone();
+            move || {
+                node.upgrade().and_then(|node| node.with_gradient(|own| *own = before.flatten()));
+            }
+        });
+    }
+
     /// Lends a parameter's gradient to `body`. Other nodes have none.
     pub fn with_gradient<R>(
         self: &Arc<Self>,
@@ -113,6 +125,7 @@ impl Node {
     ) -> Option<R> {
         if recording_id().is_some_and(|id| self.recording.swap(id, Ordering::Relaxed) != id) {
             self.require_no_gradient();
+            self.restore_on_failure();
         }
         match &mut *self.role() {
             Role::Leaf(gradient) => Some(body(gradient)),

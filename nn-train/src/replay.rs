@@ -7,7 +7,7 @@ use std::panic::Location;
 
 /// The most graphs that are kept. The one that has gone unused the longest makes room.
 const MOST_GRAPHS: usize = 16;
-/// A step that had to be recorded this many times in a row is taken to be one that always will.
+/// A step that had to be recorded this many times in a row is worth a warning.
 const MOST_MISSES: u32 = 8;
 
 /// Runs a step, such as a forward pass, its backward pass and an update, as a [graph](nn_host::graph).
@@ -43,12 +43,13 @@ const MOST_MISSES: u32 = 8;
 /// | | |
 /// |---|---|
 /// | Follows each run | The inputs. The contents of the parameters and other tensors. An [`Optimizer`](crate::Optimizer)'s settings and counts, an [`Rng`](crate::Rng)'s position, a [`KvCache`](crate::layers::KvCache)'s length, and a [`Variable`](nn_host::graph::Variable). |
-/// | **Stays as recorded** | All else that the closure captures or computes: numbers, flags such as `training`, branches, which parameters are frozen, and *which* tensor, model, optimizer or cache it uses while the recorded one lives. After changing those, call [`clear`](Self::clear). |
+/// | **Stays as recorded** | All else that the closure captures or computes: numbers, flags such as `training`, branches, which parameters are frozen, and *which* function pointer, tensor, model, optimizer or cache it uses while the recorded one lives. Keep a `Replay` for each choice, or call [`clear`](Self::clear). |
 /// | Is an error inside | Reading or uploading a tensor, using a [`Counter`](crate::Counter), a draw on the host, `set_lr`, and a cache's `len` and `truncate`. |
 ///
 /// A step must leave no new tensor behind but its outputs, and must find no gradient from before.
-/// So to accumulate gradients, put the micro-batches into one step. A run that breaks this rule now
-/// and then, as when a cache grows, makes its calls one by one, and the next is recorded again.
+/// So to accumulate gradients, put the micro-batches into one step. A run that breaks this rule, as
+/// when a cache grows, makes its calls one by one, and the next is recorded again. Eight such runs in
+/// a row log a warning with the reason.
 #[derive(Debug, Default)]
 pub struct Replay {
     recorder: Recorder,
@@ -98,11 +99,13 @@ impl Entry {
     fn miss(&mut self, why: Error) {
         if why.kind() != ErrorKind::Stale {
             self.fault = Some(why);
-        } else if self.misses >= MOST_MISSES {
-            self.fault = Some(error!(
-                Stale,
-                "the step cannot be replayed, {MOST_MISSES} times in a row. The last time: {why}"
-            ));
+        } else if self.misses == MOST_MISSES {
+            let caller = self.origin.caller;
+            tracing::warn!(
+                target: "nn::graph",
+                "the step at {caller} was recorded {MOST_MISSES} times in a row, which is slower \
+                 than its plain calls. The last time: {why}"
+            );
         }
     }
 }
@@ -129,7 +132,8 @@ impl Replay {
     ///
     /// # Errors
     /// Those of the step, or there is no input. Or an earlier run has shown that the step cannot be
-    /// replayed: that one gave its outputs, and this one has done nothing.
+    /// replayed: that one gave its outputs, and this one has done nothing. A step that fails has
+    /// spent all its random draws.
     #[track_caller]
     pub fn run<const N: usize, const M: usize, F>(
         &mut self,
@@ -178,7 +182,7 @@ impl Replay {
         };
         // The old graph lives on meanwhile, and with it what was computed from constants.
         let (outputs, graph) = self.recorder.record_and_run(backend, inputs, step)?;
-        entry.misses += 1;
+        entry.misses = entry.misses.saturating_add(1);
         graph.as_ref().err().cloned().or(stale).into_iter().for_each(|why| entry.miss(why));
         entry.graph = graph.ok();
         Ok(outputs)

@@ -132,7 +132,7 @@ impl Captured {
             writes: is_constant.then(|| tensor.write_count()),
             dtype: tensor.dtype(),
             shape: *tensor.layout().shape(),
-            access: Access::default(),
+            access: Access { is_read: is_constant, is_written: false },
         }
     }
 

@@ -69,7 +69,8 @@ impl Cache {
     }
 
     pub fn get(&self, backend: &Backend, name: Fingerprint) -> Option<Arc<Storage>> {
-        self.entries().get(&key(backend, name))?.upgrade()
+        let storage = self.entries().get(&key(backend, name))?.upgrade();
+        storage.filter(|storage| storage.check().is_ok())
     }
 
     pub fn insert(&self, name: Fingerprint, storage: &Arc<Storage>) {

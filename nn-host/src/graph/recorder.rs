@@ -82,7 +82,9 @@ impl Recorder {
         let recorded = tape.finish(&Vec::from_iter(&outputs));
         match recorded.and_then(|recorded| Graph::new(recorded, recording.passes, &self.cache)) {
             Ok(mut graph) => {
-                drop((outputs, backlog));
+                // The step may have owned a tensor that the graph uses.
+                let _held = backlog.into_held();
+                drop(outputs);
                 Ok((graph.run(inputs.iter().copied())?, Ok(graph)))
             }
             Err(why) => backlog.run().map(|()| (outputs, Err(why))),

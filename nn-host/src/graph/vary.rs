@@ -5,9 +5,10 @@ use crate::error::{ensure, error};
 use crate::params::{Kind, Packed};
 use crate::{Backend, DType, Result, Scalar, Tensor};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// A number that each replay reads anew. Clones share it.
+/// A number that each replay reads anew. Clones share it. While recording, use it only through
+/// [`tensor`](Self::tensor) or in the `next` of [`varying`].
 ///
 /// ```
 /// use nn_host::graph::{Recorder, Variable};
@@ -31,12 +32,23 @@ impl Variable {
 
     /// Its value.
     pub fn get(&self) -> Scalar {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.value()
     }
 
     /// Replaces its value.
     pub fn set(&self, value: impl Into<Scalar>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = value.into();
+        *self.value() = value.into();
+    }
+
+    fn value(&self) -> MutexGuard<'_, Scalar> {
+        with_tape(|tape| {
+            tape.spoil(error!(
+                Invalid,
+                "record: a variable was read or set, which no replay would repeat. Set it before \
+                 the recording and between runs, and use it as a tensor."
+            ));
+        });
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Its value as a tensor of rank 0.

@@ -158,7 +158,12 @@ impl Storage {
     /// The caller holds the context's lock, so this need not be one atomic step.
     #[inline]
     pub fn count_write(&self) {
-        self.writes.store(self.writes() + 1, Ordering::Relaxed);
+        self.set_writes(self.writes() + 1);
+    }
+
+    #[inline]
+    pub fn set_writes(&self, writes: u64) {
+        self.writes.store(writes, Ordering::Relaxed);
     }
 
     fn written(&self) -> MutexGuard<'_, Option<Epoch>> {

@@ -96,8 +96,8 @@ fn groups(packer: &Packer, ir: &Ir, lowered: &mut [Option<Lowered>]) -> Vec<Grou
 struct Room(usize);
 
 impl Room {
-    /// The recorded calls have just run, so the peak includes all that they need. Where there is no
-    /// cap, a quarter of the device is left to others.
+    /// The peak includes the tensors of the recorded calls, and their scratch if their kernels ran.
+    /// Where there is no cap, a quarter of the device is left to others.
     fn of(queue: &Queue) -> Self {
         let context = queue.context;
         let limits = [context.options.memory_cap, context.device.memory.map(|all| all / 4 * 3)];

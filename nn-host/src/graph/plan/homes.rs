@@ -2,10 +2,11 @@
 
 use super::Life;
 use crate::context::Queue;
+use crate::error::error;
 use crate::graph::boundary::Boundary;
 use crate::graph::ir::{Ir, Role, View};
 use crate::memory::{Lease, Storage};
-use crate::{Result, Tensor};
+use crate::{Error, Result, Tensor};
 use nn_plugin_api::abi::Void;
 use smallvec::SmallVec;
 use std::ops::Range;
@@ -119,6 +120,9 @@ impl Homes {
                 home.storage = bound.storage.clone();
                 home.start = bound.start;
             } else if let Role::Constant(storage, _) = &home.role {
+                if !queue.backend.uses_host_memory() {
+                    storage.check().map_err(failed_constant)?;
+                }
                 home.storage = storage.clone();
             } else {
                 if home.is_output {
@@ -186,4 +190,13 @@ impl Homes {
         let home = &self.homes[self.of(view.buffer)];
         view.at(view.layout.offset() + home.start / view.dtype.size()).of(&home.storage)
     }
+}
+
+/// The failure may be that of any work which was queued beside the constant's own.
+#[cold]
+fn failed_constant(why: Error) -> Error {
+    error!(
+        Stale,
+        "replay: work failed while the graph's constants were computed ({why}). Record again."
+    )
 }

@@ -7,7 +7,7 @@ use crate::error::error;
 use crate::graph::boundary::Boundary;
 use crate::graph::ir::Node;
 use crate::graph::plan::homes::Homes;
-use crate::{ErrorKind, Result, Scalar};
+use crate::{Error, ErrorKind, Result, Scalar};
 use std::ops::Range;
 
 impl Plan {
@@ -78,7 +78,10 @@ impl Step {
                 now += 1;
                 Result::<()>::Ok(())
             });
-            for &(home, replaced) in &self.visible {
+            let kind = outcome.as_ref().err().map(Error::kind);
+            let has_begun = now > start
+                || !matches!(kind, Some(ErrorKind::Unsupported | ErrorKind::OutOfMemory));
+            for &(home, replaced) in self.visible.iter().filter(|_| has_begun) {
                 queue.note_write(homes.storage(home), if outcome.is_ok() { replaced } else { 0 });
             }
             match outcome {

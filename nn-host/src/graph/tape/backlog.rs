@@ -28,7 +28,7 @@ pub(in crate::graph) struct Backlog {
     ir: Ir,
     /// By buffer. It must not count among those who keep a temporary.
     storages: Vec<Weak<Storage>>,
-    _held: Vec<Arc<Storage>>,
+    held: Vec<Arc<Storage>>,
     effects: Effects,
     /// That of the calls that ran earlier.
     failure: Option<Error>,
@@ -55,7 +55,7 @@ impl Tape {
         Backlog {
             ir: if self.is_deferred() { self.ir.clone() } else { Ir::new(&self.ir.backend) },
             storages,
-            _held: self.held.as_mut().map(std::mem::take).unwrap_or_default(),
+            held: self.held.as_mut().map(std::mem::take).unwrap_or_default(),
             effects: self.numbers.effects.clone(),
             failure: self.failure.take(),
         }
@@ -74,6 +74,11 @@ impl Tape {
 }
 
 impl Backlog {
+    /// Gives up the calls, and gives what keeps the tensors from before alive.
+    pub fn into_held(self) -> Vec<Arc<Storage>> {
+        self.held
+    }
+
     /// Runs the calls on the tensors that the recorded code got. If one fails, the effects are undone.
     pub fn run(mut self) -> Result<()> {
         let outcome = self.failure.take().map_or_else(|| self.run_calls(), Err);
@@ -85,9 +90,11 @@ impl Backlog {
     fn run_calls(&self) -> Result<()> {
         let ir = &self.ir;
         let mut storages = Vec::from_iter(self.storages.iter().map(Weak::upgrade));
-        for buffer in (0..ir.buffers.len()).filter(|&buffer| ir.is_temporary(buffer)) {
-            storages[buffer].iter().for_each(|storage| storage.mark(None, storage.bytes()));
-        }
+        // The temporaries that the recorded code still has, whose writes are counted already.
+        let kept = (0..ir.buffers.len()).filter(|&buffer| ir.is_temporary(buffer));
+        let kept = kept.filter_map(|buffer| storages[buffer].clone());
+        let kept = Vec::from_iter(kept.map(|storage| (storage.writes(), storage)));
+        kept.iter().for_each(|(_, storage)| storage.mark(None, storage.bytes()));
         let mut last_use = vec![0; ir.buffers.len()];
         for (at, node) in ir.nodes.iter().enumerate() {
             node.reads().chain(node.writes()).for_each(|view| last_use[view.buffer] = at);
@@ -105,6 +112,7 @@ impl Backlog {
                 storages[view.buffer].take_if(|_| last_use[view.buffer] == at);
             }
         }
+        kept.iter().for_each(|(writes, storage)| storage.set_writes(*writes));
         failure.map_or(Ok(()), Err)
     }
 

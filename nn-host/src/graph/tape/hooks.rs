@@ -27,6 +27,7 @@ pub fn is_recording() -> bool {
 
 /// While this thread records, a number that no other recording has. Code can tell by it whether a
 /// recording meets some state for the first time.
+#[doc(hidden)]
 pub fn recording_id() -> Option<u64> {
     with_tape(|tape| tape.id)
 }

@@ -155,3 +155,27 @@ fn products_that_share_a_weight_are_batched() {
     // Three dx, and one dw with db. Only the forward rows, which come last to first, are copied.
     assert_eq!(["linear", "linear_backward", "cat"].map(count), [1, 4, 1]);
 }
+
+#[test]
+fn a_stored_half_has_one_value() {
+    let backend = cpu();
+    let [sum, term] = [1.0, 0.001].map(|value| backend.full(1, value, DType::Bf16).unwrap());
+    let kahan = |[sum, term]: [&Tensor; 2]| {
+        let next = sum.add(term)?;
+        let lost = term.sub(&next.sub(sum)?)?;
+        Ok([next, lost, sum.add(term)?.cast(DType::F32)?.sub(1)?])
+    };
+    let (mut graph, eager) = only(Pass::Fuse).record([&sum, &term], kahan).unwrap();
+    let replayed = graph.run([&sum, &term]).unwrap();
+    for (replayed, eager) in replayed.iter().zip(&eager) {
+        assert_eq!(replayed.to_string(), eager.to_string());
+    }
+}
+
+#[test]
+fn a_fused_mean_does_not_overflow() {
+    let x = cpu().full(4096, -1e36, DType::F32).unwrap();
+    let (mut graph, [eager]) =
+        only(Pass::Fuse).record([&x], |[x]| Ok([x.abs()?.mean(..)?])).unwrap();
+    assert_close(&graph.run([&x]).unwrap()[0], &eager);
+}

@@ -3,7 +3,7 @@
 use super::*;
 use nn_host::Error;
 use nn_host::ErrorKind::{self, Invalid, Shape, Stale};
-use nn_host::graph::{is_recording, require, varying};
+use nn_host::graph::{Variable, is_recording, require, varying};
 use nn_plugin_api::sdk;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -159,4 +159,40 @@ fn a_kernel_that_declines_in_a_replay_falls_back() {
     for _ in 0..2 {
         assert_eq!(values(&graph.run([&x]).unwrap()[0]), [-1.0, -4.0]);
     }
+}
+
+#[test]
+fn a_variable_that_is_set_or_read_while_recording() {
+    let (backend, variable) = (cpu(), Variable::new(1));
+    let set = |_: &Tensor| {
+        variable.set(2);
+        Ok(())
+    };
+    assert_fails(record(&backend, set), Invalid, "a variable was read or set");
+    assert_fails(
+        record(&backend, |x| x.mul_(variable.get())),
+        Invalid,
+        "a variable was read or set",
+    );
+}
+
+#[test]
+fn constants_from_work_that_failed() {
+    let (backend, controls) = device();
+    let (x, w) = (counting(&backend, [2]), counting(&backend, [2]));
+    let recorder = Recorder::new().constants([&w]);
+    let record = || recorder.record([&x], |[x]| Ok([x.add(&w.neg()?)?])).unwrap().0;
+    let mut spoiled = record();
+    controls.inject(Fault::Later, sdk::Error::invalid("too late"));
+    x.neg().unwrap();
+    assert!(backend.sync().is_err());
+    assert_fails(spoiled.run([&x]), Stale, "too late");
+    assert_eq!(values(&record().run([&x]).unwrap()[0]), [0.0, 0.0]);
+
+    let w = w.neg().unwrap();
+    let recorded = Recorder::new().constants([&w]).record([&x], |[x]| Ok([x.add(&w)?]));
+    controls.inject(Fault::Later, sdk::Error::invalid("again"));
+    x.neg().unwrap();
+    assert!(backend.sync().is_err());
+    assert_fails(recorded.unwrap().0.run([&x]), Invalid, "again");
 }

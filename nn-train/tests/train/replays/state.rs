@@ -104,12 +104,11 @@ fn gradients_from_before_and_from_micro_batches_count() -> Result<()> {
     }
     assert_eq!((values(w.value()), runner.calls), (vec![-112.0, -220.0], 3));
 
-    // A step that leaves its gradient behind loses none of it, and does not stay eager in silence.
+    // A step that leaves its gradient behind loses none of it.
     let mut accumulate =
         || runner.run([&x], |[x]| w.mul(x)?.sum(..)?.backward().map(|()| x.clone()));
-    (0..8).try_for_each(|_| accumulate().map(drop))?;
-    assert_fails(accumulate(), &["cannot be replayed", "into one step"]);
-    assert_eq!(grad(&w), [8.0, 80.0]);
+    (0..10).try_for_each(|_| accumulate().map(drop))?;
+    assert_eq!(grad(&w), [10.0, 100.0]);
     Ok(())
 }
 
@@ -157,10 +156,9 @@ fn a_generator_that_the_step_makes_starts_anew_each_time() -> Result<()> {
     let mut runner = Runner::new(true);
     let mut kept = None;
     let mut step = || runner.run([&x], |[_]| kept.insert(Rng::new(7)).uniform(&backend, 4));
-    for _ in 0..8 {
+    for _ in 0..10 {
         assert_eq!(values(&step()?), values(&Rng::new(7).uniform(&backend, 4)?));
     }
-    assert_fails(step(), &["cannot be replayed", "Make it before the step"]);
     Ok(())
 }
 
@@ -252,4 +250,38 @@ fn state_can_move_between_threads() {
     fn sent<T: Send>() {}
     shared::<(Counter, Rng, Optimizer, KvCache, nn_train::models::GptCache, Var)>();
     sent::<Replay>();
+}
+
+#[test]
+fn a_bad_label_leaves_the_gradients_so_far() -> Result<()> {
+    let backend = cpu();
+    let w = parameter(&backend, &[0.0, 0.0]);
+    let mut runner = Runner::new(true);
+    for label in [2, 0, 2, 0] {
+        let outcome = runner.run([&backend.tensor(&[label])?], |[labels]| {
+            let loss = w.view([1, 2])?.cross_entropy(labels, None, CrossEntropy::new())?;
+            loss.backward().map(|()| loss.into_value())
+        });
+        assert_eq!(outcome.is_ok(), label == 0);
+    }
+    assert_close("the gradient", &grad(&w), &[-1.0, 1.0], 1e-12);
+    Ok(())
+}
+
+#[test]
+fn a_step_may_own_its_state_or_keep_a_result_for_later() -> Result<()> {
+    let backend = cpu();
+    let (x, w) = (backend.tensor(&[2.0_f64])?, parameter(&backend, &[3.0]));
+    let mut runner = Runner::new(true);
+    let mut state = x.zeros_like()?;
+    for _ in 0..3 {
+        state = runner.run([&x], move |[x]| state.add_(x).map(|()| state))?;
+    }
+    assert_eq!((values(&state), runner.calls), (vec![6.0], 1));
+
+    let mut kept = None;
+    runner.run([&x], |[x]| Ok(kept.insert(w.mul(x)?.mul(&w)?).value().clone()))?;
+    kept.unwrap().backward()?;
+    assert_eq!(grad(&w), [12.0]);
+    Ok(())
 }

@@ -48,7 +48,7 @@ impl Group {
 
     /// Whether a node can use this group's results as they are computed. The group takes the shape
     /// in which the node reads them, if strides can express that.
-    pub fn can_feed(&mut self, node: &Node) -> bool {
+    pub fn can_feed(&mut self, node: &Node, uses: &Uses) -> bool {
         let is_own = |view: &&View| self.writes().any(|own| own.buffer == view.buffer);
         let Some(first) = node.reads().find(is_own) else { return false };
         if !self.reshape(first.shape()) {
@@ -58,7 +58,7 @@ impl Group {
             writer.writes().all(|own| {
                 let mut shared =
                     node.reads().chain(node.writes()).filter(|v| v.buffer == own.buffer);
-                shared.all(|view| view == own && !(own.dtype.is_half() && must_round(writer, node)))
+                shared.all(|view| view == own && !must_round(own, writer, node, uses))
             })
         })
     }
@@ -90,14 +90,20 @@ fn is_transposition(node: &Node) -> bool {
     node.op == Op::Copy && from.zip(to).is_some_and(|(from, to)| from != to)
 }
 
-/// Whether a 16-bit value must be stored between two calls. A program keeps it in f32, which is only
-/// closer to the truth, unless the rounding was asked for or the reader can tell the difference.
-fn must_round(writer: &Node, reader: &Node) -> bool {
+/// Whether a value must be stored between two calls. A program keeps a 16-bit one in f32, which is
+/// only closer to the truth, unless anything else sees the rounded value, the rounding was asked for,
+/// or the reader can tell the difference.
+fn must_round(value: &View, writer: &Node, reader: &Node, uses: &Uses) -> bool {
     use Op::{ActivationBackward, Cast, Ceil, Floor, Pointwise, Round, Sign};
-    let makes_integers = reader.writes().any(|view| !view.dtype.is_float());
-    matches!(writer.op, Cast | Pointwise)
-        || matches!(reader.op, Floor | Ceil | Round | Sign | ActivationBackward | Pointwise)
-        || makes_integers
+    let is_private = uses.definition(value.buffer).is_some() && uses.reads(value.buffer).len() == 1;
+    value.dtype.is_half()
+        && (!is_private
+            || matches!(writer.op, Cast | Pointwise)
+            || matches!(
+                reader.op,
+                Cast | Floor | Ceil | Round | Sign | ActivationBackward | Pointwise
+            )
+            || reader.writes().any(|view| !view.dtype.is_float()))
 }
 
 /// The views that members read from memory, and those that they must store. A value that only they

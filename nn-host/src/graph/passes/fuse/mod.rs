@@ -68,7 +68,7 @@ impl Walk<'_> {
         for view in node.reads() {
             let Some(writer) = self.writers[view.buffer] else { continue };
             let Some(mut earlier) = self.groups[writer].take() else { continue };
-            if earlier.can_feed(group.last()) && self.fits(&earlier, &group) {
+            if earlier.can_feed(group.last(), &self.uses) && self.fits(&earlier, &group) {
                 group.absorb(earlier);
             } else {
                 self.finish(&earlier, None);
@@ -92,7 +92,7 @@ impl Walk<'_> {
         for view in node.reads() {
             if let Some(mut group) = self.writers[view.buffer].and_then(|at| self.groups[at].take())
             {
-                let is_reduced = program::is_reduction(node) && group.can_feed(node);
+                let is_reduced = program::is_reduction(node) && group.can_feed(node, &self.uses);
                 if !(is_reduced && self.finish(&group, Some(at))) {
                     self.finish(&group, None);
                 }

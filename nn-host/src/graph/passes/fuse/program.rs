@@ -89,15 +89,17 @@ impl Programs {
             Op::Min => (f64::INFINITY, Op::Minimum),
             _ => (0.0, Op::Add),
         };
-        let alpha = match node.op {
-            Op::Mean => y.layout.len() as f64 / x.layout.len() as f64,
-            _ => 1.0,
-        };
 
         let mut builder = Builder::of(members, inputs)?;
         let mut value = builder.read(x)?;
         if node.op == Op::SumAbs {
             value = builder.apply(Op::Abs, &[value]);
+        }
+        if node.op == Op::Mean {
+            // Scaled first, the sum cannot overflow where the mean does not.
+            let share =
+                builder.number((y.layout.len() as f64 / x.layout.len() as f64).into(), dtype)?;
+            value = builder.apply(Op::Mul, &[value, share]);
         }
         builder.body.results = vec![value];
         let mut program = Program::default();
@@ -109,7 +111,7 @@ impl Programs {
         program.combine.results = vec![combined];
 
         let mut call = self.call(Op::PointwiseReduce, builder, program, &[y.reshape(&kept)?])?;
-        call.inputs.push(Operand::Typed(DType::F64, alpha.to_bits()));
+        call.inputs.push(Operand::Typed(DType::F64, 1.0_f64.to_bits()));
         Some(call.with(Reduce::new().axes(axes)))
     }
 

@@ -66,10 +66,12 @@ impl Chain {
                 None => {}
             }
         };
-        // Scaled weights of 16 bits beside f32 would lose what the calls keep.
+        // Scaled weights of 16 bits beside f32 would lose what the calls keep, and those of f16
+        // could leave its range.
         let suits = plain.is_sum()
             && plain.residual.is_none()
             && plain.w.dtype == plain.y.dtype
+            && plain.w.dtype != DType::F16
             && plain.bias.iter().chain([&plain.w]).all(is_known);
         for (_, numbers) in &mut steps {
             *numbers = call.arrange(numbers)?.along(plain.channels())?;

@@ -33,14 +33,14 @@ fn a_frozen_norm_goes_into_the_weights() {
 #[test]
 fn weights_of_16_bits_are_scaled_in_f32() {
     let backend = cpu();
-    let w = normal(&backend, &[4, 4], 9).mul(0.25).unwrap().cast(DType::F16).unwrap();
+    let w = normal(&backend, &[4, 4], 9).mul(0.25).unwrap().cast(DType::Bf16).unwrap();
     let [.., mean, var] = statistics(&backend, 4);
     let setting = (Pass::FrozenNorm, &backend, &[&w, &mean, &var][..]);
     let layer = |x: &Tensor| {
         let y = x.linear(&w, None, Activation::Identity)?;
         Ok([y.batch_norm(None, None, Some([&mean, &var]), BatchNorm::new(false))?.0])
     };
-    check(setting, [&[5, 4]], Some("cast linear"), |[x]| layer(&x.cast(DType::F16)?));
+    check(setting, [&[5, 4]], Some("cast linear"), |[x]| layer(&x.cast(DType::Bf16)?));
     check(setting, [&[5, 4]], UNCHANGED, |[x]| layer(x));
 }
 
@@ -79,4 +79,14 @@ fn near_misses_stay() {
         let y = conv(x)?;
         Ok([frozen(&y, &norm)?, y])
     });
+}
+
+#[test]
+fn weights_of_f16_are_not_scaled_out_of_its_range() {
+    let backend = cpu();
+    let w = backend.full([4, 4], 2, DType::F16).unwrap();
+    let divisors = backend.full(4, 3e-5, DType::F16).unwrap();
+    let layer =
+        |[x]: [&Tensor; 1]| Ok([x.mul(0.01)?.cast(DType::F16)?.matmul(&w)?.div(&divisors)?]);
+    check((Pass::FrozenNorm, &backend, &[&w, &divisors][..]), [&[5, 4]], UNCHANGED, layer);
 }
