@@ -9,7 +9,7 @@ use super::tape::Recorded;
 use super::vary::Numbers;
 use super::{Listing, is_recording};
 use crate::error::ensure;
-use crate::{Backend, Result, Tensor};
+use crate::{Backend, ErrorKind, Result, Tensor};
 use smallvec::SmallVec;
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -31,7 +31,12 @@ pub struct Graph {
 impl Graph {
     pub(super) fn new(recorded: Recorded, passes: Passes, cache: &Cache) -> Result<Self> {
         let Recorded { ir, boundary, numbers } = recorded;
-        let plan = Plan::lowered(passes::optimize(ir.clone(), passes, cache)?, passes, cache)?;
+        let plan =
+            |passes| Plan::lowered(passes::optimize(ir.clone(), passes, cache)?, passes, cache);
+        let plan = plan(passes).or_else(|error| match error.kind() {
+            ErrorKind::OutOfMemory => plan(passes.without_copies()),
+            _ => Err(error),
+        })?;
         Ok(Self { boundary, numbers, recorded: ir, plan, literal: None, times: Vec::new() })
     }
 

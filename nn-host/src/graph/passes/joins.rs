@@ -33,6 +33,8 @@ pub(super) fn run(ir: &mut Ir) {
             replaced.insert(at, vec![]);
             continue;
         }
+        let mut counts = HashMap::<usize, usize>::new();
+        parts.iter().for_each(|(source, _)| *counts.entry(source.buffer).or_default() += 1);
         let can_move = |&(source, place): &(View, View)| {
             ir.is_temporary(source.buffer)
                 && !uses.is_output(source.buffer)
@@ -40,7 +42,7 @@ pub(super) fn run(ir: &mut Ir) {
                 && ir.is_whole(&source)
                 && source.layout.same_elements(&place.layout.at_origin())
                 && stays(&source)
-                && parts.iter().filter(|other| other.0.buffer == source.buffer).count() == 1
+                && counts[&source.buffer] == 1
         };
         let (moved, copied): (Vec<_>, Vec<_>) = parts.iter().copied().partition(can_move);
         let copy = |(source, place): (View, View)| {

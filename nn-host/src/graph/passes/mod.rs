@@ -149,6 +149,12 @@ impl Passes {
         self.skipped & 1 << pass as u32 == 0
     }
 
+    /// These without the ones that keep copies of constants.
+    pub fn without_copies(self) -> Self {
+        let copying = [Pass::FrozenNorm, Pass::Siblings, Pass::ImageOrder, Pass::Fold, Pass::Pack];
+        Self { skipped: self.skipped | !Self::only(copying).skipped }
+    }
+
     /// These without the ones that `NN_SKIP_PASSES` names.
     pub fn less_skipped(mut self) -> Result<Self> {
         let names = std::env::var("NN_SKIP_PASSES").unwrap_or_default();

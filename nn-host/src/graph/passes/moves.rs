@@ -1,6 +1,6 @@
 //! Buffers that become parts of others.
 
-use crate::graph::ir::{Ir, Node};
+use crate::graph::ir::{Ir, Node, View};
 use std::collections::HashMap;
 
 /// By buffer, its new one and the element of that at which it begins.
@@ -17,15 +17,27 @@ impl Moves {
         self.0.contains_key(&buffer)
     }
 
-    pub fn apply(&self, ir: &mut Ir) {
+    pub fn apply(mut self, ir: &mut Ir) {
         if self.0.is_empty() {
             return;
         }
         for view in ir.nodes.iter_mut().flat_map(Node::views_mut).chain(&mut ir.outputs) {
-            while let Some(&(host, offset)) = self.0.get(&view.buffer) {
-                *view = view.at(view.layout.offset() + offset);
-                view.buffer = host;
-            }
+            let (host, offset) = self.resolve(view.buffer);
+            *view = View { buffer: host, ..view.at(view.layout.offset() + offset) };
         }
+    }
+
+    /// Where a buffer ends up. Those on the way then lead straight there, since chains can be long.
+    fn resolve(&mut self, buffer: usize) -> (usize, usize) {
+        let (mut host, mut offset) = (buffer, 0);
+        while let Some(&(next, more)) = self.0.get(&host) {
+            (host, offset) = (next, offset + more);
+        }
+        let (mut on_way, mut left) = (buffer, offset);
+        while let Some(entry) = self.0.get_mut(&on_way) {
+            let (next, more) = std::mem::replace(entry, (host, left));
+            (on_way, left) = (next, left - more);
+        }
+        (host, offset)
     }
 }

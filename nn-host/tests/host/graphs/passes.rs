@@ -1,8 +1,26 @@
 //! What each of the general passes does to a graph.
 
 use super::*;
+use nn_backend_reference::Reference;
 use nn_host::graph::Pass;
 use nn_host::{Activation, Op, Out};
+use nn_plugin_api::sdk::{self, Definition, Flags, Open, Plugin};
+
+/// A plugin with programs, and no reduction of its own.
+struct Programs;
+
+impl Plugin for Programs {
+    const NAME: &'static str = "programs";
+
+    fn define(plugin: &mut Definition<Self>) {
+        let rows = [Op::Pointwise, Op::PointwiseReduce];
+        plugin.kernel(&rows, DType::F32, Flags::STRIDED, |_, call| Reference::run(call));
+    }
+
+    fn open(_: &Open) -> sdk::Result<Self> {
+        Ok(Self)
+    }
+}
 
 fn only(pass: Pass) -> Recorder {
     Recorder::new().passes([pass])
@@ -70,7 +88,7 @@ fn constants_are_folded_once_for_all_graphs_of_a_recorder() {
 #[test]
 fn a_chain_and_its_reduction_are_one_program() {
     let recorder = Recorder::new().passes([Pass::Rename, Pass::Fuse]);
-    let graph = replayed(&recorder, &cpu(), [&[6, 4], &[4]], |[x, b]| {
+    let graph = replayed(&recorder, &open::<Programs>(), [&[6, 4], &[4]], |[x, b]| {
         let y = x.add(b)?.sigmoid()?;
         y.mul_(2)?;
         let z = y.view([2, 3, 4])?.gt(1)?.where_cond(&x.view([2, 3, 4])?, -1)?;
@@ -174,8 +192,30 @@ fn a_stored_half_has_one_value() {
 
 #[test]
 fn a_fused_mean_does_not_overflow() {
-    let x = cpu().full(4096, -1e36, DType::F32).unwrap();
+    let x = open::<Programs>().full(4096, -1e36, DType::F32).unwrap();
     let (mut graph, [eager]) =
         only(Pass::Fuse).record([&x], |[x]| Ok([x.abs()?.mean(..)?])).unwrap();
+    assert_eq!(calls(graph.optimized()), ["pointwise_reduce"]);
     assert_close(&graph.run([&x]).unwrap()[0], &eager);
+}
+
+#[test]
+fn what_cpu_does_quicker_apart_is_not_fused() {
+    let graph = replayed(&only(Pass::Fuse), &cpu(), [&[4, 4], &[4, 4]], |[a, b]| {
+        let across = b.add(&a.transpose()?.exp()?)?;
+        Ok([across, a.mul(b)?.sum(1)?])
+    });
+    assert_eq!(calls(graph.optimized()), ["exp", "add", "mul", "sum"]);
+}
+
+#[test]
+fn constants_are_not_copied_where_there_is_no_room() {
+    let options = nn_host::Options::new().memory_cap(5 << 19);
+    let backend = nn_host::Registry::discover().open_with("cpu", &options).unwrap();
+    let w = normal(&backend, &[512, 512], 9);
+    let graph = replayed(&Recorder::new().constants([&w]), &backend, [&[1, 512]], |[x]| {
+        let first = x.add(&w.sin()?.select(0, 0)?)?;
+        Ok([first.add(&w.cos()?.select(0, 0)?)?])
+    });
+    assert!(calls(graph.optimized()).contains(&"sin"));
 }

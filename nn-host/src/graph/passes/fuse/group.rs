@@ -63,6 +63,11 @@ impl Group {
         })
     }
 
+    /// Whether a node writes along another axis, in which all this group's inputs would be strided.
+    pub fn runs_across(&self, node: &Node) -> bool {
+        are_crossed(self.last().writes().next(), node.writes().next())
+    }
+
     fn reshape(&mut self, shape: &[usize]) -> bool {
         if self.writes().all(|view| view.shape() == shape) {
             return true;
@@ -85,9 +90,13 @@ impl Group {
 
 /// Whether it is a copy into another order, for which a plugin has a better kernel than a program.
 fn is_transposition(node: &Node) -> bool {
+    node.op == Op::Copy && are_crossed(node.input(0), node.writes().next())
+}
+
+/// Whether two views of one shape are contiguous along different axes.
+fn are_crossed(a: Option<&View>, b: Option<&View>) -> bool {
     let inner = |view: &View| view.layout.axes().position(|(len, stride)| len > 1 && stride == 1);
-    let [from, to] = [node.input(0), node.writes().next()].map(|view| view.and_then(inner));
-    node.op == Op::Copy && from.zip(to).is_some_and(|(from, to)| from != to)
+    a.and_then(inner).zip(b.and_then(inner)).is_some_and(|(a, b)| a != b)
 }
 
 /// Whether a value must be stored between two calls. A program keeps a 16-bit one in f32, which is

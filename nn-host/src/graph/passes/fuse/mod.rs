@@ -1,5 +1,5 @@
 //! A chain of elementwise calls becomes one program, which reads and writes memory once. So does a
-//! reduction that ends such a chain.
+//! reduction that ends such a chain, unless its own kernel is quicker.
 //!
 //! The nodes are walked in order, with some groups open. A node joins the groups whose results it
 //! reads element by element. Any other dependence on a group closes it, so open groups never depend
@@ -68,7 +68,10 @@ impl Walk<'_> {
         for view in node.reads() {
             let Some(writer) = self.writers[view.buffer] else { continue };
             let Some(mut earlier) = self.groups[writer].take() else { continue };
-            if earlier.can_feed(group.last(), &self.uses) && self.fits(&earlier, &group) {
+            if earlier.can_feed(group.last(), &self.uses)
+                && !earlier.runs_across(group.last())
+                && self.fits(&earlier, &group)
+            {
                 group.absorb(earlier);
             } else {
                 self.finish(&earlier, None);
@@ -92,7 +95,10 @@ impl Walk<'_> {
         for view in node.reads() {
             if let Some(mut group) = self.writers[view.buffer].and_then(|at| self.groups[at].take())
             {
-                let is_reduced = program::is_reduction(node) && group.can_feed(node, &self.uses);
+                // A processor's own reduction is several times as quick as a program's.
+                let is_reduced = program::is_reduction(node)
+                    && !(self.ir.backend.uses_host_memory() && self.ir.is_native(node))
+                    && group.can_feed(node, &self.uses);
                 if !(is_reduced && self.finish(&group, Some(at))) {
                     self.finish(&group, None);
                 }

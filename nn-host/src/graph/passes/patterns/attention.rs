@@ -18,6 +18,9 @@ pub(in crate::graph::passes) fn run(ir: &mut Ir) {
     apply(ir, |m, call| attention(m, call.of(Op::Matmul)?, &mut masks));
 }
 
+const MANY_HEADS: usize = 128;
+const FEW_KEYS: usize = 16;
+
 #[derive(Clone, Copy)]
 enum Mask {
     /// As the operation takes it: added, or true where a query attends.
@@ -69,7 +72,10 @@ fn attention(m: &Matcher, last: Made, masks: &mut CheckedMasks) -> Option<Approv
     let v = trail.before_copies(by_head(v)?);
     let [k, v] = trail.before_repeats([k, v]).unwrap_or([k, v]);
     let y = by_head(*last.result)?;
-    if q.dtype != trail.dtype || !(trail.scale as f32).is_normal() {
+    // The kernel takes each head apart, so products are quicker for many that are tiny or share keys.
+    let shares_keys = k.layout.axes().take(2).all(|(len, stride)| len == 1 || stride == 0);
+    let is_splintered = batch * heads >= MANY_HEADS && (k.shape()[2] <= FEW_KEYS || shares_keys);
+    if is_splintered || q.dtype != trail.dtype || !(trail.scale as f32).is_normal() {
         return None;
     }
 
