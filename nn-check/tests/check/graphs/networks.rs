@@ -360,12 +360,21 @@ fn rope(draft: &mut Draft) -> Option<Id> {
     let positions = length(draft);
     let shape = [draft.pick(&[1, 2]), 2, positions, 2 * half];
     let x = heads(draft, dtype, shape)?;
-    let cut = draft.or(half, &[half + 1]);
-    let low = draft.method(x, move |x| x.slice(-1, ..cut))?;
-    let high = draft.method(x, move |x| x.slice(-1, cut..))?;
-    let cat = |draft: &mut Draft, mut halves: [Id; 2]| {
-        halves.rotate_left(draft.or(0, &[1]));
-        draft.call(Call::new(Op::Cat, halves).with("axis", -1))
+    let is_interleaved = draft.one_in(3);
+    let (cut, step, len) = if is_interleaved { (1, 2, 2 * half) } else { (half, 1, half) };
+    let cut = draft.or(cut, &[0, half + 1]);
+    let low = draft.method(x, move |x| x.slice_step(-1, ..len, step))?;
+    let high = draft.method(x, move |x| x.slice_step(-1, cut..cut + len, step))?;
+    let cat = |draft: &mut Draft, mut sides: [Id; 2]| {
+        sides.rotate_left(draft.or(0, &[1]));
+        if is_interleaved == draft.slip() {
+            return draft.call(Call::new(Op::Cat, sides).with("axis", -1));
+        }
+        let mut shape = draft.shape(sides[0]);
+        *shape.last_mut()? *= 2;
+        let [a, b] = sides.map(|side| draft.method(side, |side| side.unsqueeze(-1)));
+        let pairs = draft.call(Call::new(Op::Cat, [a?, b?]).with("axis", -1))?;
+        draft.method(pairs, move |pairs| pairs.reshape(&shape[..]))
     };
     let [cos, sin] = [(); 2].map(|()| weight(draft, role, dtype, &[positions, half]));
     if draft.one_in(3) {
@@ -386,50 +395,91 @@ fn rope(draft: &mut Draft) -> Option<Id> {
     binary(draft, Op::Add, straight, turned)
 }
 
+/// k or v, whose heads may be repeated by a copy.
+fn shared_heads(draft: &mut Draft, dtype: DType, shape: [usize; 4], times: usize) -> Option<Id> {
+    let x = heads(draft, dtype, shape)?;
+    let [batch, count, keys, width] = shape;
+    // At the wrong axis the heads take turns.
+    let axis = draft.or(2, &[1]);
+    let mut repeated = vec![batch, count, keys, width];
+    repeated.insert(axis, times);
+    draft.method(x, move |x| {
+        x.unsqueeze(axis)?.expand(&repeated[..])?.reshape([batch, count * times, keys, width])
+    })
+}
+
+/// A matmul of heads, sometimes with one batch axis as PyTorch makes it.
+fn by_head(draft: &mut Draft, sides: [Id; 2]) -> Option<Id> {
+    let [a, b] = sides.map(|side| draft.shape(side));
+    if a[..2] != b[..2] || !draft.one_in(3) {
+        return draft.call(Call::new(Op::Matmul, sides));
+    }
+    let flat = |x: &Tensor| x.reshape([-1, x.shape()[2] as i64, x.shape()[3] as i64]);
+    let flat = [draft.method(sides[0], flat)?, draft.method(sides[1], flat)?];
+    let y = draft.call(Call::new(Op::Matmul, flat))?;
+    draft.method(y, move |y| y.view([a[0], a[1], a[2], b[3]]))
+}
+
+/// Scores with a mask of any kind, or with none.
+fn masked(draft: &mut Draft, scores: Id) -> Option<Id> {
+    let role = draft.role();
+    let dtype = draft.dtype(scores);
+    let shape = draft.shape(scores);
+    let shape =
+        draft.pick(&[&shape[2..], &shape[2..], &shape[3..], &[shape[0], 1, 1, shape[3]]]).to_vec();
+    let hidden = draft.pick(&[f64::NEG_INFINITY, f64::NEG_INFINITY, -1e4, -1.0]);
+    let mut mask = weight(draft, role, DType::Bool, &shape)?;
+    if draft.one_in(3) {
+        let diagonal = draft.or(1, &[0, 2]);
+        mask = draft.method(mask, move |mask| mask.ones_like()?.triu(diagonal)).unwrap_or(mask);
+    }
+    let hide = |x| Call::new(Op::MaskedFill, [x, mask]).with("value", hidden);
+    let call = match draft.bytes().below(7) {
+        0 => Call::new(Op::Add, [scores, weight(draft, role, dtype, &shape)?]),
+        1 => {
+            let zeros = draft.call(full(&shape, dtype).with("value", 0))?;
+            Call::new(Op::Add, [scores, draft.call(hide(zeros))?])
+        }
+        2 => hide(scores),
+        3 => Call::new(Op::Where, [mask, scores]).and(hidden),
+        4 => Call::new(Op::Where, [mask]).and(hidden).and(scores),
+        _ => return Some(scores),
+    };
+    draft.call(call)
+}
+
 fn attention(draft: &mut Draft) -> Option<Id> {
     let dtype = float(draft);
     let batch = draft.pick(&[1, 2]);
     let queries = draft.pick(&[1, 3, 4, 8]);
     let keys = draft.pick(&[queries, queries, 5]);
     let width = draft.pick(&[2, 4, 8]);
-    let key_heads = draft.pick(&[2, 2, 1]);
-    let mut q = heads(draft, dtype, [batch, 2, queries, width])?;
-    let k = heads(draft, dtype, [batch, key_heads, keys, width])?;
+    let (query_heads, key_heads, times) = draft.pick(&[(2, 2, 1), (2, 2, 1), (2, 1, 1), (4, 2, 2)]);
+    let mut q = heads(draft, dtype, [batch, query_heads, queries, width])?;
+    let k = shared_heads(draft, dtype, [batch, key_heads, keys, width], times)?;
     let value_width = draft.or(width, &[3]);
-    let v = heads(draft, dtype, [batch, key_heads, keys, value_width])?;
+    let v = shared_heads(draft, dtype, [batch, key_heads, keys, value_width], times)?;
     let scale = draft.pick(&[0.5, 0.3, 1.0, -0.5]);
     let scaling = draft.bytes().below(4);
     if scaling == 0 {
         q = binary(draft, Op::Mul, q, scale)?;
     }
     let k = draft.method(k, Tensor::transpose)?;
-    let mut scores = draft.call(Call::new(Op::Matmul, [q, k]))?;
+    let mut scores = by_head(draft, [q, k])?;
     if let Some(op) = [None, None, Some(Op::Mul), Some(Op::Div)][scaling] {
         scores = binary(draft, op, scores, scale)?;
     }
-    let role = draft.role();
-    let hidden = draft.pick(&[f64::NEG_INFINITY, -1e4, -1.0]);
-    match draft.bytes().below(4) {
-        0 => {
-            let mask = weight(draft, role, dtype, &[queries, keys])?;
-            scores = binary(draft, Op::Add, scores, mask)?;
-        }
-        choice @ (1 | 2) => {
-            let mut mask = weight(draft, role, DType::Bool, &[queries, keys])?;
-            if choice == 2 {
-                let diagonal = draft.or(1, &[0, 2]);
-                mask = draft.method(mask, move |mask| mask.ones_like()?.triu(diagonal))?;
-            }
-            // Such scores are not tame, but their softmax is.
-            let call = Call::new(Op::MaskedFill, [scores, mask]).with("value", hidden);
-            scores = draft.wildly(|draft| draft.call(call))?;
-        }
-        _ => {}
-    }
-    let softmax = Call::new(draft.or(Op::Softmax, &[Op::LogSoftmax]), [scores]);
-    let softmax = softmax.with("axis", draft.or(-1, &[2, 3]));
-    let weights = draft.call(softmax)?;
-    draft.call(Call::new(Op::Matmul, [weights, v]))
+    // Masked scores are not tame, nor is the result of a query that sees no key.
+    draft.wildly(|draft| {
+        let scores = masked(draft, scores)?;
+        let computed = draft.pick(&[dtype, dtype.widened()]);
+        let scores = cast(draft, scores, computed)?;
+        let softmax = Call::new(draft.or(Op::Softmax, &[Op::LogSoftmax]), [scores]);
+        let softmax = softmax.with("axis", draft.or(-1, &[2, 3]));
+        let weights = draft.call(softmax)?;
+        let weights = cast(draft, weights, dtype)?;
+        by_head(draft, [weights, v])
+    })
 }
 
 /// A gated recurrent loop over the slices of one tensor, and mostly its backward pass.

@@ -155,6 +155,7 @@ fn run_roughly(
     let follows_product = call.tensors().any(is_product);
     let may_fold = follows_product && matches!(call.op, Mul | Div | BatchNorm);
     let error = if may_fold { Error::Largest } else { error_of(call) };
+    let accumulates = call.targets().any(|(_, factor)| factor != 0.0);
     let old = call.targets().filter(|&(_, factor)| factor != 0.0).map(|(id, _)| id);
     let operands = call.tensors().chain(old).map(|id| machine.get(id));
     let scale = largest(operands.filter(|_| error == Error::Largest));
@@ -170,17 +171,23 @@ fn run_roughly(
         // 16-bit results are computed in f32, and rounded once more.
         let [computed, ..] = limits(y.dtype().widened());
         let [stored, least, most] = limits(y.dtype());
+        // A longer run in f32 has no 16-bit overflow. Attention gives zeros for a query whose scores
+        // are all minus infinity, and softmax NaN.
+        let may_be_finite = y.dtype() == DType::F16 || call.op == Matmul;
+        // Whether terms that overflow give NaN depends on their order.
+        let may_overflow = scale * scale > limits(y.dtype().widened())[2];
         let mut data = Data::of(y);
         data.map(|x| {
             let share = noise.next().unwrap();
-            let last_place = stored * if may_fold { scale } else { x.abs() } + least;
+            // A result may be rounded before it is added to the old one.
+            let rounded = if may_fold || accumulates { scale } else { x.abs() };
             match x.is_finite() {
-                true => x + share * (6.0 * computed * scale.max(x.abs()) + last_place),
-                false if may_fold && share < -0.5 => f64::NAN,
-                // It may be a 16-bit overflow, which a longer run in f32 does not have.
-                false if y.dtype() == DType::F16 && share > 0.0 => x.clamp(-most, most),
-                // Attention gives zeros where all of a query's scores are this, and softmax NaN.
-                false if call.op == Matmul && x == f64::NEG_INFINITY && share > 0.0 => -most,
+                true => {
+                    x + share * (6.0 * computed * scale.max(x.abs()) + stored * rounded + least)
+                }
+                false if may_overflow && x.is_nan() && share < 0.0 => most,
+                false if (may_overflow || may_fold) && share < -0.5 => f64::NAN,
+                false if may_be_finite && share > 0.0 => x.clamp(-most, most),
                 false => x,
             }
         });
