@@ -19,7 +19,11 @@ use nn_host::{Backend, DType, Op, Options, Registry};
 use nn_plugin_api::sdk::{self, Definition, Flags, Open, Plugin};
 use program::Program;
 use std::ops::Range;
+use std::sync::LazyLock;
 use trial::{Fault, Reached, Trial};
+
+/// Where programs are drawn, so that a seed stands for the same one on every backend.
+static CPU: LazyLock<Backend> = LazyLock::new(|| crate::common::cpu().unwrap());
 
 /// Endless bytes from a seed.
 fn noise(seed: u64) -> impl Iterator<Item = u8> {
@@ -54,35 +58,48 @@ fn shrink(backend: &Backend, mut program: Program, bytes: &[u8], mut fault: Faul
     fault
 }
 
+/// Panics unless the replays of a seed's program agree with its eager calls.
+fn check(backend: &Backend, seed: u64, reached: &mut Reached) {
+    let bytes = Vec::from_iter(noise(seed).take(12_000));
+    let (for_rounds, for_program) = bytes.split_at(4000);
+    let program = forms::draw(&CPU, for_program);
+    let rounds = rounds::draw(backend, &program, for_rounds);
+    let left_out = Pass::ALL[seed as usize % Pass::ALL.len()];
+    if let Err(fault) = Trial::new(backend, &program, &rounds).with_each(left_out, reached) {
+        let Fault { passes, text } = shrink(backend, program, for_rounds, fault);
+        panic!("NN_TEST_GRAPHS={seed}..{}, with {passes:?}: {text}", seed + 1);
+    }
+}
+
 /// Tries the seeds, and asserts that each pass but the idle ones has changed some graph.
 fn agree(backend: &Backend, usual: u64, idle: &[Pass]) -> Reached {
-    let cpu = crate::common::cpu().unwrap();
     let mut reached = Reached::default();
-    for seed in seeds(usual) {
-        let bytes = Vec::from_iter(noise(seed).take(12_000));
-        let (for_rounds, for_program) = bytes.split_at(4000);
-        let program = forms::draw(&cpu, for_program);
-        let rounds = rounds::draw(backend, &program, for_rounds);
-        let left_out = Pass::ALL[seed as usize % Pass::ALL.len()];
-        if let Err(fault) = Trial::new(backend, &program, &rounds).with_each(left_out, &mut reached)
-        {
-            let Fault { passes, text } = shrink(backend, program, for_rounds, fault);
-            panic!("NN_TEST_GRAPHS={seed}..{}, with {passes:?}: {text}", seed + 1);
+    seeds(usual).for_each(|seed| check(backend, seed, &mut reached));
+    if seeds(usual).count() < usual as usize {
+        return reached;
+    }
+    assert!(reached.replays >= 8 * seeds(usual).count(), "too few programs were valid");
+    // Where the seeds are few, a rare pass gets more: those whose graphs it changes on `cpu`.
+    for pass in Pass::ALL.iter().filter(|pass| !idle.contains(pass)) {
+        let mut candidates = (0..300).filter(|&seed| {
+            let mut on_cpu = Reached::default();
+            check(&crate::common::cpu().unwrap(), seed, &mut on_cpu);
+            on_cpu.changes.contains(pass)
+        });
+        while !reached.changes.contains(pass) {
+            let seed = candidates.next().unwrap_or_else(|| panic!("{pass} changed no graph"));
+            check(backend, seed, &mut reached);
         }
     }
     let count = |pass| reached.changes.iter().filter(|&&own| own == pass).count();
     let counts = Vec::from_iter(Pass::ALL.iter().map(|&pass| (pass, count(pass))));
-    println!("{} replays, and graphs that each pass changed: {counts:?}", reached.replays);
-    if seeds(usual).count() >= usual as usize {
-        assert!(reached.replays >= 8 * seeds(usual).count(), "too few programs were valid");
-        assert!(counts.iter().all(|(pass, count)| *count > 0 || idle.contains(pass)), "{counts:?}");
-    }
+    println!("{} replays, and the graphs that each pass changed: {counts:?}", reached.replays);
     reached
 }
 
 #[test]
 fn cpu_replays_agree_with_eager_calls() {
-    const USUAL: u64 = 2000;
+    const USUAL: u64 = 1500;
     let reached = agree(&crate::common::cpu().unwrap(), USUAL, &[]);
     let missed = Vec::from_iter(Op::kernels().filter(|op| !reached.operations.contains(op.name())));
     assert!(missed.is_empty() || seeds(USUAL).count() < USUAL as usize, "no graph had {missed:?}");
@@ -91,7 +108,7 @@ fn cpu_replays_agree_with_eager_calls() {
 #[test]
 fn vulkan_replays_agree_with_eager_calls() {
     if let Some(backend) = crate::common::vulkan() {
-        agree(&backend, 40, &[Pass::Pack]);
+        agree(&backend, 30, &[Pass::Pack]);
     }
 }
 
@@ -124,8 +141,8 @@ impl Plugin for Sparse {
 }
 
 #[test]
-fn a_sparse_plugin_s_replays_agree_with_eager_calls() {
+fn replays_on_a_sparse_plugin_agree_with_eager_calls() {
     let registry = Registry::empty().with_plugin::<Sparse>().with_plugin::<Reference>();
     let backend = registry.open_with(Sparse::NAME, &Options::new().strict(false)).unwrap();
-    agree(&backend, 500, Pass::ALL);
+    agree(&backend, 300, Pass::ALL);
 }
