@@ -27,6 +27,15 @@ fn each_family_runs_warm_with_no_fallback_allocation_or_readback() {
 }
 
 #[test]
+fn a_replay_has_no_higher_peak_than_its_step() {
+    let lines = bench(&["step/", "replay/"]);
+    let (steps, replays) = lines.split_at(4);
+    for (step, replay) in steps.iter().zip(replays) {
+        assert!(replay["peak"].as_u64().unwrap() <= step["peak"].as_u64().unwrap(), "{replay}");
+    }
+}
+
+#[test]
 fn prefixes_and_sizes_choose_the_work() {
     let lines = bench(&[
         "matmul/3x5x7",

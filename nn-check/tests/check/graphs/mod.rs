@@ -108,7 +108,7 @@ fn cpu_replays_agree_with_eager_calls() {
 #[test]
 fn vulkan_replays_agree_with_eager_calls() {
     if let Some(backend) = crate::common::vulkan() {
-        agree(&backend, 30, &[Pass::Pack]);
+        agree(&backend, 30, &[Pass::Pack, Pass::Recompute]);
     }
 }
 

@@ -13,6 +13,7 @@ mod joins;
 mod moves;
 pub(super) mod pack;
 mod patterns;
+mod recompute;
 mod rename;
 mod repeats;
 pub(super) mod reuse;
@@ -75,6 +76,8 @@ passes! {
     Fold "fold",
     /// Makes one product of those of a few rows that share a weight.
     Batch "batch",
+    /// Computes a function of one element again for a much later use, in place of keeping it.
+    Recompute "recompute",
     /// Makes one program of a chain of elementwise calls, and of a reduction after them.
     Fuse "fuse",
     /// Lets the parts of a `cat` be written in their places.
@@ -127,6 +130,7 @@ pub(super) fn optimize(mut ir: Ir, passes: Passes, cache: &Cache) -> Result<Ir> 
         // Two weights' gradients may need the same rows.
         run(&mut ir, Pass::Repeats, repeats::run);
     }
+    run(&mut ir, Pass::Recompute, recompute::run);
     run(&mut ir, Pass::Fuse, fuse::run);
     run(&mut ir, Pass::Joins, joins::run);
     run(&mut ir, Pass::InPlace, in_place::run);

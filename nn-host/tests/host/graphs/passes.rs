@@ -214,8 +214,22 @@ fn constants_are_not_copied_where_there_is_no_room() {
     let backend = nn_host::Registry::discover().open_with("cpu", &options).unwrap();
     let w = normal(&backend, &[512, 512], 9);
     let graph = replayed(&Recorder::new().constants([&w]), &backend, [&[1, 512]], |[x]| {
-        let first = x.add(&w.sin()?.select(0, 0)?)?;
+        let first = x.add(&w.sin()?.select(0, 0)?)?.softmax(1)?;
         Ok([first.add(&w.cos()?.select(0, 0)?)?])
     });
     assert!(calls(graph.optimized()).contains(&"sin"));
+}
+
+#[test]
+fn a_value_is_computed_again_only_where_its_input_stays() {
+    for (is_changed, count) in [(false, 2), (true, 1)] {
+        let graph = replayed(&only(Pass::Recompute), &cpu(), [&[3]], |[x]| {
+            let y = x.tanh()?;
+            let z = y.neg()?.sin()?.cos()?;
+            if is_changed { x } else { &z }.neg_()?;
+            Ok([z.mul(x)?.mul(&y)?.add(x)?])
+        });
+        let names = calls(graph.optimized());
+        assert_eq!(names.iter().filter(|&&name| name == "tanh").count(), count);
+    }
 }
