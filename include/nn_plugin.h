@@ -83,10 +83,12 @@ extern "C" {
 #define NN_SCALAR 2
 
 // Flag of a listed call: the host may rewrite its parameter struct, in place, between runs.
+// Only single numbers change, never an axis, a list or a choice. supports is not asked again.
 #define NN_CALL_VARIES 1
 
 // Flag of a listed buffer: nothing outside the list writes what the list reads there, or reads
 // what it writes. The plugin may keep those values elsewhere, or never store them.
+// One such buffer can hold several unrelated values in turn, of any dtype.
 #define NN_BUFFER_TEMPORARY 1
 
 // Device feature: SIMD instructions, or subgroup operations on a GPU.
@@ -301,8 +303,8 @@ typedef struct NnOption {
 
 // Temporary memory from the host's pool, where it is reused and counted. This struct never grows.
 //
-// Call these only inside a kernel or NnGraphs.run, on its thread. take may call the plugin's
-// own alloc and free before it returns.
+// Call these only inside a kernel, NnPack.pack or NnGraphs.run, on its thread. take may call
+// the plugin's own alloc and free before it returns.
 typedef struct NnScratch {
   // The first argument of both functions.
   void *pool;
@@ -437,7 +439,8 @@ typedef struct NnTimestamps {
 } NnTimestamps;
 
 // The extension NN_EXTENSION_PACK: a weight that many calls use is put once into the form that
-// their kernel reads fastest. It needs ABI 1.2.
+// their kernel reads fastest. The host ignores it, with a warning, if NN_PLUGIN_MINOR is less
+// than 2 or a function is null.
 //
 // The weight is input 1 of matmul, linear, linear_backward, conv2d or conv2d_backward. Its packed
 // form is a row-major u8 view of rank 1 at the start of a buffer, which in host memory is aligned
@@ -458,6 +461,9 @@ typedef struct NnPack {
   // Packs a weight, or queues that, as a kernel would. The call is an NN_OP_COPY in the
   // weight's dtype, with the weight as its input and the packed form as its output. The weight
   // has the strides that describe saw. matmul's b lacks the batch axes of length 1 or stride 0.
+  //
+  // It gets no parameters, so the key must carry all that the form depends on, such as the
+  // number of groups. A failure only leaves the weight unpacked, unless the device is lost.
   NnStatus (*pack)(void *context, const struct NnCall *call, const struct NnError *error);
 } NnPack;
 
@@ -576,12 +582,17 @@ typedef struct NnCallList {
 } NnCallList;
 
 // The extension NN_EXTENSION_GRAPH: a recorded graph's calls all at once, so that a plugin
-// plans or compiles them once. Without it, the host replays them one by one. It needs ABI 1.2.
+// plans or compiles them once. Without it, the host replays them one by one. The host ignores it,
+// with a warning, if NN_PLUGIN_MINOR is less than 2, or prepare or run is null.
 //
 // A context can have many lists, whose runs come in any order and between any other calls.
 typedef struct NnGraphs {
   // Gets ready to run a list, and sets handle to anything. With NN_UNSUPPORTED, the host
-  // replays this list call by call.
+  // replays this list call by call. Any other failure fails the graph's run, and the next run
+  // asks again. Only a success is followed by release.
+  //
+  // A list can hold any call that supports did not refuse, even one that its kernel would
+  // decline. Decline such a list here.
   NnStatus (*prepare)(void *context,
                       const struct NnCallList *list,
                       void **handle,
@@ -593,11 +604,14 @@ typedef struct NnGraphs {
   // from run to run, and a freed one's handle can come back as another's. Two of them share
   // memory only if the list writes neither.
   //
-  // NN_OUT_OF_MEMORY and NN_UNSUPPORTED mean that no call has written anything. After the
-  // latter, the host makes this run's calls one by one, as it does while they are traced or timed.
+  // NN_OUT_OF_MEMORY and NN_UNSUPPORTED mean that no call has written or queued anything,
+  // since the host then starts again from the first: after the former with another run, and after
+  // the latter call by call, as it does while calls are traced or timed. So take all scratch
+  // first, and once a call has written, give NN_INTERNAL in place of these two.
   // The message of a call's failure names its operation.
   NnStatus (*run)(void *context, void *handle, void *const *buffers, const struct NnError *error);
   // Gives up a handle, before close and even if the device is lost. Its runs may still be queued.
+  // Null means that there is nothing to give up.
   void (*release)(void *context, void *handle);
 } NnGraphs;
 

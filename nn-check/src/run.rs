@@ -160,14 +160,35 @@ impl Case {
         Ok(recorded.iter().map(|output| output.as_ref().and_then(|_| results.next())).collect())
     }
 
-    fn attempt(&self, backend: &Backend, pace: Pace) -> Result<Outputs> {
+    /// Records `before` and then the call, and replays the two once.
+    pub fn replay_after(
+        &self,
+        backend: &Backend,
+        before: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let placed = self.place(backend)?;
+        let recording = Recorder::new().passes([]).begin(backend, [])?;
+        before()?;
+        let recorded = self.call(backend, &placed)?;
+        let mut graph = recording.finish(recorded.iter().flatten())?;
+        // The call may have written over its own indices.
+        placed.iter().flatten().try_for_each(|it| it.storage.write_bytes(&it.data.bytes))?;
+        graph.run([])?;
+        backend.sync()
+    }
+
+    /// Its inputs, and then its targets.
+    fn place(&self, backend: &Backend) -> Result<Vec<Option<Placed<'_>>>> {
         let given = self.into.iter().map(|target| match target {
             Target::Tensor(data) => Some(data),
             _ => None,
         });
         let datas = self.inputs.iter().map(Input::data).chain(given);
-        let placed = datas.map(|data| data.map(|data| Placed::new(backend, data)).transpose());
-        let mut placed = placed.collect::<Result<Vec<_>>>()?;
+        datas.map(|data| data.map(|data| Placed::new(backend, data)).transpose()).collect()
+    }
+
+    fn attempt(&self, backend: &Backend, pace: Pace) -> Result<Outputs> {
+        let mut placed = self.place(backend)?;
 
         // For each output, its position in `placed`, unless it is new.
         let count = self.inputs.len();
@@ -238,6 +259,9 @@ impl Case {
         let recording = recorder.passes([Pass::Pack]).begin(backend, [])?;
         let recorded = self.call(backend, placed)?;
         let mut graph = recording.finish(recorded.iter().flatten())?;
+        if let Some(fault) = backend.take_packing_fault() {
+            return Err(Error::new(ErrorKind::Plugin, format!("pack failed: {fault}")));
+        }
         if graph.packed_calls() == 0 {
             return Err(unpacked());
         }

@@ -204,7 +204,11 @@ impl Queue<'_> {
     /// `T` is the type that goes with `name`.
     pub unsafe fn extension<T: Copy>(&self, name: &CStr) -> Option<T> {
         // SAFETY: the caller's promise.
-        unsafe { self.context.table.extension(name) }.filter(|_| self.state.lost.get().is_none())
+        unsafe { self.context.table.extension(name) }.filter(|_| !self.is_lost())
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.state.lost.get().is_some()
     }
 
     #[cold]

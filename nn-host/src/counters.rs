@@ -3,7 +3,7 @@
 use crate::context::Queue;
 use crate::error::error;
 use crate::table::text;
-use crate::{Backend, Op, Result, Timing};
+use crate::{Backend, Error, Op, Result, Timing};
 use nn_plugin_api::abi::{NnCounterList, NnCounters, NnTimestamps, NnTimingList, Void, names};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -27,7 +27,7 @@ pub struct Counters {
     pub readbacks: u64,
     /// Copies the other way.
     pub uploads: u64,
-    /// Lists of a graph's calls that the plugin ran [all at once](Backend::prepares_graphs).
+    /// Lists of a graph's calls that the plugin ran all at once.
     pub lists: u64,
     /// The first three counts for each operation that has been called.
     pub operations: BTreeMap<Op, OpCounters>,
@@ -58,6 +58,7 @@ pub(crate) struct Tally {
     pub readbacks: Count,
     pub uploads: Count,
     pub lists: Count,
+    pub packing_fault: Cell<Option<Error>>,
 }
 
 #[derive(Clone, Default)]
@@ -80,9 +81,9 @@ impl Count {
 
 impl Default for Tally {
     fn default() -> Self {
-        let (custom, readbacks, uploads, lists) = Default::default();
+        let (custom, readbacks, uploads, lists, packing_fault) = Default::default();
         let operations = vec![OpTally::default(); crate::table::op_slots()];
-        Self { operations, custom, readbacks, uploads, lists }
+        Self { operations, custom, readbacks, uploads, lists, packing_fault }
     }
 }
 

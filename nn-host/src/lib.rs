@@ -47,6 +47,7 @@ mod custom;
 mod derived;
 pub mod discovery;
 mod error;
+mod extensions;
 pub mod graph;
 mod ints;
 mod layouts;

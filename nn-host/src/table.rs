@@ -2,6 +2,7 @@
 
 use crate::custom::{Declared, declared_by};
 use crate::error::{ensure, error, printable};
+use crate::extensions::Extensions;
 use crate::{Accelerates, DType, Device, DeviceKind, Error, ErrorKind, Op, Result};
 use nn_plugin_api::abi::{self, NnDevice, NnError, NnHost, NnPlugin, NnRow, NnStatus, Void};
 use nn_plugin_api::{Key, Layout};
@@ -51,6 +52,7 @@ pub(crate) struct Table {
     /// A sentence for each row, or part of one, that this host does not use.
     pub ignored: Vec<String>,
     pub custom: Declared,
+    pub extensions: Extensions,
     /// By operation and then by dtype.
     rows: Vec<Option<Row>>,
 }
@@ -185,6 +187,8 @@ impl Table {
         // SAFETY: as above.
         let custom = unsafe { declared_by(&slots) };
         ignored.extend_from_slice(custom.ignored);
+        // SAFETY: as above.
+        let extensions = unsafe { Extensions::of(&slots, &name, &mut ignored) };
         Ok(Self {
             name,
             version,
@@ -194,6 +198,7 @@ impl Table {
             device_kind: DeviceKind::from_code(slots.device_kind),
             ignored,
             custom,
+            extensions,
             rows,
             slots,
         })

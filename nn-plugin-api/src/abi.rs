@@ -67,9 +67,11 @@ pub const NN_VIEW: u32 = 1;
 pub const NN_SCALAR: u32 = 2;
 
 /// Flag of a listed call: the host may rewrite its parameter struct, in place, between runs.
+/// Only single numbers change, never an axis, a list or a choice. `supports` is not asked again.
 pub const NN_CALL_VARIES: u32 = 1;
 /// Flag of a listed buffer: nothing outside the list writes what the list reads there, or reads
 /// what it writes. The plugin may keep those values elsewhere, or never store them.
+/// One such buffer can hold several unrelated values in turn, of any dtype.
 pub const NN_BUFFER_TEMPORARY: u32 = 1;
 
 /// Device feature: SIMD instructions, or subgroup operations on a GPU.
@@ -299,8 +301,8 @@ pub struct NnOption {
 
 /// Temporary memory from the host's pool, where it is reused and counted. This struct never grows.
 ///
-/// Call these only inside a kernel or `NnGraphs.run`, on its thread. `take` may call the plugin's
-/// own `alloc` and `free` before it returns.
+/// Call these only inside a kernel, `NnPack.pack` or `NnGraphs.run`, on its thread. `take` may call
+/// the plugin's own `alloc` and `free` before it returns.
 #[repr(C)]
 #[derive(Clone, Copy, StableAbi)]
 pub struct NnScratch {
@@ -501,7 +503,8 @@ pub struct NnTimestamps {
 }
 
 /// The extension `NN_EXTENSION_PACK`: a weight that many calls use is put once into the form that
-/// their kernel reads fastest. It needs ABI 1.2.
+/// their kernel reads fastest. The host ignores it, with a warning, if `NN_PLUGIN_MINOR` is less
+/// than 2 or a function is null.
 ///
 /// The weight is input 1 of matmul, linear, linear_backward, conv2d or conv2d_backward. Its packed
 /// form is a row-major u8 view of rank 1 at the start of a buffer, which in host memory is aligned
@@ -521,15 +524,20 @@ pub struct NnPack {
     /// the same view of a weight share one packed form, whatever their operations and other
     /// operands. So leave out of the key what the bytes do not depend on, such as the batch size.
     pub describe:
-        unsafe extern "C" fn(context: *mut Void, call: *const NnCall, key: *mut u64) -> u64,
+        Option<unsafe extern "C" fn(context: *mut Void, call: *const NnCall, key: *mut u64) -> u64>,
     /// Packs a weight, or queues that, as a kernel would. The call is an `NN_OP_COPY` in the
     /// weight's dtype, with the weight as its input and the packed form as its output. The weight
     /// has the strides that `describe` saw. matmul's b lacks the batch axes of length 1 or stride 0.
-    pub pack: unsafe extern "C" fn(
-        context: *mut Void,
-        call: *const NnCall,
-        error: *const NnError,
-    ) -> NnStatus,
+    ///
+    /// It gets no parameters, so the key must carry all that the form depends on, such as the
+    /// number of groups. A failure only leaves the weight unpacked, unless the device is lost.
+    pub pack: Option<
+        unsafe extern "C" fn(
+            context: *mut Void,
+            call: *const NnCall,
+            error: *const NnError,
+        ) -> NnStatus,
+    >,
 }
 
 /// A parameter of a plugin's own operation.
@@ -678,20 +686,27 @@ pub struct NnCallList {
 }
 
 /// The extension `NN_EXTENSION_GRAPH`: a recorded graph's calls all at once, so that a plugin
-/// plans or compiles them once. Without it, the host replays them one by one. It needs ABI 1.2.
+/// plans or compiles them once. Without it, the host replays them one by one. The host ignores it,
+/// with a warning, if `NN_PLUGIN_MINOR` is less than 2, or `prepare` or `run` is null.
 ///
 /// A context can have many lists, whose runs come in any order and between any other calls.
 #[repr(C)]
 #[derive(Clone, Copy, StableAbi)]
 pub struct NnGraphs {
     /// Gets ready to run a list, and sets `handle` to anything. With `NN_UNSUPPORTED`, the host
-    /// replays this list call by call.
-    pub prepare: unsafe extern "C" fn(
-        context: *mut Void,
-        list: *const NnCallList,
-        handle: *mut *mut Void,
-        error: *const NnError,
-    ) -> NnStatus,
+    /// replays this list call by call. Any other failure fails the graph's run, and the next run
+    /// asks again. Only a success is followed by `release`.
+    ///
+    /// A list can hold any call that `supports` did not refuse, even one that its kernel would
+    /// decline. Decline such a list here.
+    pub prepare: Option<
+        unsafe extern "C" fn(
+            context: *mut Void,
+            list: *const NnCallList,
+            handle: *mut *mut Void,
+            error: *const NnError,
+        ) -> NnStatus,
+    >,
     /// Computes or queues what the list's kernels would, and reports bad indices as they do. It has
     /// consumed `buffers` and the calls' parameters when it returns.
     ///
@@ -699,17 +714,22 @@ pub struct NnGraphs {
     /// from run to run, and a freed one's handle can come back as another's. Two of them share
     /// memory only if the list writes neither.
     ///
-    /// `NN_OUT_OF_MEMORY` and `NN_UNSUPPORTED` mean that no call has written anything. After the
-    /// latter, the host makes this run's calls one by one, as it does while they are traced or timed.
+    /// `NN_OUT_OF_MEMORY` and `NN_UNSUPPORTED` mean that no call has written or queued anything,
+    /// since the host then starts again from the first: after the former with another run, and after
+    /// the latter call by call, as it does while calls are traced or timed. So take all scratch
+    /// first, and once a call has written, give `NN_INTERNAL` in place of these two.
     /// The message of a call's failure names its operation.
-    pub run: unsafe extern "C" fn(
-        context: *mut Void,
-        handle: *mut Void,
-        buffers: *const *mut Void,
-        error: *const NnError,
-    ) -> NnStatus,
+    pub run: Option<
+        unsafe extern "C" fn(
+            context: *mut Void,
+            handle: *mut Void,
+            buffers: *const *mut Void,
+            error: *const NnError,
+        ) -> NnStatus,
+    >,
     /// Gives up a handle, before `close` and even if the device is lost. Its runs may still be queued.
-    pub release: unsafe extern "C" fn(context: *mut Void, handle: *mut Void),
+    /// Null means that there is nothing to give up.
+    pub release: Option<unsafe extern "C" fn(context: *mut Void, handle: *mut Void)>,
 }
 
 /// The names that the two sides look each other up by.

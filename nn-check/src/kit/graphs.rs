@@ -13,7 +13,41 @@ use nn_host::graph::{Graph, Pass, Recorder, varying};
 use nn_host::params::{Adam, Random, Sgd};
 use nn_host::{Backend, DType, ErrorKind, Op, Result, Scalar, Tensor};
 
+/// How many of a row's declined cases are replayed.
+const MOST_DECLINED: usize = 16;
+
+/// The cases of a row that its own kernel did not serve.
+pub(super) struct Declined {
+    pub op: Op,
+    pub dtype: DType,
+    pub numbers: Vec<usize>,
+}
+
 impl Kit {
+    /// A list can hold a call that its kernel declines. What comes before that must still run once.
+    pub(super) fn check_declined(
+        &self,
+        row: &mut Row,
+        backend: &Backend,
+        oracle: &Backend,
+        step: Step,
+        declined: &[Declined],
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<()> {
+        for Declined { op, dtype, numbers } in declined {
+            for &number in numbers.iter().step_by(numbers.len().div_ceil(MOST_DECLINED).max(1)) {
+                if row.failures.len() >= MOST_FAILURES {
+                    return Ok(());
+                }
+                let trial = Trial::new(&mut self.draw(*op, *dtype, number), oracle)?;
+                let name = format!("a call in place, then the declined {}", trial.case.name);
+                progress(Progress::Case(&format!("graph: {name}")));
+                count(row, backend, &name, || in_place_before(backend, step, &trial));
+            }
+        }
+        Ok(())
+    }
+
     /// The extension's row. `right` lists the kernels that passed their own cases.
     pub(super) fn check_graphs(
         &self,
@@ -66,6 +100,20 @@ fn replay(row: &mut Row, backend: &Backend, trial: &Trial) {
             result => trial.judge(&result).map_err(invalid),
         }
     });
+}
+
+/// The step runs once in the recording, and once in the replay.
+fn in_place_before(backend: &Backend, step: Step, trial: &Trial) -> Result<()> {
+    let x = backend.tensor(&values(0))?;
+    let ones = backend.tensor(&vec![1.0_f32; x.len()])?;
+    trial.case.replay_after(backend, || step.run_in_place(&x, &ones))?;
+    let want: Vec<_> = values(0).into_iter().map(step.1).map(step.1).collect();
+    expect(&x, &want).map_err(|error| {
+        invalid(format!(
+            "the call in place did not run exactly once: {error}. A run may give NN_UNSUPPORTED \
+             only before it has written anything"
+        ))
+    })
 }
 
 fn record<const N: usize>(

@@ -17,6 +17,7 @@ mod variations;
 use crate::is_held_to_more;
 use crate::report::{Report, Row};
 use draw::{Draw, Flavor, Size};
+use graphs::Declined;
 use nn_host::{Backend, DType, ErrorKind, Op, Options, Registry, Result, Support};
 use trial::Trial;
 
@@ -132,13 +133,19 @@ impl Kit {
         }
         let mut right = Vec::new();
         let mut packing = Row::new("packing", None);
+        let mut declined = Vec::new();
         for (op, dtype) in self.rows() {
-            let row = self.check_row(&backend, &oracle, op, dtype, &mut packing, &mut progress);
+            let (row, numbers) =
+                self.check_row(&backend, &oracle, op, dtype, &mut packing, &mut progress);
+            if row.failures.is_empty() {
+                declined.push(Declined { op, dtype, numbers });
+            }
             if row.passed > 0 && row.failures.is_empty() {
                 right.push((op, dtype));
             }
             finish(row, &mut progress);
         }
+        packing::check_shared(&mut packing, &backend, &right, self.small, &mut progress);
         if packing.passed + packing.failures.len() > 0 {
             finish(packing, &mut progress);
         }
@@ -153,7 +160,13 @@ impl Kit {
             finish(queue, &mut progress);
         }
         if backend.prepares_graphs() && !right.is_empty() {
-            finish(self.check_graphs(&backend, &oracle, &right, &mut progress)?, &mut progress);
+            let mut row = self.check_graphs(&backend, &oracle, &right, &mut progress)?;
+            if let Some(step) = queue::Step::among(&right) {
+                // A call that is declined can be recorded only where it may fall back.
+                let lenient = registry.open_with(request, &self.options.clone().strict(false))?;
+                self.check_declined(&mut row, &lenient, &oracle, step, &declined, &mut progress)?;
+            }
+            finish(row, &mut progress);
         }
         Ok(report)
     }
@@ -193,7 +206,8 @@ impl Kit {
         Draw::new(self.seed, op, dtype, number, size)
     }
 
-    /// The cases that pass also go to the row of `packing`.
+    /// The cases that pass also go to the row of `packing`. With the row come the numbers of the
+    /// cases that its kernel may have declined.
     fn check_row(
         &self,
         backend: &Backend,
@@ -202,14 +216,15 @@ impl Kit {
         dtype: DType,
         packing: &mut Row,
         progress: &mut dyn FnMut(Progress),
-    ) -> Row {
+    ) -> (Row, Vec<usize>) {
         let mut row = Row::new(op, Some(dtype));
+        let mut declined = Vec::new();
         let count = case_count(op, dtype, is_held_to_more(backend));
         let draws = (0..count).map(|number| self.draw(op, dtype, number));
         let draws = draws.filter(|draw| !self.small || draw.size <= Size::Small);
         if backend.supports(op, dtype) != Support::Native {
             row.unsupported = draws.count();
-            return row;
+            return (row, declined);
         }
         let kernels = || backend.counters().operations.get(&op).map_or(0, |counts| counts.kernels);
         let before = kernels();
@@ -223,7 +238,11 @@ impl Kit {
                 }
             };
             progress(Progress::Case(&trial.case.name));
+            let served = backend.prepares_graphs().then(kernels);
             let result = trial.case.run(backend);
+            if served.is_some_and(|served| served == kernels()) && !trial.is_refused() {
+                declined.push(draw.number);
+            }
             if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported) {
                 row.unsupported += 1;
             } else if let Err(reason) = trial.judge(&result) {
@@ -249,6 +268,6 @@ impl Kit {
                 row.fail(&name, reason, self.case_line(&name));
             }
         }
-        row
+        (row, declined)
     }
 }

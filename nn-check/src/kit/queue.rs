@@ -5,7 +5,7 @@ use super::trial::Trial;
 use crate::invalid;
 use crate::report::Row;
 use crate::run::Pace;
-use nn_host::{Backend, DType, ErrorKind, Op, Result, Tensor};
+use nn_host::{Backend, DType, ErrorKind, Op, Out, Result, Tensor};
 
 fn record(row: &mut Row, name: &str, outcome: Result<()>) {
     match outcome {
@@ -47,6 +47,11 @@ impl Step {
     pub fn run(self, x: &Tensor, ones: &Tensor) -> Result<Tensor> {
         let other = Op::BINARY.contains(&self.0).then_some(ones);
         x.backend().call(self.0).input(x).input(other).tensor()
+    }
+
+    pub fn run_in_place(self, x: &Tensor, ones: &Tensor) -> Result<()> {
+        let other = Op::BINARY.contains(&self.0).then_some(ones);
+        x.backend().call(self.0).outputs([Out::Into(x)]).input(x).input(other).run().map(drop)
     }
 }
 

@@ -2,11 +2,14 @@
 
 use nn_check::{Kit, Reference, Report};
 use nn_host::{DType, Op, Registry};
-use nn_plugin_api::abi::NN_INVALID;
+use nn_plugin_api::abi::{self, NN_INVALID, NnError, NnGraphs, NnHost, NnPlugin, NnStatus, Void};
 use nn_plugin_api::sdk::{
-    Call, CallList, Definition, Error, Flags, Graphs, Open, Plugin, Replay, Result,
+    self, Call, CallList, Definition, Error, Flags, Graphs, Open, Plugin, Replay, Result,
 };
 use std::cell::Cell;
+use std::ffi::{CStr, c_char};
+use std::ptr::null;
+use std::sync::LazyLock;
 
 const RIGHT: u8 = 0;
 /// Every list is declined.
@@ -137,4 +140,108 @@ fn each_fault_fails_the_check_that_is_for_it() {
     ];
     assert_eq!(failed::<KEEPS_PARAMETERS>(), varied.map(|name| format!("{name} varies")));
     assert_eq!(failed::<HOLDS_ONE_LIST>(), ["two graphs at once"]);
+}
+
+/// Its relu declines odd lengths. Only if it is careful does it decline the lists that have those.
+struct Picky<const IS_CAREFUL: bool>;
+
+fn refuse_odd(call: &Call) -> Result<()> {
+    let is_odd = call.op() == Op::Relu && call.input(0)?.layout().len() % 2 == 1;
+    if is_odd { Err(Error::unsupported("odd")) } else { Ok(()) }
+}
+
+fn picky(call: &Call) -> Result<()> {
+    refuse_odd(call)?;
+    let sign = if call.op() == Op::Neg { -1.0 } else { 1.0 };
+    let (x, y) = (call.input(0)?, call.output(0)?);
+    for i in 0..y.layout().len() {
+        // SAFETY: both are row-major f32 of one length in host memory, and no slice of them is alive.
+        unsafe {
+            let x = *x.address().cast::<f32>().add(i);
+            *y.address().cast::<f32>().add(i) = if sign > 0.0 && x < 0.0 { 0.0 } else { sign * x };
+        }
+    }
+    Ok(())
+}
+
+impl<const IS_CAREFUL: bool> Plugin for Picky<IS_CAREFUL> {
+    const NAME: &'static str = "picky";
+    const ABI_MINOR: u32 = 2;
+
+    fn define(plugin: &mut Definition<Self>) {
+        plugin.kernel(&[Op::Neg, Op::Relu], DType::F32, Flags::IN_PLACE, |_, call| picky(call));
+        plugin.graphs();
+    }
+
+    fn open(_: &Open) -> Result<Self> {
+        Ok(Self)
+    }
+}
+
+impl<const IS_CAREFUL: bool> Graphs for Picky<IS_CAREFUL> {
+    type Prepared = usize;
+
+    fn prepare(&self, list: &CallList) -> Result<usize> {
+        if IS_CAREFUL {
+            (0..list.call_count()).try_for_each(|index| refuse_odd(&list.call(index)?))?;
+        }
+        Ok(list.call_count())
+    }
+
+    fn run(&self, count: &mut usize, replay: &mut Replay) -> Result<()> {
+        (0..*count).try_for_each(|index| replay.with_call(index, picky))
+    }
+}
+
+/// The careless plugin without the SDK's guard, as it would be in C.
+unsafe extern "C" fn unguarded(host: *const NnHost) -> *const NnPlugin {
+    fn guarded() -> NnGraphs {
+        // SAFETY: the SDK gives its static tables.
+        unsafe {
+            let extension = (*sdk::entry::<Picky<false>>(null())).extension.unwrap();
+            *extension(abi::names::GRAPH.as_ptr()).cast()
+        }
+    }
+    unsafe extern "C" fn run(
+        context: *mut Void,
+        handle: *mut Void,
+        buffers: *const *mut Void,
+        error: *const NnError,
+    ) -> NnStatus {
+        // SAFETY: these are the host's arguments.
+        match unsafe { guarded().run.unwrap()(context, handle, buffers, error) } {
+            abi::NN_INTERNAL => abi::NN_UNSUPPORTED,
+            status => status,
+        }
+    }
+    unsafe extern "C" fn extension(name: *const c_char) -> *const Void {
+        static GRAPHS: LazyLock<NnGraphs> =
+            LazyLock::new(|| NnGraphs { run: Some(run), ..guarded() });
+        // SAFETY: the host passes a C string.
+        let is_asked = unsafe { CStr::from_ptr(name) } == abi::names::GRAPH;
+        if is_asked { (&raw const *GRAPHS).cast() } else { null() }
+    }
+    // SAFETY: this is the host's table, and the SDK's own owns nothing.
+    let mut plugin = unsafe { sdk::entry::<Picky<false>>(host).read() };
+    plugin.extension = Some(extension);
+    Box::leak(Box::new(plugin))
+}
+
+#[test]
+fn a_list_must_not_be_declined_once_it_has_written() {
+    let check = |registry: Registry| {
+        let kit = Kit::new().small(true).only([Op::Neg, Op::Relu]).dtypes([DType::F32]);
+        kit.run(&registry.with_plugin::<Reference>(), "picky").unwrap()
+    };
+    let fails = |report: Report, says: &str| {
+        let is_for_it = |failure: &nn_check::Failure| {
+            failure.name.starts_with("graph: a call in place, then the declined relu f32")
+                && failure.reason.contains(says)
+        };
+        assert!(!report.is_success() && report.failures().all(is_for_it), "{report}");
+    };
+    check(Registry::empty().with_plugin::<Picky<true>>()).assert_passed();
+    fails(check(Registry::empty().with_plugin::<Picky<false>>()), "odd, after earlier calls");
+    // SAFETY: its tables are the SDK's, static or leaked.
+    fails(check(unsafe { Registry::empty().with_entry(unguarded) }), "did not run exactly once");
 }

@@ -110,11 +110,7 @@ impl Backend {
 impl Queue<'_> {
     /// Lowers a request to kernels, unless it needs anything else, such as a fallback. `number`
     /// names each storage that they use, temporaries too.
-    pub(crate) fn keep(
-        &self,
-        request: Request,
-        number: Numbering,
-    ) -> Result<Option<Lowered>> {
+    pub(crate) fn keep(&self, request: Request, number: Numbering) -> Result<Option<Lowered>> {
         let keeper = Keeper {
             queue: self,
             number: RefCell::new(number),

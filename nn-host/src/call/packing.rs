@@ -3,11 +3,12 @@
 use super::command::{Access, Binding, Header, Kernel};
 use super::keep::{Kept, Place};
 use crate::context::Queue;
+use crate::extensions::PackSlots;
 use crate::memory::Storage;
 use crate::table::Row;
 use crate::{Backend, DType, Error, ErrorKind, Op, Result};
 use nn_plugin_api::Layout;
-use nn_plugin_api::abi::{NnOperand, NnPack, names};
+use nn_plugin_api::abi::NnOperand;
 use nn_plugin_api::sdk::Packing;
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
@@ -53,22 +54,28 @@ impl Wish {
 
 impl Backend {
     /// Whether its plugin can pack the weights of a [graph](crate::graph).
+    #[doc(hidden)]
     pub fn packs_weights(&self) -> bool {
         self.lock().is_ok_and(|queue| queue.packer().is_some())
+    }
+
+    /// Takes its plugin's latest fault in packing a constant, which a graph does without.
+    #[doc(hidden)]
+    pub fn take_packing_fault(&self) -> Option<Error> {
+        self.lock().ok()?.state.tally.packing_fault.take()
     }
 }
 
 /// The right to pack weights in a context.
 pub(crate) struct Packer<'a> {
     queue: &'a Queue<'a>,
-    extension: NnPack,
+    extension: PackSlots,
 }
 
 impl Queue<'_> {
     pub(crate) fn packer(&self) -> Option<Packer<'_>> {
-        // SAFETY: this is the extension's type.
-        let extension = unsafe { self.extension::<NnPack>(names::PACK) }?;
-        (self.backend.abi_minor() >= 2).then_some(Packer { queue: self, extension })
+        let extension = self.context.table.extensions.pack?;
+        (!self.is_lost()).then_some(Packer { queue: self, extension })
     }
 }
 
@@ -129,7 +136,11 @@ impl Packer<'_> {
         let header = Header::plain(Op::Copy, wish.dtype, self.row());
         // SAFETY: this is the call that the extension takes, on the caller's weight.
         let kernel = unsafe { Kernel::new(header, &mut operands, &bindings) };
-        if let Err(error) = self.queue.launch(kernel).map_err(as_refusal) {
+        if let Err(error) = self.queue.launch(kernel) {
+            if is_fault(&error) {
+                self.queue.state.tally.packing_fault.set(Some(error.clone()));
+            }
+            let error = as_refusal(error);
             return if error.kind() == ErrorKind::Unsupported { Ok(None) } else { Err(error) };
         }
         drop(bindings);
@@ -195,14 +206,19 @@ impl Kept {
     }
 }
 
+/// Whether a failure to pack is more than a plugin's right to decline.
+fn is_fault(error: &Error) -> bool {
+    !matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::OutOfMemory)
+}
+
 /// Every call can do without its packed weight, so a failure to pack only declines.
 fn as_refusal(error: Error) -> Error {
     match error.kind() {
         ErrorKind::DeviceLost => return error,
-        ErrorKind::Unsupported | ErrorKind::OutOfMemory => {
-            tracing::debug!(target: "nn::graph", "a weight stays unpacked: {error}");
+        _ if is_fault(&error) => {
+            tracing::warn!(target: "nn::graph", "a weight stays unpacked: {error}");
         }
-        _ => tracing::warn!(target: "nn::graph", "a weight stays unpacked: {error}"),
+        _ => tracing::debug!(target: "nn::graph", "a weight stays unpacked: {error}"),
     }
     Error::new(ErrorKind::Unsupported, error.to_string())
 }

@@ -2,11 +2,11 @@
 
 use super::{Compiled, Kept};
 use crate::context::Queue;
+use crate::extensions::GraphSlots;
 use crate::params::Packed;
 use crate::{Backend, ErrorKind, Result};
 use nn_plugin_api::abi::{
-    self, NnCall, NnCallList, NnGraphs, NnListedBuffer, NnListedCall, NnOperand, NnProgram, Void,
-    names,
+    self, NnCall, NnCallList, NnListedBuffer, NnListedCall, NnOperand, NnProgram, Void,
 };
 use std::cell::Cell;
 use std::ptr::{from_ref, null, null_mut, without_provenance_mut};
@@ -15,13 +15,13 @@ use std::rc::Rc;
 impl Backend {
     /// Whether its plugin takes a [graph](crate::graph)'s calls all at once, to plan or compile them
     /// once. Otherwise it gets them one by one.
+    #[doc(hidden)]
     pub fn prepares_graphs(&self) -> bool {
         self.graph_extension().is_some()
     }
 
-    fn graph_extension(&self) -> Option<NnGraphs> {
-        // SAFETY: this is the extension's type.
-        unsafe { self.context().table.extension(names::GRAPH) }.filter(|_| self.abi_minor() >= 2)
+    fn graph_extension(&self) -> Option<GraphSlots> {
+        self.context().table.extensions.graphs
     }
 }
 
@@ -64,7 +64,7 @@ struct Description {
 /// A list that the plugin holds. Dropping it takes the context's lock.
 pub(crate) struct Prepared {
     backend: Backend,
-    extension: NnGraphs,
+    extension: GraphSlots,
     handle: *mut Void,
     description: Description,
 }
@@ -141,10 +141,11 @@ impl Prepared {
 
 impl Drop for Prepared {
     fn drop(&mut self) {
+        let Some(release) = self.extension.release else { return };
         // In a forked child the handle is the parent's, and the lock is refused.
         if let Ok(queue) = self.backend.lock() {
             // SAFETY: the context is open and locked, and the handle is released once.
-            unsafe { (self.extension.release)(queue.context.memory.context(), self.handle) };
+            unsafe { release(queue.context.memory.context(), self.handle) };
         }
     }
 }

@@ -79,6 +79,7 @@ impl Graph {
     }
 
     /// How many of its kernels get a weight that was [packed](super::Pass::Pack).
+    #[doc(hidden)]
     pub fn packed_calls(&self) -> usize {
         self.plan.packed_calls()
     }

@@ -147,6 +147,19 @@ fn a_run_that_fails_halfway_names_the_call_and_counts_as_a_write() {
 }
 
 #[test]
+fn a_list_that_has_written_is_never_run_again() {
+    for failure in [Error::unsupported("not this"), Error::out_of_memory("not this")] {
+        let (backend, controls, _) = preparing();
+        let x = counting(&backend, [2]);
+        let mut graph = record([&x], |[x]| x.add_(x).and_then(|()| x.neg()));
+        controls.inject_after(1, Fault::Kernel, failure);
+        assert_fails(graph.run([&x]), ErrorKind::Plugin, "neg: not this, after earlier calls");
+        assert_eq!(values(&x), [4.0, 8.0]);
+        assert_eq!(run(&mut graph, &x), [-8.0, -16.0]);
+    }
+}
+
+#[test]
 fn a_bad_index_clings_to_all_that_the_run_wrote() {
     let (backend, ..) = preparing();
     let (table, total) = (counting(&backend, [2, 1]), counting(&backend, [1, 1]));

@@ -10,6 +10,7 @@ mod derived;
 mod detours;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod endurance;
+mod extensions;
 mod failures;
 mod graphs;
 mod lists;

@@ -45,6 +45,7 @@ use crate::abi::{self, NnCall, NnCallList, NnError, NnListedCall, NnOperand, NnS
 ///         Ok(list.call_count())
 ///     }
 ///
+///     // This loop is right only for kernels that never decline a call and take no scratch.
 ///     fn run(&self, count: &mut usize, replay: &mut Replay) -> Result<()> {
 ///         (0..*count).try_for_each(|index| replay.with_call(index, |call| neg(self, call)))
 ///     }
@@ -54,7 +55,8 @@ pub trait Graphs: Plugin {
     /// What is kept for one list. The host drops it when it likes, even while its runs are queued.
     type Prepared: Send + 'static;
 
-    /// Gets ready to run a list.
+    /// Gets ready to run a list. It can hold any call that [`Plugin::supports`] did not refuse, even
+    /// one that its kernel would decline. Decline such a list here.
     ///
     /// # Errors
     /// After [`Error::unsupported`], the host replays the list call by call.
@@ -64,7 +66,8 @@ pub trait Graphs: Plugin {
     ///
     /// # Errors
     /// As for a kernel. [`Error::out_of_memory`] and [`Error::unsupported`] mean that no call has
-    /// written anything, so take all scratch first.
+    /// written anything, and the host starts again from the first. So take all scratch first. Once
+    /// [`Replay::with_call`] has run a call, either of them becomes an [`Error::internal`].
     fn run(&self, prepared: &mut Self::Prepared, replay: &mut Replay) -> Result<()>;
 }
 
@@ -72,8 +75,11 @@ impl<P: Graphs> Definition<P> {
     /// Offers the graph extension. It needs a [`Plugin::ABI_MINOR`] of 2 or more.
     pub fn graphs(&mut self) {
         const { assert!(P::ABI_MINOR >= 2, "graphs need an ABI_MINOR of 2 or more") };
-        self.graphs =
-            Some(abi::NnGraphs { prepare: prepare::<P>, run: run::<P>, release: release::<P> });
+        self.graphs = Some(abi::NnGraphs {
+            prepare: Some(prepare::<P>),
+            run: Some(run::<P>),
+            release: Some(release::<P>),
+        });
     }
 }
 
@@ -188,6 +194,7 @@ pub struct Replay<'a> {
     list: CallList<'a>,
     handles: &'a [*mut Void],
     memory: Memory,
+    may_have_written: bool,
 }
 
 impl<'a> Replay<'a> {
@@ -215,7 +222,9 @@ impl<'a> Replay<'a> {
         Scratch { raw: self.list.scratch, memory: self.memory }
     }
 
-    /// Lends `body` a call on this run's buffers, as its kernel would get it.
+    /// Lends `body` a call on this run's buffers, as its kernel would get it. The call then counts
+    /// as written, unless `body` declines it or runs out of memory. To look at a call beforehand,
+    /// use [`CallList::call`].
     ///
     /// # Errors
     /// There is no such call, or `body` fails. The message then begins with the operation's name.
@@ -250,8 +259,26 @@ impl<'a> Replay<'a> {
         // SAFETY: with the run's handles for its numbers, a listed call is a valid one. No other
         // call lends its memory meanwhile, since `self` is borrowed and `body` can keep nothing.
         let call = unsafe { list.describe(&bound, self.memory) }?;
-        body(&call).map_err(|error| error.during(call.custom_name().unwrap_or(call.op().name())))
+        let outcome = body(&call);
+        self.may_have_written |= !outcome.as_ref().is_err_and(invites_retry);
+        outcome.map_err(|error| error.during(call.custom_name().unwrap_or(call.op().name())))
     }
+
+    /// What the host is told of a failed run. It must not repeat a call that has written.
+    fn failure(&self, error: Error) -> Error {
+        if !(self.may_have_written && invites_retry(&error)) {
+            return error;
+        }
+        Error::internal(format!(
+            "{error}, after earlier calls of its list had run. A plugin must decline a list, and \
+             take its scratch, before the first call."
+        ))
+    }
+}
+
+/// Whether an error tells the host that nothing was written.
+fn invites_retry(error: &Error) -> bool {
+    matches!(error.status(), abi::NN_UNSUPPORTED | abi::NN_OUT_OF_MEMORY)
 }
 
 /// What a list's handle points to.
@@ -293,7 +320,8 @@ unsafe extern "C" fn run<P: Graphs>(
                 count => std::slice::from_raw_parts(buffers, count),
             };
             let memory = context.definition.memory;
-            context.plugin.run(prepared, &mut Replay { list, handles, memory })
+            let mut replay = Replay { list, handles, memory, may_have_written: false };
+            context.plugin.run(prepared, &mut replay).map_err(|error| replay.failure(error))
         })
     }
 }

@@ -82,6 +82,7 @@ impl<P: Plugin> Definition<P> {
     /// }
     /// ```
     pub fn packing(&mut self, describe: Describe<P>, pack: Pack<P>) {
+        const { assert!(P::ABI_MINOR >= 2, "packing needs an ABI_MINOR of 2 or more") };
         self.packer = Some(Packer { describe, pack });
     }
 }
@@ -99,7 +100,10 @@ impl Call<'_> {
 
 pub(super) fn extension<P: Plugin>() -> *const Void {
     match Definition::<P>::get().packer {
-        Some(_) => from_ref(const { &NnPack { describe: describe::<P>, pack: pack::<P> } }).cast(),
+        Some(_) => {
+            from_ref(const { &NnPack { describe: Some(describe::<P>), pack: Some(pack::<P>) } })
+                .cast()
+        }
         None => null(),
     }
 }

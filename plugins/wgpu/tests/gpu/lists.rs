@@ -67,15 +67,15 @@ fn negate_and_multiply(tune: &CStr, [rows, depth, columns]: [usize; 3]) -> Optio
             buffer
         });
         let mut handle = null_mut();
-        assert_eq!((graphs.prepare)(context, &list, &mut handle, null()), abi::NN_OK);
+        assert_eq!(graphs.prepare?(context, &list, &mut handle, null()), abi::NN_OK);
         let mut statuses = [abi::NN_OK; 2];
         let counters = statuses.each_mut().map(|status| {
-            *status = (graphs.run)(context, handle, handles.as_ptr(), null());
+            *status = graphs.run.unwrap()(context, handle, handles.as_ptr(), null());
             let mut found = HashMap::<String, u64>::new();
             (counters.read)(context, &NnCounterList { sink: (&raw mut found).cast(), add });
             found
         });
-        (graphs.release)(context, handle);
+        graphs.release?(context, handle);
         let firsts = handles.map(|buffer| {
             let mut first = f32::NAN;
             plugin.read.unwrap()(context, buffer, 0, (&raw mut first).cast(), 4, null());
