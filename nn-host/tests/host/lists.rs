@@ -152,8 +152,8 @@ fn a_list_that_has_written_is_never_run_again() {
         let (backend, controls, _) = preparing();
         let x = counting(&backend, [2]);
         let mut graph = record([&x], |[x]| x.add_(x).and_then(|()| x.neg()));
-        // The mock adds in place with two kernels.
-        controls.inject_after(2, Fault::Kernel, failure);
+        // The recording has run the same kernels, and the last one fails.
+        controls.inject_after(backend.counters().kernels as usize - 1, Fault::Kernel, failure);
         assert_fails(graph.run([&x]), ErrorKind::Plugin, "neg: not this, after earlier calls");
         assert_eq!(values(&x), [4.0, 8.0]);
         assert_eq!(run(&mut graph, &x), [-8.0, -16.0]);
