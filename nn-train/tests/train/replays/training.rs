@@ -172,11 +172,10 @@ fn a_warm_replay_allocates_and_transfers_nothing() -> Result<()> {
 }
 
 /// Compares a measure of the memory of warm steps at the sizes of `nn bench`.
-fn assert_no_more_than_eager(measure: fn(MemoryUse) -> u64) -> Result<()> {
+fn assert_no_more_than_eager(backend: &Backend, measure: fn(MemoryUse) -> u64) -> Result<()> {
     for kind in ["mlp", "cnn", "gpt"] {
         let bytes = |is_replayed| {
-            let backend = cpu();
-            let mut run = Run::full_size(kind, &backend, is_replayed)?;
+            let mut run = Run::full_size(kind, backend, is_replayed)?;
             run.losses(1)?;
             backend.trim();
             run.losses(1)?;
@@ -184,19 +183,21 @@ fn assert_no_more_than_eager(measure: fn(MemoryUse) -> u64) -> Result<()> {
             run.losses(1).map(|_| measure(backend.memory()))
         };
         let (eager, replayed) = (bytes(false)?, bytes(true)?);
-        assert!(replayed <= eager, "{kind}: {replayed} bytes, against {eager}");
+        assert!(replayed <= eager, "{kind} on {backend:?}: {replayed} bytes, against {eager}");
     }
     Ok(())
 }
 
 #[test]
 fn replays_make_the_backend_hold_no_more_memory() -> Result<()> {
-    assert_no_more_than_eager(|memory| memory.in_use + memory.pooled)
+    let held = |memory: MemoryUse| memory.in_use + memory.pooled;
+    fast_backends().iter().try_for_each(|backend| assert_no_more_than_eager(backend, held))
 }
 
+/// A GPU takes the calls as one list, whose buffers all count as in use through the run.
 #[test]
-fn a_replay_has_no_higher_peak_in_use() -> Result<()> {
-    assert_no_more_than_eager(|memory| memory.peak)
+fn a_replay_on_the_cpu_has_no_higher_peak_in_use() -> Result<()> {
+    assert_no_more_than_eager(&cpu(), |memory| memory.peak)
 }
 
 #[test]
