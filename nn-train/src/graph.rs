@@ -23,6 +23,8 @@ pub(crate) struct Node {
     role: Mutex<Role>,
     /// The latest recording that has met this parameter's gradient.
     recording: AtomicU64,
+    /// How many failed steps have got as far as this parameter's update.
+    spent: AtomicU64,
 }
 
 enum Role {
@@ -66,6 +68,7 @@ impl Node {
             dtype: value.dtype(),
             role: Mutex::new(role),
             recording: AtomicU64::new(u64::MAX),
+            spent: AtomicU64::new(0),
         })
     }
 
@@ -110,12 +113,22 @@ impl Node {
     fn restore_on_failure(self: &Arc<Self>) {
         let node = Arc::downgrade(self);
         effect(move || {
-            let before = node.upgrade().and_then(|node| node.with_gradient(|own| own.clone()));
+            let spent = |node: &Self| node.spent.load(Ordering::Relaxed);
+            let before = node.upgrade().and_then(|node| {
+                node.with_gradient(|own| own.clone().map(|gradient| (gradient, spent(&node))))?
+            });
             let node = node.clone();
             move || {
-                node.upgrade().and_then(|node| node.with_gradient(|own| *own = before.flatten()));
+                let Some(node) = node.upgrade() else { return };
+                let unspent = before.filter(|&(_, count)| count == spent(&node));
+                node.with_gradient(|own| *own = unspent.map(|(gradient, _)| gradient));
             }
         });
+    }
+
+    /// Keeps a failed step from restoring a gradient that its update has used.
+    pub fn note_spent(&self) {
+        self.spent.fetch_add(1, Ordering::Relaxed);
     }
 
     /// Lends a parameter's gradient to `body`. Other nodes have none.

@@ -288,10 +288,12 @@ impl Optimizer {
             });
             let watched = watched.clone();
             move || {
-                if let (Ok(shared), Ok((steps, writes))) = (watched.get(), before)
-                    && shared.slots[index].first.write_count() == writes
-                {
-                    shared.slots[index].steps.set(steps);
+                let (Ok(shared), Ok((steps, writes))) = (watched.get(), before) else { return };
+                let slot = &shared.slots[index];
+                if slot.first.write_count() == writes {
+                    slot.steps.set(steps);
+                } else if let Some(node) = &slot.parameter.node {
+                    node.note_spent();
                 }
             }
         });

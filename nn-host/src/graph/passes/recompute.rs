@@ -1,7 +1,8 @@
 //! A function of one element is computed again for a much later use, where its input is kept about
 //! as long anyway. A backward pass then holds one tensor in place of two.
 //!
-//! The later readers must be elementwise, so that `fuse` can take the new call in.
+//! The later readers must be elementwise, so that `fuse` can take the new call in. Halves stay, since
+//! a fused one is not rounded, and the readers would see two values.
 
 use crate::Op;
 use crate::graph::ir::{Ir, Node, Role};
@@ -32,7 +33,8 @@ pub(super) fn run(ir: &mut Ir) {
 /// The result of the node at a position, and the readers for which to compute it again.
 fn late_readers<'a>(ir: &Ir, uses: &'a Uses, at: usize) -> Option<(usize, &'a [usize])> {
     let node = Some(&ir.nodes[at]).filter(|node| Op::UNARY.contains(&node.op))?;
-    let (x, y) = (node.input(X)?.buffer, node.replaces(out::Y)?.buffer);
+    let result = node.replaces(out::Y).filter(|y| !y.dtype.is_half())?;
+    let (x, y) = (node.input(X)?.buffer, result.buffer);
     let reads = uses.reads(y);
     let pause = reads.windows(2).position(|pair| pair[1] - pair[0] > ir.nodes.len() / 4)?;
     let (early, late) = (reads[pause], &reads[pause + 1..]);

@@ -191,6 +191,18 @@ fn a_stored_half_has_one_value() {
 }
 
 #[test]
+fn a_half_that_is_read_much_later_has_one_value() {
+    let x = normal(&cpu(), &[64, 8], 1).cast(DType::Bf16).unwrap();
+    let gaps = |[x]: [&Tensor; 1]| {
+        let y = x.exp()?;
+        Ok([y.max_keepdim(1)?.neg()?.neg()?.sub(&y)?.sqrt()?.mul(x)?])
+    };
+    let (mut graph, _) = Recorder::new().record([&x], gaps).unwrap();
+    let least = graph.run([&x]).unwrap()[0].abs().unwrap().min(1).unwrap();
+    assert_eq!(least.cast(DType::F32).unwrap().to_vec::<f32>().unwrap(), [0.0; 64]);
+}
+
+#[test]
 fn a_fused_mean_does_not_overflow() {
     let x = open::<Programs>().full(4096, -1e36, DType::F32).unwrap();
     let (mut graph, [eager]) =

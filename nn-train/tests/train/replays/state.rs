@@ -269,6 +269,23 @@ fn a_bad_label_leaves_the_gradients_so_far() -> Result<()> {
 }
 
 #[test]
+fn a_failed_step_does_not_bring_back_a_gradient_that_it_has_used() -> Result<()> {
+    let backend = cpu();
+    let w = parameter(&backend, &[1.0]);
+    let mut optimizer = Optimizer::sgd(&w, 0.25, 0.0)?;
+    w.sum(..)?.backward()?;
+    let table = backend.tensor(&[0.0_f32])?;
+    let outcome = Runner::new(true).run([&backend.tensor(&[7])?], |[index]| {
+        optimizer.step()?;
+        table.index_select(index, 0)
+    });
+    assert!(outcome.is_err());
+    optimizer.step()?;
+    assert_eq!(values(w.value()), [0.75]);
+    Ok(())
+}
+
+#[test]
 fn a_step_may_own_its_state_or_keep_a_result_for_later() -> Result<()> {
     let backend = cpu();
     let (x, w) = (backend.tensor(&[2.0_f64])?, parameter(&backend, &[3.0]));

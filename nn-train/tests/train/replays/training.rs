@@ -188,10 +188,19 @@ fn assert_no_more_than_eager(backend: &Backend, measure: fn(MemoryUse) -> u64) -
     Ok(())
 }
 
+fn held(memory: MemoryUse) -> u64 {
+    memory.in_use + memory.pooled
+}
+
 #[test]
-fn replays_make_the_backend_hold_no_more_memory() -> Result<()> {
-    let held = |memory: MemoryUse| memory.in_use + memory.pooled;
-    fast_backends().iter().try_for_each(|backend| assert_no_more_than_eager(backend, held))
+fn replays_make_the_cpu_hold_no_more_memory() -> Result<()> {
+    assert_no_more_than_eager(&cpu(), held)
+}
+
+#[test]
+#[ignore = "slow on a software driver, so .ci/slow runs it"]
+fn replays_make_the_gpu_hold_no_more_memory() -> Result<()> {
+    assert_no_more_than_eager(&crate::registry().open("vulkan")?, held)
 }
 
 /// A GPU takes the calls as one list, whose buffers all count as in use through the run.
