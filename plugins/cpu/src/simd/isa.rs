@@ -18,11 +18,12 @@ pub enum Isa {
 }
 
 impl Isa {
-    /// Those that this processor has, by name, with the default first. AVX-512 comes last: it has
-    /// not yet passed the tests on real hardware, so it is used only where it is asked for.
+    /// Those that this processor has, by name, with the default first.
     pub fn available() -> Vec<(&'static str, Self)> {
         let level = Level::new();
         let all = [
+            #[cfg(target_arch = "x86_64")]
+            ("avx512", level.as_avx512().map(Self::Avx512)),
             #[cfg(target_arch = "x86_64")]
             ("avx2", level.as_avx2().map(Self::Avx2)),
             #[cfg(target_arch = "aarch64")]
@@ -30,8 +31,6 @@ impl Isa {
             ("portable", Some(Self::Portable)),
             #[cfg(feature = "portable16")]
             ("portable16", Some(Self::Portable16)),
-            #[cfg(target_arch = "x86_64")]
-            ("avx512", level.as_avx512().map(Self::Avx512)),
         ];
         all.into_iter().filter_map(|(name, isa)| Some((name, isa?))).collect()
     }
