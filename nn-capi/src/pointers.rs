@@ -110,12 +110,6 @@ fn check<T>(name: &str, first: *const T, count: Count, limit: usize) -> Result<(
 }
 
 impl<'a, T> Items<'a, T> {
-    /// # Safety
-    /// It is null, or has as many items as the count that it is used with.
-    pub(crate) unsafe fn new(first: *const T) -> Self {
-        Self(first, PhantomData)
-    }
-
     pub(crate) fn is_null(&self) -> bool {
         self.0.is_null()
     }

@@ -66,7 +66,7 @@ struct NnTensorInfo {
 }
 
 /// The lengths or strides of a tensor, and then zeros.
-pub(crate) fn padded(values: &[usize]) -> [i64; MAX_RANK] {
+fn padded(values: &[usize]) -> [i64; MAX_RANK] {
     std::array::from_fn(|axis| values.get(axis).map_or(0, |&value| value as i64))
 }
 

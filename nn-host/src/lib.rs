@@ -46,6 +46,8 @@ mod counters;
 mod custom;
 mod derived;
 pub mod discovery;
+#[doc(hidden)]
+pub mod dlpack;
 mod error;
 mod extensions;
 pub mod graph;

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Origin {
-    /// The program gave it to [`Registry::in_folders`](super::Registry::in_folders).
+    /// The program gave it to [`Registry::in_folders`](super::Registry::in_folders) or
+    /// [`discover_with`](super::Registry::discover_with).
     Program,
     /// It is in `NN_PLUGIN_PATH`.
     Variable,
@@ -76,14 +77,14 @@ pub(super) fn expand_home(path: &Path) -> PathBuf {
     }
 }
 
-/// The places of `NN_PLUGIN_PATH`, and then the defaults.
-pub(super) fn from_environment() -> Vec<Place> {
+/// The places of `NN_PLUGIN_PATH`, and then the defaults, of which the program's own come first.
+pub(super) fn from_environment(own: Vec<(PathBuf, Origin)>) -> Vec<Place> {
     let listed = variable("NN_PLUGIN_PATH").unwrap_or_default();
     let mut places: Vec<_> = env::split_paths(&listed).map(|p| (p, Origin::Variable)).collect();
     let defaults = variable("NN_PLUGIN_DEFAULTS").unwrap_or_default();
     let defaults = defaults.to_string_lossy().trim().to_ascii_lowercase();
     if !["0", "false", "no", "off"].contains(&defaults.as_str()) {
-        places.extend(default_places());
+        places.extend(own.into_iter().chain(default_places()));
     }
     places.iter().filter_map(|(path, origin)| Place::new(path, *origin)).collect()
 }

@@ -31,7 +31,13 @@ pub struct Registry {
 impl Registry {
     /// Searches `NN_PLUGIN_PATH` and then the default folders. The built-in `cpu` comes last.
     pub fn discover() -> Self {
-        Self::search(folders::from_environment())
+        Self::search(folders::from_environment(Vec::new()))
+    }
+
+    /// The same with more default folders, which come before the others.
+    pub fn discover_with(folders: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
+        let own = folders.into_iter().map(|folder| (folder.as_ref().into(), Origin::Program));
+        Self::search(folders::from_environment(own.collect()))
     }
 
     /// Searches these folders or manifests alone. The built-in `cpu` comes last.
