@@ -1,0 +1,56 @@
+"""Tensors for neural networks, on backends that are loaded as plugins.
+
+>>> backend = open("cpu")
+>>> x = backend.asarray([[1.0, 2.0], [3.0, 4.0]])
+>>> (x @ x.T).relu().tolist()
+[[5.0, 11.0], [11.0, 25.0]]
+"""
+
+from ._discovery import available, names, open
+from ._errors import (
+    DeviceLostError,
+    DTypeError,
+    Error,
+    FileError,
+    InvalidError,
+    NotFoundError,
+    OutOfMemoryError,
+    PluginError,
+    ProgramError,
+    RejectedError,
+    ShapeError,
+    StaleError,
+    UnavailableError,
+    UnsupportedError,
+)
+from ._native import NEW, Accumulate, Backend, Tensor, __version__
+from ._records import Counters, Device, Memory, Served
+
+__all__ = [
+    "NEW",
+    "Accumulate",
+    "Backend",
+    "Counters",
+    "DTypeError",
+    "Device",
+    "DeviceLostError",
+    "Error",
+    "FileError",
+    "InvalidError",
+    "Memory",
+    "NotFoundError",
+    "OutOfMemoryError",
+    "PluginError",
+    "ProgramError",
+    "RejectedError",
+    "Served",
+    "ShapeError",
+    "StaleError",
+    "Tensor",
+    "UnavailableError",
+    "UnsupportedError",
+    "__version__",
+    "available",
+    "names",
+    "open",
+]

@@ -1,0 +1,46 @@
+"""What backends and plugins report. The native module fills the fields in this order."""
+
+from typing import NamedTuple
+
+
+class Device(NamedTuple):
+    """What a backend runs on. Sizes are in bytes, and an order is for `Tensor.copy_in_order`."""
+
+    name: str
+    kind: str
+    driver: str
+    memory: int | None
+    largest_buffer: int | None
+    image_order: tuple[int, ...]
+    weight_order: tuple[int, ...]
+
+
+class Served(NamedTuple):
+    """Calls served by the plugin's kernel, by others of its kernels, and by another backend."""
+
+    kernels: int
+    composed: int
+    fallbacks: int
+
+
+class Counters(NamedTuple):
+    """What a backend has done since it was opened."""
+
+    kernels: int
+    composed: int
+    fallbacks: int
+    dispatches: int
+    allocations: int
+    readbacks: int
+    uploads: int
+    lists: int
+    operations: dict[str, Served]
+    plugin: dict[str, int]
+
+
+class Memory(NamedTuple):
+    """The bytes that tensors hold, that the pool keeps, and the most that were ever in use."""
+
+    in_use: int
+    pooled: int
+    peak: int
