@@ -6,7 +6,7 @@
 [[5.0, 11.0], [11.0, 25.0]]
 """
 
-from ._discovery import available, names, open
+from ._discovery import available, discover, names, open
 from ._errors import (
     DeviceLostError,
     DTypeError,
@@ -24,7 +24,7 @@ from ._errors import (
     UnsupportedError,
 )
 from ._native import NEW, Accumulate, Backend, Tensor, __version__
-from ._records import Counters, Device, Memory, Served
+from ._records import Counters, Device, Memory, Plugin, Served
 
 __all__ = [
     "NEW",
@@ -40,6 +40,7 @@ __all__ = [
     "Memory",
     "NotFoundError",
     "OutOfMemoryError",
+    "Plugin",
     "PluginError",
     "ProgramError",
     "RejectedError",
@@ -51,6 +52,7 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "available",
+    "discover",
     "names",
     "open",
 ]

@@ -44,3 +44,12 @@ class Memory(NamedTuple):
     in_use: int
     pooled: int
     peak: int
+
+
+class Plugin(NamedTuple):
+    """A plugin that was found. It has devices, or else a rejection with its cause and remedy."""
+
+    name: str
+    source: str
+    devices: list[Device]
+    rejection: str | None

@@ -35,7 +35,7 @@ impl Backend {
 }
 
 /// Anything that `asarray` takes, as a tensor of this backend.
-pub fn convert(
+fn convert(
     backend: &nn_host::Backend,
     data: &Bound<PyAny>,
     dtype: Option<DType>,

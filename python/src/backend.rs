@@ -1,10 +1,8 @@
 //! An open backend, and what it says about itself.
 
 use crate::error::Result;
-use crate::tensor::Tensor;
 use crate::threads::compute;
-use crate::values::{Ints, Named};
-use nn_host::{DType, Op};
+use nn_host::Op;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use std::collections::BTreeMap;
@@ -128,12 +126,6 @@ impl Backend {
             self.0.trim();
             Ok(())
         })
-    }
-
-    /// A tensor whose elements are arbitrary.
-    #[pyo3(signature = (shape, dtype = Named(DType::F32)), text_signature = "($self, shape, dtype='f32')")]
-    fn empty(&self, py: Python, shape: Ints, dtype: Named) -> Result<Tensor> {
-        compute(py, || self.0.empty(&shape.0[..], dtype.0)).map(Tensor)
     }
 
     fn __repr__(&self) -> String {

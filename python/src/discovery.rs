@@ -1,9 +1,10 @@
 //! Finding plugins and opening them. The package's Python side knows its own folders.
 
-use crate::backend::Backend;
+use crate::backend::{Backend, device, record};
 use crate::error::Result;
 use crate::threads::compute;
 use nn_host::Options;
+use nn_host::discovery::Candidate;
 use pyo3::prelude::*;
 use std::path::PathBuf;
 
@@ -24,6 +25,21 @@ impl Registry {
 
     fn available(&self, py: Python) -> Result<Vec<String>> {
         compute(py, || Ok(self.0.available()))
+    }
+
+    fn discover<'py>(&self, py: Python<'py>) -> Result<Vec<Bound<'py, PyAny>>> {
+        let describe = |candidate: &Candidate| {
+            let found = compute(py, || Ok(candidate.devices()))?;
+            let devices =
+                found.iter().flatten().map(|it| device(py, it)).collect::<Result<Vec<_>>>()?;
+            let rejection = found.err().map(|why| why.to_string());
+            record(
+                py,
+                "Plugin",
+                (candidate.name(), candidate.source().to_string(), devices, rejection),
+            )
+        };
+        self.0.candidates().iter().map(describe).collect()
     }
 
     fn open(&self, py: Python, request: &str, options: Vec<(String, String)>) -> Result<Backend> {

@@ -114,6 +114,7 @@ impl Backend {
     /// It shares the memory if the backend uses the host's and no stride is negative, and is
     /// otherwise a copy. `copy=True` always copies, and `copy=False` never.
     #[pyo3(signature = (array, /, *, copy = None))]
+    #[expect(clippy::wrong_self_convention, reason = "it is the array API's name")]
     fn from_dlpack(&self, array: &Bound<PyAny>, copy: Option<bool>) -> Result<Tensor> {
         import(&self.0, array, copy).map(Tensor)
     }

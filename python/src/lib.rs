@@ -7,9 +7,14 @@
 mod arrays;
 mod backend;
 mod call;
+mod derived;
 mod discovery;
 mod dlpack;
+mod elements;
 mod error;
+mod log;
+mod methods;
+mod operators;
 mod outputs;
 mod programs;
 mod tensor;
@@ -27,5 +32,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<outputs::Accumulate>()?;
     module.add_class::<outputs::New>()?;
     module.add_class::<tensor::Tensor>()?;
+    methods::install(module.py())?;
+    log::start();
     threads::guard_forks(module)
 }

@@ -11,7 +11,7 @@ use pyo3::types::{PyString, PyTuple};
 /// An array of up to eight axes in a backend's memory. Views share their storage.
 ///
 /// Nothing is promoted: the operands of a call have one dtype and one backend.
-#[pyclass(frozen, weakref, module = "nn_host")]
+#[pyclass(frozen, mapping, weakref, module = "nn_host")]
 pub struct Tensor(pub nn_host::Tensor);
 
 /// The host's tensor in a Python one.
@@ -108,6 +108,12 @@ impl Tensor {
         Ok(Self(self.0.transpose()?))
     }
 
+    /// `transpose()`.
+    #[getter(T)]
+    fn transposed(&self) -> Result<Self> {
+        self.transpose()
+    }
+
     /// The view that repeats along new leading axes and those of length 1. A length of -1 stays.
     fn expand(&self, shape: Ints) -> Result<Self> {
         Ok(Self(self.0.expand(&shape.0[..])?))
@@ -150,6 +156,15 @@ impl Tensor {
     /// A copy with a storage of its own, in the same stride order.
     fn copy(&self, py: Python) -> Result<Self> {
         compute(py, || self.0.copy()).map(Self)
+    }
+
+    fn __copy__(&self, py: Python) -> Result<Self> {
+        self.copy(py)
+    }
+
+    #[pyo3(signature = (_memo, /))]
+    fn __deepcopy__(&self, py: Python, _memo: &Bound<PyAny>) -> Result<Self> {
+        self.copy(py)
     }
 
     /// A copy whose strides fall in the order of these axes, such as a device's `image_order`.

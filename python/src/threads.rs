@@ -19,10 +19,12 @@ thread_local! {
 /// No thread may wait for a backend's lock with the GIL, however small its call: the lock's holder
 /// may be dropping imported memory, whose deleter waits for the GIL.
 pub fn compute<T: Send>(py: Python, work: impl FnOnce() -> nn_host::Result<T> + Send) -> Result<T> {
-    Ok(py.detach(|| {
+    let result = py.detach(|| {
         let _call = CALLS.read().unwrap_or_else(PoisonError::into_inner);
         work()
-    })?)
+    });
+    crate::log::deliver(py)?;
+    Ok(result?)
 }
 
 #[pyfunction]

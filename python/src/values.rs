@@ -100,14 +100,16 @@ impl<'py> FromPyObject<'_, 'py> for Named {
     type Error = PyErr;
 
     fn extract(value: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
-        let name = value.extract::<&str>().ok();
-        let Some(dtype) = name.and_then(DType::from_name) else {
-            let names: Vec<_> = DType::ALL.iter().map(|dtype| format!("'{dtype}'")).collect();
-            let message = format!("{} is none of the dtypes {}", value.repr()?, names.join(", "));
-            return Err(Error::new(ErrorKind::DType, message).into());
-        };
-        Ok(Self(dtype))
+        Ok(Self(dtype_named(value.extract()?).map_err(Error::Host)?))
     }
+}
+
+pub fn dtype_named(name: &str) -> nn_host::Result<DType> {
+    DType::from_name(name).ok_or_else(|| {
+        let names: Vec<_> = DType::ALL.iter().map(|dtype| dtype.name()).collect();
+        let message = format!("{name:?} is none of the dtypes {}", names.join(", "));
+        nn_host::Error::new(ErrorKind::DType, message)
+    })
 }
 
 /// A dtype's name, interned.

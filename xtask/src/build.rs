@@ -17,15 +17,20 @@ pub const PREBUILT: &str = "NN_TEST_PREBUILT";
 /// Cargo, in the root of the checkout.
 pub fn cargo() -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    // These describe the running package, and a build script that watches one would run again.
+    as_if_from_a_shell(&mut cargo).current_dir(root());
+    cargo
+}
+
+/// Removes the variables that describe the running package. A build script that watches one would
+/// run again.
+pub(crate) fn as_if_from_a_shell(command: &mut Command) -> &mut Command {
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
         if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(name);
+            command.env_remove(name);
         }
     }
-    cargo.current_dir(root());
-    cargo
+    command
 }
 
 /// Cargo's target folder.
@@ -52,8 +57,13 @@ impl Built {
     /// # Errors
     /// The build fails.
     pub fn build(&mut self, args: &[&str]) -> Result {
+        self.run("build", args)
+    }
+
+    /// The same with another command of Cargo's that builds.
+    pub(crate) fn run(&mut self, command: &str, args: &[&str]) -> Result {
         let json = capture(
-            cargo().args(["build", "--message-format=json-render-diagnostics"]).args(args),
+            cargo().args([command, "--message-format=json-render-diagnostics"]).args(args),
         )?;
         for message in serde_json::Deserializer::from_slice(&json).into_iter::<Value>().flatten() {
             let Some(name) = message["target"]["name"].as_str() else { continue };

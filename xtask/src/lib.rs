@@ -3,6 +3,7 @@
 
 pub mod build;
 pub mod needs;
+pub mod python;
 pub mod tree;
 
 use std::path::Path;

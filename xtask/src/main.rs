@@ -4,13 +4,17 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use xtask::build::{self, Built, PLUGINS};
-use xtask::{Result, needs, run, tree};
+use xtask::needs::{self, Need};
+use xtask::{Result, python, run, tree};
 
 const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
   demo                    build everything, list the backends, and train through a loaded plugin
-  test [ARGS...]          set up what the tests need and run them all; ARGS go to `cargo test`
+  test [--torch] [ARGS]   set up what the tests need and run them all, with --torch also PyTorch's;
+                          ARGS go to `cargo test`, and leave out Python's
+  pytest [--torch] [ARGS] run only Python's tests, or only PyTorch's; ARGS go to pytest
+  wheel                   build the Python package's wheel in target/wheels
   dist                    lay out a relocatable release tree in target/dist
   install [--prefix DIR]  put that tree in DIR, by default ~/.local";
 
@@ -22,7 +26,15 @@ fn main() -> ExitCode {
     let args: Vec<String> = args;
     let result = match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["demo"] => demo(),
-        ["test", ref rest @ ..] => test(rest),
+        ["test", "--torch", ref rest @ ..] => test(rest, true),
+        ["test", ref rest @ ..] => test(rest, false),
+        ["pytest", "--torch", ref rest @ ..] => {
+            package().and_then(|site| python::test_torch(&site, rest))
+        }
+        ["pytest", ref rest @ ..] => package().and_then(|site| python::test(&site, rest)),
+        ["wheel"] => python::wheel().map(|folder| println!("The wheel is in {}", folder.display())),
+        // pip's builds call this, and then maturin.
+        ["wheel", "--only-plugins"] => python::build_plugins(&[]),
         ["dist"] => dist().map(|tree| println!("The release tree is in {}", tree.display())),
         ["install"] => install("~/.local"),
         ["install", "--prefix", prefix] => install(prefix),
@@ -85,25 +97,38 @@ fn install(prefix: &str) -> Result {
     Ok(())
 }
 
-fn test(args: &[&str]) -> Result {
+/// Builds with the tests' own features, so that nothing is compiled twice.
+fn build_for_tests() -> Result<Built> {
+    let mut built = Built::default();
+    built.build(&["--workspace", "--lib", "--bins", "--tests", "--examples"])?;
+    Ok(built)
+}
+
+fn package() -> Result<PathBuf> {
+    python::lay_out(&build_for_tests()?)
+}
+
+fn test(args: &[&str], with_torch: bool) -> Result {
     let missing = needs::install();
     let notices = missing.iter().map(|need| need.skip_notice()).collect::<Vec<_>>().join("\n");
     if needs::is_ci() && !missing.is_empty() {
         return Err(format!("with CI=true a skip is a failure, and this would have\n{notices}"));
     }
-    // With the tests' own features, so that nothing is compiled twice.
-    let mut built = Built::default();
-    built.build(&["--workspace", "--lib", "--bins", "--tests", "--examples"])?;
-    let built = serde_json::to_string(&built.0).map_err(|error| error.to_string())?;
+    let built = build_for_tests()?;
+    let prebuilt = serde_json::to_string(&built.0).map_err(|error| error.to_string())?;
     let mut cargo = build::cargo();
-    cargo.args(["test", "--workspace", "--no-fail-fast"]).args(args).env(build::PREBUILT, built);
-    // Without it, Mesa prints an error for each of the thousands of instances that the tests make.
-    if env::var_os("XDG_RUNTIME_DIR").is_none() {
-        cargo.env("XDG_RUNTIME_DIR", build::target_folder()?);
+    cargo.args(["test", "--workspace", "--no-fail-fast"]).args(args).env(build::PREBUILT, prebuilt);
+    needs::quiet_mesa(&mut cargo)?;
+    let mut results = vec![run(&mut cargo)];
+    if args.is_empty() && !missing.contains(&Need::PYTHON) {
+        results.push(python::lay_out(&built).and_then(|site| python::test(&site, &[])));
     }
-    let result = run(&mut cargo);
+    if with_torch {
+        results.push(python::lay_out(&built).and_then(|site| python::test_torch(&site, &[])));
+    }
     if !missing.is_empty() {
         eprintln!("{notices}");
     }
-    result
+    let failures: Vec<String> = results.into_iter().filter_map(Result::err).collect();
+    if failures.is_empty() { Ok(()) } else { Err(failures.join("\n")) }
 }

@@ -1,9 +1,8 @@
 //! The system's tools and data that some tests need, and how to get them.
 
 use crate::{build, run};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::OnceLock;
 
 /// Where Debian's dataset-fashion-mnist puts its IDX files.
 pub const FASHION_MNIST: &str = "/usr/share/datasets/fashion-mnist";
@@ -56,8 +55,12 @@ impl Need {
         "dataset-fashion-mnist",
         "ls /usr/share/datasets/fashion-mnist/train-images*",
     );
-    /// A [`python`] with NumPy.
-    pub const NUMPY: Self = anywhere("Python with NumPy 2.1 or later", "python3-venv", "");
+    /// A `python3` that can make a virtual environment for the package.
+    pub const PYTHON: Self = anywhere(
+        "Python 3.10 or later",
+        "python3-venv",
+        "python3 -c 'import ensurepip, sys, venv; assert sys.version_info >= (3, 10)'",
+    );
 
     /// Everything.
     pub const ALL: [Self; 9] = [
@@ -69,7 +72,7 @@ impl Need {
         Self::PERL,
         Self::QEMU,
         Self::FASHION_MNIST,
-        Self::NUMPY,
+        Self::PYTHON,
     ];
 
     /// Whether its tests are meant for this platform.
@@ -79,16 +82,13 @@ impl Need {
 
     /// Whether this machine has it.
     pub fn is_present(self) -> bool {
-        if self == Self::NUMPY { python().is_some() } else { succeeds("sh", &["-c", self.probe]) }
+        succeeds("sh", &["-c", self.probe])
     }
 
     /// What a user is told where it is missing.
     pub fn skip_notice(self) -> String {
-        let then = if self == Self::NUMPY { " && cargo xtask test" } else { "" };
         let Self { what, packages, .. } = self;
-        format!(
-            "skipped the tests that need {what}. On Debian: sudo apt-get install {packages}{then}"
-        )
+        format!("skipped the tests that need {what}. On Debian: sudo apt-get install {packages}")
     }
 }
 
@@ -103,32 +103,23 @@ fn succeeds(program: impl AsRef<Path>, args: &[&str]) -> bool {
     command.status().is_ok_and(|status| status.success())
 }
 
-fn venv() -> &'static Path {
-    static VENV: OnceLock<PathBuf> = OnceLock::new();
-    VENV.get_or_init(|| build::target_folder().unwrap_or_else(|_| "target".into()).join("venv"))
-}
-
-/// A Python whose NumPy speaks DLPack 1: the system's, or the one that [`install`] sets up.
-pub fn python() -> Option<PathBuf> {
-    let probe = "import numpy; assert numpy.lib.NumpyVersion(numpy.__version__) >= '2.1.0'";
-    ["python3".into(), venv().join("bin/python")]
-        .into_iter()
-        .find(|it| succeeds(it, &["-c", probe]))
+/// Gives a command a runtime folder. Without one, Mesa prints an error for each of the thousands of
+/// instances that the tests make.
+///
+/// # Errors
+/// Cargo cannot read the workspace.
+pub fn quiet_mesa(command: &mut Command) -> crate::Result {
+    if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        command.env("XDG_RUNTIME_DIR", build::target_folder()?);
+    }
+    Ok(())
 }
 
 /// Installs what is missing, as far as that takes no password, and gives what still is.
 pub fn install() -> Vec<Need> {
     let mut missing: Vec<_> = Need::ALL.into_iter().filter(|need| need.applies()).collect();
     missing.retain(|need| !need.is_present());
-    let has_venv = || succeeds("python3", &["-c", "import ensurepip, venv"]);
-    let from_apt = missing.iter().filter(|&&need| need != Need::NUMPY || !has_venv());
-    apt_install(&from_apt.map(|need| need.packages).collect::<Vec<_>>());
-    if missing.contains(&Need::NUMPY) {
-        let mut pip = Command::new(venv().join("bin/python"));
-        pip.args(["-m", "pip", "install", "--quiet", "numpy>=2.1"]);
-        let made = run(Command::new("python3").args(["-m", "venv"]).arg(venv()));
-        warn(made.and_then(|()| run(&mut pip)));
-    }
+    apt_install(&missing.iter().map(|need| need.packages).collect::<Vec<_>>());
     missing.retain(|need| !need.is_present());
     missing
 }

@@ -43,7 +43,7 @@ pub fn lay_out(built: &Built, plugins: &[&str], prefix: &Path) -> Result {
     } else {
         copy(built.library("nn")?, &library, 0o755)?;
     }
-    write(PKG_CONFIG.as_bytes(), &prefix.join("lib/pkgconfig/nn.pc"))?;
+    write(PKG_CONFIG.as_bytes(), &prefix.join("lib/pkgconfig/nn.pc"), 0o644)?;
     for header in ["include/nn.h", "include/nn_plugin.h"] {
         copy(&root().join(header), &prefix.join(header), 0o644)?;
     }
@@ -65,22 +65,37 @@ pub fn lay_out(built: &Built, plugins: &[&str], prefix: &Path) -> Result {
 /// # Errors
 /// A part was not built, or a file cannot be written.
 pub fn add_plugins(built: &Built, plugins: &[&str], folder: &Path) -> Result {
+    let nn = built.program("nn")?;
+    add_plugins_with(built, plugins, folder, || {
+        let mut manifest = Command::new(nn);
+        manifest.arg("manifest");
+        manifest
+    })
+}
+
+/// The same with another command that prints a library's manifest.
+pub(crate) fn add_plugins_with(
+    built: &Built,
+    plugins: &[&str],
+    folder: &Path,
+    manifest: impl Fn() -> Command,
+) -> Result {
     for name in plugins {
         let library = folder.join(format!("{DLL_PREFIX}nn_{name}{DLL_SUFFIX}"));
         copy(built.library(&format!("nn_{name}"))?, &library, 0o755)?;
-        let manifest = capture(Command::new(built.program("nn")?).arg("manifest").arg(&library))?;
-        write(&manifest, &folder.join(format!("{name}.toml")))?;
+        let text = capture(manifest().arg(&library))?;
+        write(&text, &folder.join(format!("{name}.toml")), 0o644)?;
     }
     Ok(())
 }
 
-fn copy(from: &Path, to: &Path, mode: u32) -> Result {
+pub(crate) fn copy(from: &Path, to: &Path, mode: u32) -> Result {
     fs::metadata(from).map_err(|error| format!("cannot read {}: {error}", from.display()))?;
     replace(to, |draft| fs::copy(from, draft).and_then(|_| set_mode(draft, mode)))
 }
 
-fn write(bytes: &[u8], to: &Path) -> Result {
-    replace(to, |draft| fs::write(draft, bytes).and_then(|()| set_mode(draft, 0o644)))
+pub(crate) fn write(bytes: &[u8], to: &Path, mode: u32) -> Result {
+    replace(to, |draft| fs::write(draft, bytes).and_then(|()| set_mode(draft, mode)))
 }
 
 fn set_mode(_path: &Path, _mode: u32) -> io::Result<()> {
@@ -110,9 +125,9 @@ mod tests {
     fn a_reader_keeps_the_old_file_and_a_failure_leaves_nothing() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("lib/file");
-        write(b"old", &path).unwrap();
+        write(b"old", &path, 0o644).unwrap();
         let reader = fs::File::open(&path).unwrap();
-        write(b"new", &path).unwrap();
+        write(b"new", &path, 0o644).unwrap();
         assert_eq!(io::read_to_string(reader).unwrap(), "old");
 
         let half =

@@ -1,7 +1,7 @@
 //! The examples, built and run as their comments say. That of an own operation is in `custom`.
 
 use crate::{Tree, valgrind};
-use nn_test_support::{Need, PLUGINS, command, have, library, python, root, succeed};
+use nn_test_support::{Need, PLUGINS, command, have, library, root, succeed};
 use serde_json::Value as Json;
 use std::env::consts::DLL_SUFFIX;
 use std::path::PathBuf;
@@ -57,16 +57,6 @@ fn a_host_can_open_a_plugin_without_libnn() {
 }
 
 #[test]
-fn python_shares_arrays_with_numpy() {
-    let Some(tree) = have(Need::NUMPY).then(|| Tree::new(&[])).flatten() else { return };
-    let mut python = command(python().unwrap());
-    let output =
-        succeed(python.env("LIBNN", tree.libnn()).arg("-B").arg(example("python-host/share.py")));
-    let want = "weights: [2.0, -3.0, 0.5]\nloss: 0.0\nleaky relu: [2.0, -0.3, 0.5]\nrefused: mul:";
-    assert!(output.starts_with(want) && output.ends_with("read-only\n"), "{output}");
-}
-
-#[test]
 fn perl_trains_through_the_interface_of_peta_nn() {
     let Some(tree) = have(Need::PERL).then(|| Tree::new(&[])).flatten() else { return };
     let output =
@@ -79,24 +69,17 @@ fn perl_trains_through_the_interface_of_peta_nn() {
     assert_eq!(figure(&output, "accuracy"), 1.0);
 }
 
-/// Each language is told that it runs on macOS, and the loader can find only `libnn.dylib`.
+/// Perl is told that it runs on macOS, and the loader can find only `libnn.dylib`.
 #[test]
 #[cfg(target_os = "linux")]
-fn python_and_perl_ask_for_the_dylib_on_macos() {
-    let Some(tree) = Tree::new(&[]) else { return };
+fn perl_asks_for_the_dylib_on_macos() {
+    let Some(tree) = have(Need::PERL).then(|| Tree::new(&[])).flatten() else { return };
     let folder = nn_test_support::folder();
     std::os::unix::fs::symlink(tree.libnn(), folder.path().join("libnn.dylib")).unwrap();
-    let load = |program: &mut Command| {
-        succeed(program.env_remove("LIBNN").env("LD_LIBRARY_PATH", folder.path()))
-    };
-    if have(Need::NUMPY) {
-        let code = "import ctypes, json, sys; sys.platform = 'darwin'; import nn";
-        load(command(python().unwrap()).args(["-Bc", code]).current_dir(example("python-host")));
-    }
-    if have(Need::PERL) {
-        let code = "use FFI::Platypus; $^O = 'darwin'; require NN::Backend";
-        load(command("perl").arg("-I").arg(example("perl-host/lib")).args(["-e", code]));
-    }
+    let code = "use FFI::Platypus; $^O = 'darwin'; require NN::Backend";
+    let mut perl = command("perl");
+    perl.arg("-I").arg(example("perl-host/lib")).args(["-e", code]);
+    succeed(perl.env_remove("LIBNN").env("LD_LIBRARY_PATH", folder.path()));
 }
 
 fn json(command: &mut Command) -> Json {

@@ -14,7 +14,7 @@ use xtask::{needs, tree};
 
 pub use tempfile::TempDir;
 pub use xtask::build::{PLUGINS, cargo};
-pub use xtask::needs::{FASHION_MNIST, Need, python};
+pub use xtask::needs::{FASHION_MNIST, Need};
 pub use xtask::root;
 pub use xtask::tree::PLUGIN_FOLDER;
 

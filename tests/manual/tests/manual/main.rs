@@ -1,7 +1,7 @@
 //! Runs the samples in the README and in every page of docs/.
 //!
 //! A Rust or C sample runs as it stands. One that is a fragment needs a line `SAMPLE` in its page's
-//! file in `frames/`.
+//! file in `frames/`. Python's samples run in `python/tests`.
 
 mod c;
 mod data;
@@ -28,8 +28,8 @@ fn sample(page: &str, words: &str) -> String {
 fn every_sample_is_in_a_language_that_is_tested() {
     for page in Page::all() {
         for sample in &page.samples {
-            let is_known =
-                ["rust", "c", "sh", "toml", "json", "text", ""].contains(&&*sample.language);
+            let is_known = ["rust", "c", "python", "sh", "toml", "json", "text", ""]
+                .contains(&&*sample.language);
             assert!(
                 is_known,
                 "{}.md:{}: nothing tests {}",
