@@ -1,7 +1,7 @@
 # The methods between the "table" marks are written by python/tests/test_stubs.py.
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self, SupportsIndex, TypeAlias, final
 
 from ._records import Counters, Device, Memory, Plugin
@@ -638,3 +638,25 @@ class Tensor:
         self, dy: Tensor, size: _Ints, *, out: _Out = None
     ) -> Tensor: ...
     # end of table
+
+# For nn_host.torch alone.
+
+@final
+class Graph:
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]: ...
+    def time(self, inputs: Sequence[Tensor]) -> tuple[list[Tensor], str]: ...
+
+@final
+class Recorder:
+    def __new__(cls, constants: Sequence[Tensor]) -> Self: ...
+    def record_and_run(
+        self,
+        backend: Backend,
+        inputs: Sequence[Tensor],
+        calls: Callable[[list[Tensor]], Sequence[Tensor]],
+    ) -> tuple[list[Tensor], Graph | str]: ...
+
+def draw(random: Callable[[int], Any]) -> Any: ...
+def is_recording() -> bool: ...
+def is_unique(tensor: Tensor) -> bool: ...
+def seed_draws(seed: int) -> None: ...

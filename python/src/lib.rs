@@ -12,6 +12,7 @@ mod discovery;
 mod dlpack;
 mod elements;
 mod error;
+mod graph;
 mod log;
 mod methods;
 mod operators;
@@ -32,6 +33,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<outputs::Accumulate>()?;
     module.add_class::<outputs::New>()?;
     module.add_class::<tensor::Tensor>()?;
+    graph::add_to(module)?;
     methods::install(module.py())?;
     log::start();
     threads::guard_forks(module)

@@ -4,7 +4,7 @@ use crate::error::Result;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use std::cell::Cell;
-use std::sync::{PoisonError, RwLock, RwLockWriteGuard};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 /// Each call holds it for reading, and a fork for writing. A child would otherwise inherit the
 /// locks of calls that never end there.
@@ -19,12 +19,34 @@ thread_local! {
 /// No thread may wait for a backend's lock with the GIL, however small its call: the lock's holder
 /// may be dropping imported memory, whose deleter waits for the GIL.
 pub fn compute<T: Send>(py: Python, work: impl FnOnce() -> nn_host::Result<T> + Send) -> Result<T> {
-    let result = py.detach(|| {
-        let _call = CALLS.read().unwrap_or_else(PoisonError::into_inner);
-        work()
-    });
+    compute_around(py, |_| work())
+}
+
+/// The same for work that runs Python code in between.
+pub fn compute_around<T: Send>(
+    py: Python,
+    work: impl FnOnce(&mut Call) -> nn_host::Result<T> + Send,
+) -> Result<T> {
+    let result = py.detach(|| work(&mut Call::begin()));
     crate::log::deliver(py)?;
     Ok(result?)
+}
+
+/// Work of the host's that a fork waits for.
+pub struct Call(Option<RwLockReadGuard<'static, ()>>);
+
+impl Call {
+    fn begin() -> Self {
+        Self(Some(CALLS.read().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// Runs Python code, which may compute or fork. The work holds none of the host's locks.
+    pub fn back<T>(&mut self, code: impl FnOnce(Python) -> T) -> T {
+        self.0.take();
+        let value = Python::attach(code);
+        *self = Self::begin();
+        value
+    }
 }
 
 #[pyfunction]

@@ -1,0 +1,19 @@
+"""Runs PyTorch models on nn's backends.
+
+    model = torch.compile(model, backend="nn")
+
+PyTorch finds the backend by that name, so this module need not be imported.
+"""
+
+import torch
+
+_OLDEST = "2.8"
+if torch.__version__ < _OLDEST:
+    raise ImportError(
+        f"nn_host.torch needs PyTorch {_OLDEST} or later, not {torch.__version__}. Upgrade it."
+    )
+
+from ._compile import backend
+from ._fallbacks import fallbacks
+
+__all__ = ["backend", "fallbacks"]

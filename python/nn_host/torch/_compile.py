@@ -1,0 +1,112 @@
+"""The compile backend: from Dynamo's graph, through AOTAutograd, to graphs of ATen operators.
+
+`_partition` then divides each of those between nn and PyTorch. Each of nn's parts is a `_segment`,
+which `_lowering` turns into calls of nn by the table in `_ops`.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext
+
+import nn_host
+
+from ._decompositions import decompositions
+from ._nodes import FROZEN, LOOSE, placeholders, results
+from ._ops.pooling import drop_pool_indices
+from ._options import Options
+from ._partition import partition
+
+
+def backend(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+    name: str | None = None,
+) -> Callable[..., Any]:
+    """What `torch.compile(model, backend="nn", options={...})` calls. The options are:
+
+    - `backend`: a request such as "vulkan", or an open backend. The default is `NN_BACKEND`, or "cpu".
+    - `strict`: any fallback, to PyTorch or between backends, is an error.
+    - `freeze`: parameters and buffers are constants, which are folded and packed once.
+    """
+    if mode is not None:
+        raise nn_host.InvalidError(f"nn has no modes, so none called {mode!r}. Leave it out.")
+    compiler = functools.partial(_compile, Options.parse(options or {}))
+    compiled: Callable[..., Any] = aot_autograd(
+        inference_compiler=functools.partial(compiler, _mark_inference),
+        fw_compiler=functools.partial(compiler, _mark_forward),
+        bw_compiler=functools.partial(compiler, _mark_backward),
+        partition_fn=_split_joint,
+        decompositions=decompositions(),
+        keep_inference_input_mutations=True,
+    )(module, example_inputs)
+    return compiled
+
+
+def _compile(
+    options: Options,
+    mark: Callable[[fx.Graph, Options], None],
+    module: fx.GraphModule,
+    _example_inputs: Sequence[Any],
+) -> Callable[[list[Any]], Any]:
+    mark(module.graph, options)
+    run = partition(module, options)
+
+    def boxed(inputs: list[Any]) -> Any:
+        return run(*inputs)
+
+    boxed._boxed_call = True  # type: ignore[attr-defined]
+    return boxed
+
+
+def _split_joint(
+    joint: fx.GraphModule, inputs: Any, *, num_fwd_outputs: int, **rest: Any
+) -> tuple[fx.GraphModule, fx.GraphModule]:
+    """Divides a training graph into its forward and backward passes."""
+    drop_pool_indices(joint.graph)
+    forward, backward = min_cut_rematerialization_partition(
+        joint, inputs, num_fwd_outputs=num_fwd_outputs, **rest
+    )
+    # What only the backward pass reads can stay in nn's order.
+    outputs = results(forward.graph)
+    for saved in set(outputs[num_fwd_outputs:]) - set(outputs[:num_fwd_outputs]):
+        saved.meta[LOOSE] = saved.op != "placeholder"
+    return forward, backward
+
+
+def _mark_inference(graph: fx.Graph, options: Options) -> None:
+    _freeze(graph, options, is_training=False)
+
+
+def _mark_forward(graph: fx.Graph, options: Options) -> None:
+    _freeze(graph, options, is_training=True)
+
+
+def _mark_backward(graph: fx.Graph, _options: Options) -> None:
+    for node in graph.nodes:
+        node.meta[LOOSE] = node.op == "placeholder"
+        node.meta[FROZEN] = False
+
+
+def _freeze(graph: fx.Graph, options: Options, is_training: bool) -> None:
+    """Marks the parameters and buffers that this graph neither writes nor trains."""
+    metadata = TracingContext.get().fw_metadata if options.freeze else None
+    if metadata is None:
+        return
+    inputs = placeholders(graph)
+    # Tokens and tensor subclasses shift the positions.
+    if len(inputs) != len(metadata.input_info):
+        return
+    for position in metadata.static_input_indices:
+        node = inputs[position]
+        info = metadata.input_info[position]
+        changes = info.mutates_data or info.mutates_metadata or (is_training and info.requires_grad)
+        node.meta[FROZEN] = isinstance(node.meta.get("val"), torch.Tensor) and not changes

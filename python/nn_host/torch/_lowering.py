@@ -1,0 +1,117 @@
+"""Turns a segment's ATen graph into a function on nn's tensors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import OpOverload
+
+import nn_host
+from nn_host import Tensor
+
+from ._nodes import DTYPES, LOOSE, fake, is_tensor, results, stride_order, tensors
+from ._ops import TABLE
+from ._ops.table import Declined, Site, arguments, arranged, cast
+
+_MOST_AXES = 8
+
+# The graph is valid, so with these nn only says that a call is not its kind.
+_REFUSALS = (Declined, nn_host.DTypeError, nn_host.ShapeError, nn_host.InvalidError)
+
+
+class Refused(Exception):
+    """A node turned out to be one that nn cannot take. No input has changed."""
+
+    def __init__(self, node: fx.Node, reason: str) -> None:
+        self.node = node
+        self.reason = reason
+
+
+def why_not(node: fx.Node, is_lowered: bool = False) -> str | None:
+    """Why nn cannot take a node, as far as that shows before it runs."""
+    if not is_lowered and node.target not in TABLE:
+        return "it has no such operator"
+    for tensor in tensors(node):
+        if tensor.dtype not in DTYPES:
+            return f"it has no dtype {tensor.dtype}"
+        if tensor.device.type != "cpu":
+            return f"a tensor is on {tensor.device}"
+        if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
+            return "a tensor is not a plain array"
+        if tensor.ndim > _MOST_AXES:
+            return f"a tensor has more than {_MOST_AXES} axes"
+    return None
+
+
+class Lowered:
+    """Makes the calls of nn that a graph stands for, at whatever sizes its inputs have."""
+
+    def __init__(self, graph: fx.Graph, backend: nn_host.Backend) -> None:
+        writes = [node for node in graph.nodes if node.target is torch.ops.aten.copy_.default]
+        outputs = results(graph)
+        self._orders = [
+            stride_order(fake(node)) if is_tensor(node) and not node.meta.get(LOOSE) else None
+            for node in outputs
+        ]
+        lowered = fx.Graph()
+        copies: dict[fx.Node, fx.Node] = {}
+        for node in graph.nodes:
+            if node.op == "output" or node in writes:
+                continue
+            if isinstance(node.target, OpOverload):
+                operands = fx.node.map_arg(arguments(node), copies.__getitem__)
+                copies[node] = lowered.call_function(_call(node, backend), operands)
+            else:
+                copies[node] = lowered.node_copy(node, copies.__getitem__)
+        targets, sources = ([copies[node.args[at]] for node in writes] for at in (0, 1))  # type: ignore[index]
+        lowered.output(([copies[node] for node in outputs] + sources, targets))
+        self._compute = fx.GraphModule({}, lowered).forward
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        values, targets = self._compute(*inputs)
+        _own(values, self._orders, inputs)
+        count = len(self._orders)
+        for target, value in zip(targets, values[count:], strict=True):
+            target.copy_from(cast(value, target.dtype))
+        return values[:count]  # type: ignore[no-any-return]
+
+
+def _call(node: fx.Node, backend: nn_host.Backend) -> Callable[..., Any]:
+    """A node's entry of the table, whose results then get the dtypes that PyTorch expects."""
+    lower = TABLE[node.target]  # type: ignore[index]
+    site = Site(node, backend)
+    dtype = site.dtype if is_tensor(node) else None
+    dtypes = site.dtypes if isinstance(fake(node), tuple | list) else None
+
+    def call(*operands: Any) -> Any:
+        try:
+            result = lower(site, *operands)
+            if dtype is not None:
+                return result if result.dtype == dtype else cast(result, dtype)
+            if dtypes is not None:
+                pairs = zip(result, dtypes, strict=False)
+                return [
+                    None if want is None or each is None else cast(each, want)
+                    for each, want in pairs
+                ]
+            return result
+        except _REFUSALS as why:
+            reason = str(why)
+        raise Refused(node, reason)
+
+    return call
+
+
+def _own(values: list[Any], orders: Sequence[list[int] | None], inputs: Sequence[Any]) -> None:
+    """Gives each value memory of its own with no gaps, in its order if it has one.
+
+    The table copies only where it must, so a value may be another one, an input or a broadcast.
+    """
+    taken = set(map(id, inputs))
+    for at, value in enumerate(values):
+        if isinstance(value, Tensor):
+            if id(value) in taken or not nn_host._native.is_unique(value):
+                value = value.copy()
+            values[at] = arranged(value, orders[at] if at < len(orders) else None)
+            taken.add(id(values[at]))

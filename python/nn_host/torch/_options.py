@@ -1,0 +1,50 @@
+"""What `torch.compile` was asked for."""
+
+import functools
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+import nn_host
+
+_TYPES = {"backend": (str, nn_host.Backend), "strict": (bool,), "freeze": (bool,)}
+
+
+@dataclass(frozen=True)
+class Options:
+    backend: nn_host.Backend
+    strict: bool
+    freeze: bool
+
+    @staticmethod
+    def parse(given: Mapping[str, Any]) -> "Options":
+        for name, value in given.items():
+            if name not in _TYPES:
+                raise nn_host.InvalidError(
+                    f"nn has no option {name!r}. Its options are {', '.join(_TYPES)}."
+                )
+            if not isinstance(value, _TYPES[name]):
+                raise nn_host.InvalidError(
+                    f"nn's option {name!r} takes a {_TYPES[name][0].__name__}, not {value!r}"
+                )
+        strict = given.get("strict", False)
+        backend = given.get("backend") or os.environ.get("NN_BACKEND") or "cpu"
+        if isinstance(backend, str):
+            backend = _open(backend, strict, torch.get_num_threads())
+        elif strict and not backend.is_strict:
+            raise nn_host.InvalidError(
+                "with 'strict', a given backend must be opened as strict too"
+            )
+        return Options(backend, strict or backend.is_strict, given.get("freeze", False))
+
+
+@functools.cache
+def _open(request: str, strict: bool, threads: int) -> nn_host.Backend:
+    """One backend for all graphs, so that they share its memory and its threads."""
+    options: dict[str, Any] = {"strict": True} if strict else {}
+    if request.lower() == "cpu" and "NN_THREADS" not in os.environ:
+        options["threads"] = threads
+    return nn_host.open(request, **options)

@@ -1,0 +1,130 @@
+"""Uses of operators that PyTorch's samples in f32 do not reach."""
+
+import itertools
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from comparing import assert_near, assert_same, compiled
+
+from nn_host.torch._decompositions import decompositions
+from nn_host.torch._ops import TABLE
+
+aten = torch.ops.aten
+DTYPES = [
+    torch.bool,
+    torch.uint8,
+    torch.int8,
+    torch.int32,
+    torch.int64,
+    torch.bfloat16,
+    torch.float64,
+]
+
+
+def leaf(*shape):
+    return torch.randn(shape, requires_grad=True)
+
+
+def test_every_core_operator_is_taken():
+    def overload(name):
+        packet, _, overload = name.removeprefix("aten::").partition(".")
+        return getattr(getattr(aten, packet), overload or "default")
+
+    names = (name for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::"))
+    core = {op for op in map(overload, names) if torch.Tag.core in op.tags}
+    assert len(core) > 150
+    # Tracing replaces the composite ones and those that write.
+    rest = {op for op in core if not op._can_decompose() and not op._schema.is_mutable}
+    left = {str(op) for op in rest if op not in TABLE and op not in decompositions()}
+    assert {name for name in left if not name.startswith(("aten.sym_", "aten._fft_"))} == {
+        "aten._local_scalar_dense.default"
+    }
+
+
+def test_dtypes_are_promoted():
+    def function(*tensors):
+        results = []
+        for a, b in itertools.combinations(tensors, 2):
+            results += [a + b, a[0] * b, a / b, a < b, torch.where(a > b, a, b), torch.cat([a, b])]
+        for a in tensors:
+            results += [
+                a * 2.5,
+                a + 100,
+                a == 1.1,
+                a.sum(),
+                a.cumsum(0),
+                a.sqrt(),
+                a.int(),
+                a.bool(),
+            ]
+        return results
+
+    values = torch.tensor([0, 1.1, 100, 7])
+    tensors = [values.to(dtype) for dtype in DTYPES]
+    for ours, theirs in zip(compiled(function)(*tensors), function(*tensors), strict=True):
+        torch.testing.assert_close(ours, theirs, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int64, torch.float32])
+def test_division_rounds_as_pytorch_does(dtype):
+    def function(a, b):
+        return a // b, a % b, a.fmod(b), a.div(b, rounding_mode="trunc"), -7 % b, a // -2
+
+    a = torch.tensor([-7.5, -6, -1, 0, 1, 6, 7.5]).to(dtype)
+    assert_same(function, a[:, None], torch.tensor([-3, -1.5, 2, 7]).to(dtype))
+
+
+def test_functions_keep_their_ends():
+    def function(x):
+        names = ["asinh", "acosh", "atanh", "expm1", "sinh", "tan", "isinf", "trunc", "reciprocal"]
+        return [getattr(x, name)() for name in names] + [x.hypot(x.flip(0)), x**0.5, F.elu(x)]
+
+    sizes = [0, 1e-20, 1e-5, 0.5, 1, 1.001, 30, 1e30, math.inf, math.nan]
+    x = torch.tensor([sign * size for size in sizes for sign in (1, -1)])
+    for ours, theirs in zip(compiled(function)(x), function(x), strict=True):
+        torch.testing.assert_close(ours, theirs, rtol=1e-5, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(3, 7), (7, 3), (5, 5)])
+def test_causal_queries_are_the_first_positions(queries, keys):
+    def function(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+    assert_same(function, leaf(2, 4, queries, 8), leaf(2, 2, keys, 8), leaf(2, 2, keys, 8))
+
+
+def test_indices_may_be_negative_but_not_out_of_range():
+    def function(x, rows, columns):
+        return x[rows, :, columns], x.index_put((rows,), x[:1], accumulate=True)
+
+    x = leaf(3, 2, 4)
+    assert_same(function, x, torch.tensor([-1, 0, -3, 2]), torch.tensor([[-4], [3]]))
+    # Each of these would be in range once the axes are merged.
+    for rows, columns in ([0], [4]), ([1], [-5]), ([-4], [0]):
+        with pytest.raises(IndexError):
+            compiled(function)(x, torch.tensor(rows), torch.tensor(columns))
+
+
+def test_a_loss_with_no_rows_is_nan_and_has_no_gradient():
+    x, labels = leaf(2, 3), torch.tensor([-100, -100])
+    assert_same(lambda x: F.cross_entropy(x, labels, torch.tensor([1.0, 2, 3])), x)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+def test_images_between_convolutions(mode):
+    def function(x, w):
+        y = F.max_pool2d(F.conv2d(x, w, padding=1), 3, 2, 1)
+        y = F.interpolate(y, scale_factor=1.5, mode=mode)
+        return F.conv_transpose2d(F.pad(y, (1, 2, 0, 1), "replicate"), w, stride=2).flatten(1)
+
+    assert_same(function, leaf(2, 3, 8, 9), leaf(5, 3, 3, 3))
+
+
+def test_as_strided_sees_pytorchs_layout():
+    def function(x, w):
+        return F.conv2d(x, w).as_strided((3, 4), (7, 2), 5) + x[1].as_strided((3, 4), (1, 5), 2)
+
+    inputs = torch.randn(2, 3, 5, 5), torch.randn(4, 3, 2, 2)
+    assert_near(compiled(function)(*inputs), function(*inputs))
