@@ -18,6 +18,7 @@ import nn_host
 
 from ._decompositions import decompositions
 from ._nodes import FROZEN, LOOSE, placeholders, results
+from ._ops.attention import share_heads
 from ._ops.pooling import drop_pool_indices
 from ._options import Options
 from ._partition import partition
@@ -41,9 +42,9 @@ def backend(
         raise nn_host.InvalidError(f"nn has no modes, so none called {mode!r}. Leave it out.")
     compiler = functools.partial(_compile, Options.parse(options or {}))
     compiled: Callable[..., Any] = aot_autograd(
-        inference_compiler=functools.partial(compiler, _mark_inference),
-        fw_compiler=functools.partial(compiler, _mark_forward),
-        bw_compiler=functools.partial(compiler, _mark_backward),
+        inference_compiler=functools.partial(compiler, _prepare_inference),
+        fw_compiler=functools.partial(compiler, _prepare_forward),
+        bw_compiler=functools.partial(compiler, _prepare_backward),
         partition_fn=_split_joint,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
@@ -53,11 +54,11 @@ def backend(
 
 def _compile(
     options: Options,
-    mark: Callable[[fx.Graph, Options], None],
+    prepare: Callable[[fx.Graph, Options], None],
     module: fx.GraphModule,
     _example_inputs: Sequence[Any],
 ) -> Callable[[list[Any]], Any]:
-    mark(module.graph, options)
+    prepare(module.graph, options)
     run = partition(module, options)
 
     def boxed(inputs: list[Any]) -> Any:
@@ -82,15 +83,16 @@ def _split_joint(
     return forward, backward
 
 
-def _mark_inference(graph: fx.Graph, options: Options) -> None:
+def _prepare_inference(graph: fx.Graph, options: Options) -> None:
+    share_heads(graph)
     _freeze(graph, options, is_training=False)
 
 
-def _mark_forward(graph: fx.Graph, options: Options) -> None:
+def _prepare_forward(graph: fx.Graph, options: Options) -> None:
     _freeze(graph, options, is_training=True)
 
 
-def _mark_backward(graph: fx.Graph, _options: Options) -> None:
+def _prepare_backward(graph: fx.Graph, _options: Options) -> None:
     for node in graph.nodes:
         node.meta[LOOSE] = node.op == "placeholder"
         node.meta[FROZEN] = False

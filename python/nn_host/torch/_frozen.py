@@ -10,13 +10,13 @@ import nn_host
 from nn_host._native import Recorder
 
 
-def version(tensor: torch.Tensor) -> int:
-    """A number that grows with each write that PyTorch sees."""
-    return 0 if tensor.is_inference() else tensor._version
+def versions(tensors: Sequence[torch.Tensor]) -> list[int]:
+    """Numbers that grow with each write that PyTorch sees."""
+    return [0 if each.is_inference() else each._version for each in tensors]
 
 
 def _name(tensor: torch.Tensor) -> Hashable:
-    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), version(tensor)
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), *versions([tensor])
 
 
 class Frozen:

@@ -10,9 +10,11 @@ from torch._ops import OpOverload
 import nn_host
 from nn_host import Tensor
 
+from . import _pieces
 from ._nodes import DTYPES, LOOSE, fake, is_tensor, results, stride_order, tensors
 from ._ops import TABLE
 from ._ops.table import Declined, Site, arguments, arranged, cast
+from ._recordings import Recordings
 
 _MOST_AXES = 8
 
@@ -45,7 +47,10 @@ def why_not(node: fx.Node, is_lowered: bool = False) -> str | None:
 
 
 class Lowered:
-    """Makes the calls of nn that a graph stands for, at whatever sizes its inputs have."""
+    """Makes the calls of nn that a graph stands for, at whatever sizes its inputs have.
+
+    It records and replays its `pieces` itself. If it has none, the caller may record all of it.
+    """
 
     def __init__(self, graph: fx.Graph, backend: nn_host.Backend) -> None:
         writes = [node for node in graph.nodes if node.target is torch.ops.aten.copy_.default]
@@ -55,6 +60,7 @@ class Lowered:
             for node in outputs
         ]
         lowered = fx.Graph()
+        kept = lowered.placeholder("nn_recordings")
         copies: dict[fx.Node, fx.Node] = {}
         for node in graph.nodes:
             if node.op == "output" or node in writes:
@@ -66,10 +72,14 @@ class Lowered:
                 copies[node] = lowered.node_copy(node, copies.__getitem__)
         targets, sources = ([copies[node.args[at]] for node in writes] for at in (0, 1))  # type: ignore[index]
         lowered.output(([copies[node] for node in outputs] + sources, targets))
+        stretches = _pieces.stretches(graph)
+        for nodes in stretches:
+            _pieces.gather(nodes, copies, kept)
+        self.pieces = len(stretches)
         self._compute = fx.GraphModule({}, lowered).forward
 
-    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        values, targets = self._compute(*inputs)
+    def __call__(self, kept: Recordings, inputs: Sequence[Any]) -> list[Any]:
+        values, targets = self._compute(kept, *inputs)
         _own(values, self._orders, inputs)
         count = len(self._orders)
         for target, value in zip(targets, values[count:], strict=True):

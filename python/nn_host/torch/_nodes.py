@@ -87,6 +87,8 @@ def stride_order(tensor: torch.Tensor) -> list[int]:
 
 def is_dense(tensor: torch.Tensor) -> bool:
     """Whether a fake tensor surely has neither gaps nor repeats."""
+    if tensor.layout != torch.strided:
+        return False
     step = 1
     for axis in reversed(stride_order(tensor)):
         length = tensor.shape[axis]

@@ -110,10 +110,10 @@ class _Phases:
             )
 
         writes = self.members.get(2, [])
-        if self._last == 2 and self._options.backend.uses_host_memory:
-            if all(map(stores_input, writes)):
-                self.of.update(dict.fromkeys(writes, 1))
-                self.members[1] += self.members.pop(2)
+        shares_memory = self._options.backend.uses_host_memory
+        if self._last == 2 and shares_memory and all(map(stores_input, writes)):
+            self.of.update(dict.fromkeys(writes, 1))
+            self.members[1] += self.members.pop(2)
 
 
 class _Inner:
@@ -198,10 +198,9 @@ class _Outer:
         phase = self._phases.of[node]
         if phase % 2:
             self._segments[phase].copies[node].meta[LOOSE] = False
-        elif node.op == "placeholder" and fake(node).layout == torch.strided:
-            if node not in self._arranged and is_dense(fake(node)):
-                arguments = (value, stride_order(fake(node)))
-                self._arranged[node] = self.graph.call_function(_arrange, arguments)
+        elif node.op == "placeholder" and node not in self._arranged and is_dense(fake(node)):
+            arguments = (value, stride_order(fake(node)))
+            self._arranged[node] = self.graph.call_function(_arrange, arguments)
         return self._arranged.get(node, value)
 
 

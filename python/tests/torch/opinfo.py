@@ -19,8 +19,26 @@ import nn_host.torch
 # Their results are uninitialized or random, so only shapes and dtypes are compared.
 UNDETERMINED = {
     *["empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"],
-    *["resize_", "resize_as_", "bernoulli", "cauchy", "exponential", "geometric", "log_normal", "multinomial"],
-    *["normal", "uniform", "rand_like", "randint", "randint_like", "randn", "randn_like", "pca_lowrank"],
+    *[
+        "resize_",
+        "resize_as_",
+        "bernoulli",
+        "cauchy",
+        "exponential",
+        "geometric",
+        "log_normal",
+        "multinomial",
+    ],
+    *[
+        "normal",
+        "uniform",
+        "rand_like",
+        "randint",
+        "randint_like",
+        "randn",
+        "randn_like",
+        "pca_lowrank",
+    ],
     *["svd_lowrank"],
 }
 
@@ -86,7 +104,7 @@ def check(op, sample, options, tolerance=1e-4, dynamo=True):
 
     try:
         expected = outcome(function, tensors)
-    except Exception:
+    except Exception:  # noqa: BLE001
         return "untraced"
     are_determined = op.name not in UNDETERMINED and "dropout" not in op.name
     before = nn_host.torch.fallbacks()
@@ -96,7 +114,7 @@ def check(op, sample, options, tolerance=1e-4, dynamo=True):
         # It is no fault of nn's if tracing alone goes wrong.
         try:
             agree(compiled(backend="aot_eager"), expected, tolerance, are_determined)
-        except Exception:
+        except Exception:  # noqa: BLE001
             return "untraced"
         raise
     return "nn" if nn_host.torch.fallbacks() == before else "fallback"
@@ -126,7 +144,7 @@ def main():
             try:
                 options = {"backend": args.backend}
                 verdicts[check(op, sample, options, args.tolerance, not args.direct)] += 1
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001
                 verdicts["wrong"] += 1
                 detail = f"{sample.summary()} {error!r}"
         verdict = next((v for v in ("wrong", "fallback", "untraced", "nn") if verdicts[v]), "none")

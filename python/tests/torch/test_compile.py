@@ -16,6 +16,7 @@ from comparing import assert_near, assert_same, compiled, gradients, new_fallbac
 from torch import nn
 
 import nn_host
+from nn_host.torch._recordings import MOST_SIZES, _Recording
 
 BACKENDS = pytest.mark.parametrize("backend", ["cpu", "vulkan"])
 
@@ -201,18 +202,46 @@ def test_numbers_change():
         assert_near(ours(x, count, scale), function(x, count, scale))
 
 
+def recordings():
+    gc.collect()
+    return sum(type(each) is _Recording for each in gc.get_objects())
+
+
+@BACKENDS
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_growing_cache_needs_no_new_graphs(backend, freeze):
+    class Decoder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.before, self.after = mlp(), mlp()
+
+        def forward(self, x, cache, steps):
+            q = self.before(x).view(1, 4, 1, 2)
+            cache = torch.cat([cache, q[:, :2].sin()], 2)
+            keys = cache[:, :, None].expand(-1, -1, 2, -1, -1).flatten(1, 2)
+            y = nn.functional.scaled_dot_product_attention(q, keys, keys)
+            steps.add_(1)
+            return self.after(y.reshape(1, 8).repeat(1, 3) + x), cache
+
+    model = Decoder().requires_grad_(False)
+    ours = compiled(model, backend=backend, freeze=freeze)
+    cache, steps, counts = torch.randn(1, 2, 3, 2), torch.zeros(()), []
+    for _ in range(6):
+        x = torch.randn(1, 24)
+        found, expected = ours(x, cache, steps), model(x, cache, torch.zeros(()))
+        assert_near(found, expected)
+        cache = found[1]
+        counts.append(recordings())
+    assert steps == 6 and counts[0] < counts[1] == counts[-1]
+
+
 def test_the_graphs_of_many_sizes_are_bounded():
-    from nn_host.torch._segment import _MOST_SIZES, _Recording
-
-    def recordings():
-        return sum(type(each) is _Recording for each in gc.get_objects())
-
     before = recordings()
     ours = compiled(lambda x: x.sum(), dynamic=True)
-    for length in range(2, _MOST_SIZES + 20):
+    for length in range(2, MOST_SIZES + 20):
         for _ in range(4):
             assert ours(torch.ones(length)) == length
-    assert 0 < recordings() - before <= _MOST_SIZES
+    assert 0 < recordings() - before <= MOST_SIZES
 
 
 def test_graph_breaks():

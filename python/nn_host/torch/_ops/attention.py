@@ -2,9 +2,47 @@
 
 from typing import Any
 
+from torch import fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
 from nn_host import Tensor
 
+from .._nodes import fake
 from .table import Declined, Site, aten, cast, lowers, widened
+
+_ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
+
+
+def share_heads(graph: fx.Graph) -> None:
+    """Lets attention read the keys and values that a model has repeated for its groups of heads."""
+    for node in graph.find_nodes(op="call_function", target=_ATTENTION):
+        keys, values = map(_before_repeating, node.args[1:3])
+        if keys and values and statically_known_true(fake(keys).shape[1] == fake(values).shape[1]):
+            node.args = (node.args[0], keys, values, *node.args[3:])
+    graph.eliminate_dead_code()
+
+
+def _before_repeating(node: Any) -> fx.Node | None:
+    """x, if a node is `x[:, :, None].expand(batch, heads, count, length, width).flatten(1, 2)`."""
+    merged = fake(node).shape
+    if node.target not in (aten.view.default, aten._unsafe_view.default):
+        return None
+    node = node.args[0]
+    node = node.args[0] if node.target is aten.clone.default else node
+    if node.target is not aten.expand.default:
+        return None
+    expanded = fake(node).shape
+    node = node.args[0]
+    if node.target is not aten.unsqueeze.default or node.args[1] != 2:
+        return None
+    x: fx.Node = node.args[0]
+    shape = fake(x).shape
+    if (len(shape), len(expanded), len(merged)) != (4, 5, 4):
+        return None
+    wanted = [*shape, shape[0], *shape[2:]]
+    found = [*expanded[:2], *expanded[3:], merged[0], *merged[2:]]
+    is_same = all(statically_known_true(a == b) for a, b in zip(wanted, found, strict=True))
+    return x if is_same else None
 
 
 def _masking(
@@ -22,7 +60,7 @@ def _masking(
     return is_seen if mask is None else site.call("where", is_seen, mask, float("-inf")), False
 
 
-@lowers(aten._scaled_dot_product_flash_attention_for_cpu.default)
+@lowers(_ATTENTION)
 def attention(
     site: Site,
     q: Tensor,
