@@ -17,6 +17,7 @@ from torch._guards import TracingContext
 import nn_host
 
 from ._decompositions import decompositions
+from ._loops import bundle_saved, join_gradients
 from ._nodes import FROZEN, LOOSE, placeholders, results
 from ._ops.attention import share_heads
 from ._ops.pooling import drop_pool_indices
@@ -76,6 +77,10 @@ def _split_joint(
     forward, backward = min_cut_rematerialization_partition(
         joint, inputs, num_fwd_outputs=num_fwd_outputs, **rest
     )
+    bundle_saved(forward.graph, backward.graph, num_fwd_outputs)
+    join_gradients(backward.graph)
+    forward.recompile()
+    backward.recompile()
     # What only the backward pass reads can stay in nn's order.
     outputs = results(forward.graph)
     for saved in set(outputs[num_fwd_outputs:]) - set(outputs[:num_fwd_outputs]):

@@ -12,35 +12,22 @@ from collections import Counter
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 import nn_host.torch
 
-# Their results are uninitialized or random, so only shapes and dtypes are compared.
-UNDETERMINED = {
-    *["empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"],
-    *[
-        "resize_",
-        "resize_as_",
-        "bernoulli",
-        "cauchy",
-        "exponential",
-        "geometric",
-        "log_normal",
-        "multinomial",
-    ],
-    *[
-        "normal",
-        "uniform",
-        "rand_like",
-        "randint",
-        "randint_like",
-        "randn",
-        "randn_like",
-        "pca_lowrank",
-    ],
-    *["svd_lowrank"],
-}
+
+class Randomness(TorchDispatchMode):
+    """Notes whether results are random, so that only their shapes and dtypes can be compared."""
+
+    is_random = False
+
+    def __torch_dispatch__(self, function, _types, args=(), kwargs=None):
+        # With dropout, attention is spelt out.
+        if "attention" not in function.name():
+            self.is_random |= torch.Tag.nondeterministic_seeded in function.tags
+        return function(*args, **(kwargs or {}))
 
 
 def name_of(op):
@@ -104,9 +91,12 @@ def check(op, sample, options, tolerance=1e-4, dynamo=True):
 
     try:
         expected = outcome(function, tensors)
+        with Randomness() as randomness:
+            function(*tensors)
     except Exception:  # noqa: BLE001
         return "untraced"
-    are_determined = op.name not in UNDETERMINED and "dropout" not in op.name
+    is_uninitialized = "empty" in op.name or "resize" in op.name
+    are_determined = not (is_uninitialized or randomness.is_random)
     before = nn_host.torch.fallbacks()
     try:
         agree(compiled(backend="nn", options=options), expected, tolerance, are_determined)

@@ -74,20 +74,20 @@ def test_what_nn_lacks_runs_in_pytorch_and_is_counted():
 
 
 def test_a_call_that_is_declined_as_it_runs_falls_back_with_nothing_done_twice():
-    def function(total, x, places):
+    def function(total, x):
         total.add_(1)
-        return (x + total).scatter_reduce(0, places, x * 2, "prod") - 1
+        return (x + total) * (torch.randint(2**50, x.shape) >= 0) - 1
 
-    x, places = torch.randn(4), torch.tensor([0, 0, 3])
+    x = torch.randn(4)
     totals = torch.zeros(4), torch.zeros(4)
     ours = compiled(function, strict=False)
     with new_fallbacks() as counts:
         for _ in range(2):
-            assert_near(ours(totals[0], x, places), function(totals[1], x, places))
+            assert_near(ours(totals[0], x), function(totals[1], x))
     assert totals[0].tolist() == [2] * 4
-    assert counts == {"aten.scatter_reduce.two": 2}
-    with pytest.raises(nn_host.UnsupportedError, match="no scatter by prod"):
-        compiled(function)(totals[0], x, places)
+    assert counts == {"aten.randint.default": 2}
+    with pytest.raises(nn_host.UnsupportedError, match="too wide"):
+        compiled(function)(totals[0], x)
     assert totals[0].tolist() == [2] * 4
 
 
@@ -340,6 +340,24 @@ def test_integers_are_drawn_evenly():
     assert abs(order[:2500].float().mean() - 2500) < 150
 
 
+@BACKENDS
+@pytest.mark.parametrize("cell", [nn.LSTMCell, nn.GRUCell, nn.RNNCell])
+def test_an_unrolled_loop_has_eagers_gradients_and_saves_few_tensors(backend, cell):
+    def function(x):
+        state, total = None, 0
+        for step in x:
+            state = model(step, state)
+            total = total + (state[0] if cell is nn.LSTMCell else state)
+        return total
+
+    model, saved = cell(5, 6), []
+    x = torch.randn(11, 40, 5, requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        ours = compiled(function, backend=backend, fullgraph=True)(x)
+    assert len(saved) < 2 * len(x)
+    assert_near(*(gradients(each, [x, *model.parameters()]) for each in (ours, function(x))))
+
+
 def test_checkpointing():
     def function(x, w):
         block = lambda x: (x @ w).relu().sin()
@@ -358,6 +376,34 @@ def test_a_bad_index_is_an_exception_and_the_next_call_works(backend):
         with pytest.raises(IndexError):
             ours(torch.tensor([1, 5]))
         assert_near(ours(torch.tensor([1, 4])), table.weight[[1, 4]])
+
+
+def test_a_model_trains_on_the_plugin_of_forty_lines(c_plugin, root):
+    tiny = nn_host.open(c_plugin("tiny", root / "examples/c-plugin/tiny.c"))
+    model = nn.Sequential(nn.Linear(6, 16), nn.ReLU(), nn.Linear(16, 3))
+    twin, x = copy.deepcopy(model), torch.randn(32, 6)
+    histories = []
+    with new_fallbacks() as counts:
+        for each, forward in ((model, compiled(model, backend=tiny, strict=False)), (twin, twin)):
+            optimizer, losses = torch.optim.SGD(each.parameters(), lr=0.5), []
+            for _ in range(20):
+                optimizer.zero_grad()
+                losses.append(nn.functional.cross_entropy(forward(x), x[:, :3].argmax(1)))
+                losses[-1].backward()
+                optimizer.step()
+            histories.append(torch.stack(losses))
+    assert_near(*histories)
+    assert histories[0][-1] < histories[0][0] / 2 and not counts
+    served = tiny.counters().operations
+    assert served["matmul"].kernels >= 3 * 20 and served["relu"].kernels == 20
+
+
+def test_an_error_in_a_kernel_is_an_exception_and_the_process_goes_on(mock):
+    backend = nn_host.open(mock)
+    for _ in range(2):
+        with pytest.raises(nn_host.PluginError, match="the fuse has blown"):
+            compiled(torch.relu, backend=backend, strict=False)(torch.ones(3))
+    assert compiled(torch.neg, backend=backend, strict=False)(torch.ones(1)).item() == -1
 
 
 def test_threads_share_a_model():

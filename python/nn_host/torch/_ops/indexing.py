@@ -16,6 +16,7 @@ from .table import (
     Reads,
     Site,
     aten,
+    axis_of,
     cast,
     inverse,
     lowers,
@@ -71,11 +72,12 @@ def scatter_reduce(
     site: Site, x: Tensor, axis: int, indices: Tensor, new: Operand, kind: str, own: bool = True
 ) -> Any:
     """`own` says whether an element that is hit takes part itself."""
-    if kind not in _REDUCTIONS:
-        raise Declined(f"it has no scatter by {kind}")
-    reduce = _REDUCTIONS[kind]
     x = site.promote(x)
     new = site.promote(new)
+    if kind in ("prod", "multiply"):
+        x = x if own else _scatter(site, x, axis, indices, 1, "none")
+        return x * _products(site, x, axis, indices, new) if indices.size else x
+    reduce = _REDUCTIONS[kind]
     if not own:
         x = _scatter(site, x, axis, indices, 0 if reduce == "add" else new, "none")
     y = _scatter(site, x, axis, indices, new, reduce)
@@ -84,6 +86,31 @@ def scatter_reduce(
     counts = _scatter(site, site.full(x.shape, int(own), "i32"), axis, indices, 1, "add")
     quotient = "x0 / n" if y.dtype in FLOATS else "x0 / n - (x0 % n < 0)"
     return site.backend.pointwise(f"int n = max(x1, 1); y0 = {quotient};", y, counts)
+
+
+def _products(site: Site, x: Tensor, axis: int, indices: Tensor, new: Operand) -> Any:
+    """For each element of x, the product of what goes to it. Sorted, those are neighbours."""
+    shape = x.shape
+    new = new if isinstance(new, Tensor) else site.full(indices.shape, new, x.dtype)
+    x, indices, new = (each if each.ndim else each.unsqueeze(0) for each in (x, indices, new))
+    axis = axis_of(x, axis)
+    places, order = site.call("sort", indices, axis=axis)
+    values = site.call("gather", new, order, axis=axis)
+
+    def shifted(what: Tensor, by: int) -> Any:
+        return site.call("pad", what, axis=axis, before=by, after=-by, value=0)
+
+    # Each becomes the product of its run so far, over twice the distance in each round.
+    for distance in (1 << power for power in range((indices.shape[axis] - 1).bit_length())):
+        is_same = shifted(places + 1, distance) == places + 1
+        values = site.call("where", is_same, values * shifted(values, distance), values)
+    # All but the last of a run go to a spare place.
+    length = x.shape[axis]
+    # An index that is out of range stays so.
+    code = "y0 = x0 < 0 || x0 >= w0 ? -1 : x1 == x0 + 1 ? w0 : x0;"
+    places = site.backend.pointwise(code, places, shifted(places + 1, -1), weights=[length])
+    ones = site.full(replaced(x.shape, axis, length + 1), 1, x.dtype)
+    return _scatter(site, ones, axis, places, values, "none").slice(axis, 0, length).reshape(shape)
 
 
 @lowers(aten.nonzero.default)
@@ -160,6 +187,11 @@ def index(site: Site, x: Tensor, indices: Indices) -> Any:
     picked = _Selection(site, x, indices)
     y = _in_own_order(site, "index_select", picked.merged, picked.places, picked.axis)
     return y.reshape(picked.shape)
+
+
+@lowers(aten.take.default)
+def take(site: Site, x: Tensor, indices: Tensor) -> Any:
+    return index(site, x.reshape([x.size]), [indices])
 
 
 @lowers(aten.index_put.default, aten._unsafe_index_put.default)
