@@ -84,7 +84,7 @@ pub use ops::{conv_output_size, pool_output_size};
 pub use options::Options;
 pub use profile::{Profile, ProfileRow};
 pub use program::Pointwise;
-pub use tensor::{Nested, Tensor};
+pub use tensor::{Nested, SharedTensor, Tensor};
 
 /// The parameters of the operations. Each struct has a constructor for its required fields, and a
 /// method that sets each other one: `Conv2d::new().stride([2, 2])`.

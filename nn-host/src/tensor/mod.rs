@@ -3,8 +3,10 @@
 mod display;
 mod interop;
 mod operators;
+mod shared;
 mod transfer;
 
+pub use shared::SharedTensor;
 pub use transfer::Nested;
 
 use crate::error::error;
@@ -44,6 +46,8 @@ pub(crate) enum Seal {
     MaybeCopied,
     /// Its owner lent it for reading.
     ReadOnly,
+    /// Other backends may be reading it.
+    Shared,
 }
 
 impl Tensor {
@@ -150,7 +154,7 @@ impl Tensor {
     }
 
     /// Whether it can be an output. A result of [`reshape`](Self::reshape) or
-    /// [`contiguous`](Self::contiguous) cannot, nor can a read-only import, nor a view in which
+    /// [`contiguous`](Self::contiguous) cannot, nor can a shared tensor or a read-only import, nor a view in which
     /// elements share a place.
     pub fn is_writable(&self) -> bool {
         self.check_writable().is_ok()
@@ -225,6 +229,10 @@ impl Tensor {
                  Use view or copy: only a write to a view reaches the original."
             )),
             Some(Seal::ReadOnly) => Err(error!(Invalid, "was imported as read-only")),
+            Some(Seal::Shared) => Err(error!(
+                Invalid,
+                "is shared between backends, so it cannot be written. Write to a copy."
+            )),
             None if self.layout.is_contiguous() || !has_shared_places(&self.layout) => Ok(()),
             None => Err(error!(Invalid, "has elements that overlap: it is {:?}", self.layout)),
         }

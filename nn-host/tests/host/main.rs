@@ -20,6 +20,7 @@ mod profiles;
 mod programs;
 mod remedies;
 mod routes;
+mod sharing;
 mod support;
 mod tensors;
 mod threads;
