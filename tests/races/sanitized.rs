@@ -13,6 +13,7 @@ mod host {
     mod memory;
     pub mod mocks;
     mod routes;
+    mod sharing;
     mod support;
     mod tensors;
     pub mod threads;

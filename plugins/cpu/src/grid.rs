@@ -36,6 +36,27 @@ impl Region {
         }))
     }
 
+    /// The largest region of a shape that is one run of at most `most` elements in row-major order,
+    /// from the element with the number `first` on.
+    #[inline]
+    pub fn run(shape: &Dims, mut first: usize, mut most: usize) -> Self {
+        let mut region = Self::first(*shape);
+        for (axis, &len) in shape.iter().enumerate().rev() {
+            let start = if first < len { first } else { first % len };
+            region.start[axis] = start;
+            region.shape[axis] = most.clamp(1, len - start);
+            first = if first < len { 0 } else { first / len };
+            most = if region.shape[axis] == len { most / len } else { 1 };
+        }
+        region
+    }
+
+    /// How far its first element is from that of a layout with these strides.
+    #[inline]
+    pub fn offset(&self, strides: &[usize]) -> usize {
+        self.start.iter().zip(strides).map(|(start, stride)| start * stride).sum()
+    }
+
     #[inline]
     pub fn range(&self, axis: usize) -> Range<usize> {
         self.start[axis]..self.start[axis] + self.shape[axis]
@@ -146,6 +167,20 @@ impl Grid {
         region
     }
 
+    /// Makes a region the next one, with no division. After the last comes the first.
+    #[inline(always)]
+    pub fn advance(&self, region: &mut Region) {
+        let own = region.start.iter_mut().zip(region.shape.iter_mut());
+        for ((start, len), (&all, &step)) in own.zip(self.shape.iter().zip(self.step.iter())).rev()
+        {
+            *start = if *start + step < all { *start + step } else { 0 };
+            *len = step.min(all - *start);
+            if *start > 0 {
+                return;
+            }
+        }
+    }
+
     pub fn iter(self) -> impl Iterator<Item = Region> {
         (0..self.len()).map(move |index| self.get(index))
     }
@@ -171,8 +206,14 @@ mod tests {
         for shape in [[5, 1, 7], [1, 12, 2], [3, 3, 1], [2, 0, 4]] {
             let layout = Layout::contiguous(&shape).unwrap();
             for most in 0..40 {
-                let mut next = 0;
-                for region in Grid::at_most(shape.into(), most).iter() {
+                let grid = Grid::at_most(shape.into(), most);
+                let (mut next, mut stepped) = (0, grid.get(0));
+                for region in grid.iter() {
+                    assert!(region == stepped);
+                    grid.advance(&mut stepped);
+                    assert!(
+                        layout.is_empty() || region == Region::run(&grid.shape, next, region.len())
+                    );
                     assert!(region.len() <= most.max(1));
                     let part = region.of(&layout);
                     assert!(part.is_contiguous() && part.offset() == next);

@@ -77,7 +77,7 @@ impl Plugin for Cpu {
         let threads = request
             .option::<usize>("threads")?
             .filter(|&threads| threads > 0)
-            .unwrap_or_else(machine::threads);
+            .unwrap_or_else(threads::cores);
         if threads > MOST_THREADS {
             return Err(Error::invalid(format!(
                 "threads must be at most {MOST_THREADS}, not {threads}"

@@ -34,8 +34,3 @@ pub fn cache() -> usize {
     };
     size().map_or(USUAL, |kib| (kib << 10).clamp(USUAL / 2, 2 * USUAL))
 }
-
-/// How many threads can run at once, within this process's affinity and quota.
-pub fn threads() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}

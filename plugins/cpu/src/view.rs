@@ -97,6 +97,8 @@ pub unsafe fn copy_strided<T: Copy>(
         match (from_step, to_step) {
             (1, 1) if count > 8 => to.copy_from_nonoverlapping(from, count),
             (0, 1) => std::slice::from_raw_parts_mut(to, count).fill(*from),
+            // With this stride as a constant, the compiler uses vectors.
+            (2, 1) => (0..count).for_each(|i| *to.add(i) = *from.add(2 * i)),
             _ => (0..count).for_each(|i| *to.add(i * to_step) = *from.add(i * from_step)),
         }
     }

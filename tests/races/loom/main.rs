@@ -8,6 +8,8 @@ mod sync;
 #[allow(dead_code, reason = "the host's own tests use the rest")]
 #[path = "../../../nn-host/tests/host/mocks/queued.rs"]
 mod queued;
+#[path = "../../../plugins/cpu/src/threads/team.rs"]
+mod team;
 #[path = "../../../plugins/cpu/src/threads/workers.rs"]
 mod workers;
 

@@ -1,15 +1,20 @@
 //! Copies between any two layouts.
 
-use super::walk::map_on_stack;
-use super::{Recipe, Source, steps};
-use crate::simd::{Isa, Real, simd};
+use super::blocks::{copy_block, cut, transposed_axis};
+use super::map::map_on_stack;
+use super::{Recipe, Source, cast};
+use crate::simd::Isa;
 use crate::threads::Pool;
-use crate::transpose::transpose;
-use crate::view::{View, copy_strided, in_order};
-use nn_plugin_api::Layout;
+use crate::view::{View, in_order, row_major};
+use nn_plugin_api::{DType, Layout};
+use std::mem::MaybeUninit;
 
-/// The side of the squares in which a transposition goes through the cache.
-const TILE: usize = 64;
+/// The most elements that are copied at a time: a tile of 64 by 64.
+const MOST: usize = 4096;
+
+/// Room for a tile of any dtype.
+#[repr(align(64))]
+struct Tile([MaybeUninit<u64>; MOST]);
 
 /// `to = factor * to + from`, in `to`'s dtype. Both have one shape. It takes no scratch.
 ///
@@ -20,6 +25,16 @@ pub unsafe fn convert(pool: &Pool, isa: Isa, from: View, to: View, factor: f64) 
         return;
     }
     if from.dtype != to.dtype || factor != 0.0 {
+        // Most staging is one step over one run.
+        let (step, next) = cast(from.dtype, to.dtype);
+        let is_run = from.layout.is_contiguous() && to.layout.is_contiguous();
+        if is_run && factor == 0.0 && next == to.dtype && from.start != to.start {
+            let at = |view: &View, first| view.start.wrapping_add(first * view.dtype.size());
+            // SAFETY: the caller's promise. The views differ, so they are apart, as the parts are.
+            return pool.split(to.layout.len(), 2).ranges(|own| unsafe {
+                step(isa, own.len(), at(&to, own.start), [at(&from, own.start); 3]);
+            });
+        }
         let mut recipe = Recipe::default();
         let value = recipe.input(0, from.dtype);
         // SAFETY: the caller's promise.
@@ -33,87 +48,58 @@ pub unsafe fn convert(pool: &Pool, isa: Isa, from: View, to: View, factor: f64) 
     let order = to.layout.stride_order();
     let mut layouts = [in_order(&from.layout, &order), in_order(&to.layout, &order)];
     Layout::merge_axes(&mut layouts);
-    let (from, to) = (from.with(layouts[0]), to.with(layouts[1]));
-    // The source's contiguous axis, where that is not the target's.
-    let across = match (from.layout.strides(), to.layout.strides()) {
-        ([outer @ .., (2..)], [.., 1]) => outer.iter().position(|&stride| stride == 1),
-        _ => None,
-    };
-    // SAFETY: the caller's promise. The views differ, so they are apart.
-    unsafe {
-        match (across, to.dtype.size()) {
-            (Some(axis), 4) => copy_tiles::<f32>(pool, isa, from, to, axis),
-            (Some(axis), 8) => copy_tiles::<f64>(pool, isa, from, to, axis),
-            _ => steps::by_size!(to.dtype, T => copy_rows::<T>(pool, from, to)),
-        }
+    let (from, to) = (&from.with(layouts[0]), &to.with(layouts[1]));
+    let (len, across) = (to.layout.len(), transposed_axis(from.layout.strides()));
+    let parts = pool.split(len, if across.is_some() { 2 } else { 1 }).parts;
+    // One run needs no blocks, and the system's copy is at its best on a long one.
+    if let ([1], [1]) = (from.layout.strides(), to.layout.strides()) {
+        let size = to.dtype.size();
+        // SAFETY: the caller's promise. The views differ, so they are apart, as the parts are.
+        return pool.split_into(len, parts).ranges(|own| unsafe {
+            let first = own.start * size;
+            to.start.add(first).copy_from_nonoverlapping(from.start.add(first), own.len() * size);
+        });
     }
-}
-
-/// # Safety
-/// As for [`convert`], with views that are apart and whose elements have the size of `T`.
-unsafe fn copy_rows<T: Copy>(pool: &Pool, from: View, to: View) {
-    let [(row, from_step), (_, to_step)] =
-        [from, to].map(|view| view.layout.axes().next_back().unwrap_or((1, 1)));
-    pool.split(to.layout.len(), 1).ranges(|range| {
-        let (mut first, from, to) = (range.start, &from, &to);
-        while first < range.end {
-            let count = (row - first % row).min(range.end - first);
-            // SAFETY: these elements are in one row of both views, and in this part alone.
+    let grid = cut(&to.layout, across, MOST);
+    let is_tiled = across.is_some() && grid.is_cut(to.layout.rank() - 1);
+    pool.split_into(grid.len(), parts).ranges(|own| {
+        let mut block = grid.get(own.start);
+        for _ in own {
+            let [source, target] = [from, to].map(|view| {
+                let offset = block.offset(view.layout.strides());
+                (view.start.wrapping_add(offset * view.dtype.size()), view.layout.strides())
+            });
+            let source = (source.0.cast_const(), source.1);
+            // SAFETY: as above, and no block is larger than a tile.
             unsafe {
-                let source = from.start.cast::<T>().add(from.layout.position(first));
-                copy_strided(
-                    (source, from_step),
-                    (to.start.cast::<T>().add(to.layout.position(first)), to_step),
-                    count,
-                );
+                match is_tiled {
+                    true => copy_tile(isa, to.dtype, &block.shape, source, target),
+                    false => copy_block(isa, to.dtype, &block.shape, source, target),
+                }
             }
-            first += count;
+            grid.advance(&mut block);
         }
     });
 }
 
-/// Each tile is transposed into a buffer, from which whole cache lines go to the target. Strides
-/// that are powers of two would otherwise evict lines before they are full.
+/// Transposes a tile into a buffer, from which whole cache lines go to the target. Strides that are
+/// powers of two would otherwise evict lines before they are full.
 ///
 /// # Safety
-/// As for [`copy_rows`]. `from` is contiguous along `across`, and `to` along its last axis.
-unsafe fn copy_tiles<T: Real>(pool: &Pool, isa: Isa, from: View, to: View, across: usize) {
-    let last = to.layout.rank() - 1;
-    let [rows, columns] = [last, across].map(|axis| to.layout.shape()[axis]);
-    let (from_step, to_step) = (from.layout.strides()[last], to.layout.strides()[across]);
-    let [from_outer, to_outer] =
-        [from, to].map(|view| view.layout.keep_axes(|&axis| axis != last && axis != across));
-    let (down, along) = (rows.div_ceil(TILE), columns.div_ceil(TILE));
-    pool.split(to_outer.len() * down * along, 2 * TILE.min(rows) * TILE.min(columns)).ranges(
-        |tiles| {
-            let (mut buffer, from, to) = ([T::ZERO; TILE * TILE], &from, &to);
-            for tile in tiles {
-                let (outer, row, column) =
-                    (tile / (down * along), tile / along % down * TILE, tile % along * TILE);
-                let size = [TILE.min(rows - row), TILE.min(columns - column)];
-                // SAFETY: the tile lies in both views, and in this part alone. It fits the buffer.
-                unsafe {
-                    let source = from
-                        .start
-                        .cast::<T>()
-                        .add(from_outer.position(outer) + row * from_step + column);
-                    let target =
-                        to.start.cast::<T>().add(to_outer.position(outer) + column * to_step + row);
-                    simd!(isa, T, |l| transpose(
-                        l,
-                        (source, from_step),
-                        (buffer.as_mut_ptr(), TILE),
-                        size
-                    ));
-                    for line in 0..size[1] {
-                        copy_strided(
-                            (buffer.as_ptr().add(line * TILE), 1),
-                            (target.add(line * to_step), 1),
-                            size[0],
-                        );
-                    }
-                }
-            }
-        },
-    );
+/// As for [`copy_block`], with at most [`MOST`] elements.
+#[inline(never)]
+unsafe fn copy_tile(
+    isa: Isa,
+    dtype: DType,
+    shape: &[usize],
+    from: (*const u8, &[usize]),
+    to: (*mut u8, &[usize]),
+) {
+    let (mut tile, layout) = (Tile([MaybeUninit::uninit(); _]), row_major(shape));
+    let buffer = tile.0.as_mut_ptr().cast::<u8>();
+    // SAFETY: the caller's promise.
+    unsafe {
+        copy_block(isa, dtype, shape, from, (buffer, layout.strides()));
+        copy_block(isa, dtype, shape, (buffer, layout.strides()), to);
+    }
 }

@@ -178,7 +178,7 @@ impl Fold {
             let pass = Pass {
                 fold: &self,
                 isa: work.isa,
-                walk: Walk::new(&sources, &order),
+                walk: Walk::new(work.isa, &sources, &order),
                 sources: sources.len(),
                 dtypes: &dtypes,
                 partials: &partials,
@@ -255,9 +255,8 @@ impl Pass<'_> {
                         true => (group * items + range.start, BLOCK.min(range.len())),
                         false => (range.start * outputs + first, width),
                     };
-                    let place = self.walk.at(at, len);
                     for (source, block) in blocks.iter_mut().enumerate() {
-                        *block = self.walk.fetch(source, &place, memory.add(source * SLOT));
+                        *block = self.walk.fetch(source, [at, len], memory.add(source * SLOT));
                     }
                     body.run(len, |source| blocks[source], |_| None);
                     stack.set(stack.height, len, 1, |result| body.result(result));

@@ -5,24 +5,30 @@
 //! once however long the recipe is. An operand that is contiguous is used where it lies; any other
 //! is gathered into a block first.
 
+mod blocks;
 mod casts;
 mod copy;
 mod fold;
+mod halves;
+mod map;
 mod pairs;
 mod recipe;
 pub mod steps;
 mod walk;
 
-pub use casts::{cast, read_line, round_to_odd};
+pub use casts::{cast, read_line, round_to_odd, write_line};
 pub use copy::convert;
 pub use fold::Fold;
+pub use map::{Formula, map, map_on_stack};
 pub use recipe::{Recipe, Value};
-pub use walk::{Source, map, map_on_stack};
+pub use walk::Source;
 
 use crate::simd::Isa;
 
-/// How many elements a block has.
-pub const BLOCK: usize = 512;
+/// The bytes of a block, in the widest dtype of its recipe.
+pub const BLOCK_BYTES: usize = 4096;
+/// How many elements of any dtype fit in a block.
+pub const BLOCK: usize = BLOCK_BYTES / 8;
 
 /// Computes `len` elements at `to` from those at each of `from` that it takes.
 ///

@@ -1,17 +1,17 @@
 //! A list of steps, and the blocks of memory in which it runs.
 
 use super::pairs::{self, Pairing};
-use super::{BLOCK, Step, cast, steps};
+use super::{BLOCK_BYTES, Step, cast, steps};
 use crate::simd::Isa;
 use nn_plugin_api::program::{Block, Code, Instruction};
 use nn_plugin_api::sdk::{Error, Result};
 use nn_plugin_api::{DType, Op, Scalar};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 use std::mem::MaybeUninit;
 use std::slice::from_raw_parts_mut;
 
 /// The bytes of one block of any dtype. The extra line keeps blocks from sharing cache sets.
-pub(super) const SLOT: usize = BLOCK * 8 + 64;
+pub(super) const SLOT: usize = BLOCK_BYTES + 64;
 
 /// Something that a recipe has for each element.
 #[derive(Clone, Copy)]
@@ -91,20 +91,49 @@ impl Recipe {
     pub fn cast(&mut self, mut value: Value, dtype: DType) -> Value {
         while value.dtype != dtype {
             let (step, next) = cast(value.dtype, dtype);
-            value = self.step(step, next, &[value]);
+            value = match self.nodes[value.node].kind {
+                Kind::Constant(bits) => {
+                    let (from, mut to) = (bits.to_le(), 0_u64);
+                    // SAFETY: each has room for one element of any dtype, in its first bytes.
+                    unsafe {
+                        step(Isa::Portable, 1, (&raw mut to).cast(), [(&raw const from).cast(); 3])
+                    };
+                    self.push(Kind::Constant(u64::from_le(to)), next)
+                }
+                _ => self.step(step, next, &[value]),
+            };
         }
         value
+    }
+
+    fn number(&self, value: Value) -> Option<f64> {
+        match self.nodes[value.node].kind {
+            Kind::Constant(bits) => Some(Scalar::from_bits(value.dtype, bits).to_f64()),
+            _ => None,
+        }
+    }
+
+    /// A power whose base or exponent is one of the usual numbers, by cheaper steps than `pow`.
+    fn usual_power(&mut self, base: Value, exponent: Value) -> Option<Value> {
+        let (step, arg) = match (self.number(base), self.number(exponent)) {
+            (_, Some(exponent)) => (steps::power(exponent, base.dtype)?, base),
+            (Some(2.0), _) => (steps::exp2(base.dtype)?, exponent),
+            _ => return None,
+        };
+        Some(self.step(step, base.dtype, &[arg]))
     }
 
     /// A unary or binary operation, on arguments of one dtype.
     pub fn function(&mut self, op: Op, args: &[Value]) -> Result<Value> {
         let dtype = args[0].dtype;
         let step = steps::function(op, dtype).filter(|_| args.iter().all(|arg| arg.dtype == dtype));
-        Ok(self.step(
-            step.ok_or_else(unknown)?,
-            if op.is_predicate() { DType::Bool } else { dtype },
-            args,
-        ))
+        let step = step.ok_or_else(unknown)?;
+        if let (Op::Pow, &[base, exponent]) = (op, args)
+            && let Some(power) = self.usual_power(base, exponent)
+        {
+            return Ok(power);
+        }
+        Ok(self.step(step, if op.is_predicate() { DType::Bool } else { dtype }, args))
     }
 
     /// A program's instructions, of which `leaf` gives the inputs, weights and positions. It gives
@@ -150,9 +179,11 @@ impl Recipe {
 
     /// Adds a result. It gets a block of its own, so that writing one output cannot change another.
     pub fn result(&mut self, mut value: Value) {
-        if matches!(self.nodes[value.node].kind, Kind::Input(_)) {
-            value = self.step(steps::copy(value.dtype), value.dtype, &[value]);
-        }
+        value = match self.nodes[value.node].kind {
+            Kind::Input(_) => self.step(steps::copy(value.dtype), value.dtype, &[value]),
+            Kind::Constant(_) => self.step(steps::fill(value.dtype), value.dtype, &[value]),
+            Kind::Step(..) => value,
+        };
         self.nodes[value.node].needed_until = usize::MAX;
         self.results.push(value);
     }
@@ -165,6 +196,34 @@ impl Recipe {
         if matches!(self.nodes[at].kind, Kind::Step(..)) && !self.nodes.iter().any(is_read_later) {
             self.nodes[at].result.get_or_insert(result);
         }
+    }
+
+    /// Drops the steps that no result needs, and says which of this many inputs are still read.
+    pub(super) fn prune(&mut self, inputs: usize) -> SmallVec<[bool; 8]> {
+        let mut is_read = smallvec![false; inputs];
+        let mut is_needed = vec![false; self.nodes.len()];
+        self.results.iter().for_each(|result| is_needed[result.node] = true);
+        for (index, node) in self.nodes.iter_mut().enumerate().rev() {
+            match node.kind {
+                _ if !is_needed[index] => {
+                    (node.kind, node.needed_until) = (Kind::Constant(0), index)
+                }
+                Kind::Step(_, args) => args.into_iter().for_each(|arg| is_needed[arg] = true),
+                Kind::Input(number) => is_read[number] = true,
+                Kind::Constant(_) => {}
+            }
+        }
+        is_read
+    }
+
+    /// How many values it has.
+    pub(super) fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// How many elements a block has, where its operands have at most `size` bytes each.
+    pub(super) fn block_len(&self, size: usize) -> usize {
+        BLOCK_BYTES / self.nodes.iter().map(|node| node.dtype.size()).fold(size, usize::max)
     }
 
     pub(super) fn results(&self) -> &[Value] {
@@ -180,6 +239,7 @@ impl Recipe {
             let kind = self.nodes[index].kind;
             let reused = match kind {
                 Kind::Input(_) => continue,
+                Kind::Constant(_) if self.nodes[index].needed_until == index => continue,
                 Kind::Constant(_) => None,
                 Kind::Step(..) => free.pop(),
             };
@@ -212,15 +272,16 @@ impl<'a> Machine<'a> {
     /// Takes its slots from the front of `memory`, and fills the constants for blocks of up to `len`.
     ///
     /// # Safety
-    /// `memory` leads to as many bytes as `assign_slots` said, aligned and the caller's alone.
+    /// `memory` leads to as many bytes as `assign_slots` said, aligned and the caller's alone. `len`
+    /// is at most the recipe's `block_len`.
     pub unsafe fn new(isa: Isa, recipe: &'a Recipe, memory: &mut *mut u8, len: usize) -> Self {
         let start = std::mem::replace(memory, memory.wrapping_add(recipe.slots * SLOT));
-        for node in &recipe.nodes {
-            if let Kind::Constant(bits) = node.kind {
-                // SAFETY: the caller's promise, and a slot holds a block of any dtype.
+        for (index, node) in recipe.nodes.iter().enumerate() {
+            if let (Kind::Constant(bits), true) = (node.kind, node.needed_until > index) {
+                // SAFETY: the caller's promise, and a slot holds a block.
                 steps::by_size!(node.dtype, T => unsafe {
                     let block = start.add(node.slot * SLOT).cast::<MaybeUninit<T>>();
-                    from_raw_parts_mut(block, len.min(BLOCK)).fill(MaybeUninit::new(bits as T));
+                    from_raw_parts_mut(block, len).fill(MaybeUninit::new(bits as T));
                 });
             }
         }

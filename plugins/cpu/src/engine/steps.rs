@@ -1,10 +1,12 @@
 //! The step for each function and dtype.
 
-use super::Step;
+use super::{BLOCK_BYTES, Step};
 use crate::simd::math::{self, slope};
 use crate::simd::{Isa, Real, SimdBase, SimdFloat, prefetch, simd};
 use nn_plugin_api::program::Code;
-use nn_plugin_api::{Activation, DType, Op};
+use nn_plugin_api::{Activation, DType, Element, Op};
+use std::hint::select_unpredictable;
+use std::mem::MaybeUninit;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 /// A [`Step`] that applies an expression in vectors of `T`.
@@ -17,7 +19,7 @@ macro_rules! vectors {
                 let ($($arg,)* len, to) = ($($arg,)* len, to);
                 $l.each(len, #[inline(always)] |at| {
                     // The next block arrives while this one keeps the arithmetic busy.
-                    $(prefetch($arg.cast::<$T>().wrapping_add(at.start + super::BLOCK));)*
+                    $(prefetch($arg.wrapping_add(at.start * size_of::<$T>() + super::BLOCK_BYTES));)*
                     // SAFETY: the promise of a `Step`. Each slice ends before the next is made.
                     $(let $arg = at.load(unsafe { from_raw_parts($arg.cast::<$T>(), len) });)*
                     let result = $body;
@@ -34,19 +36,60 @@ pub(super) use vectors;
 /// A [`Step`] that applies an expression to each element, in a loop that the compiler vectorizes.
 macro_rules! scalars {
     (|$($arg:ident: $T:ty),*| -> $R:ty $body:block) => {
-        (|_: $crate::simd::Isa, len: usize, to: *mut u8, from: [*const u8; 3]| {
-            let [$($arg,)* ..] = from;
-            for i in 0..len {
-                // SAFETY: the promise of a `Step`.
-                $(let $arg = unsafe { *$arg.cast::<$T>().add(i) };)*
-                let result: $R = $body;
-                // SAFETY: as above.
-                unsafe { *to.cast::<$R>().add(i) = result };
-            }
+        (|isa: $crate::simd::Isa, len: usize, to: *mut u8, from: [*const u8; 3]| {
+            let apart: $crate::engine::Step = |isa, len, to, from| {
+                let [$($arg,)* ..] = from;
+                $crate::simd::simd!(isa, f32, |l| {
+                    // Copies, or else each store would have the loop read them again.
+                    let ($($arg,)* len, to) = ($($arg,)* len, to);
+                    for i in 0..len {
+                        // SAFETY: the promise of a `Step`.
+                        $(let $arg = unsafe { *$arg.cast::<$T>().add(i) };)*
+                        let result: $R = $body;
+                        // SAFETY: as above.
+                        unsafe { *to.cast::<$R>().add(i) = result };
+                    }
+                })
+            };
+            let sizes = [size_of::<$R>(), $(size_of::<$T>()),*];
+            // SAFETY: the promise of a `Step`, and those are the sizes of its elements.
+            unsafe { $crate::engine::steps::run_apart(apart, &sizes, isa, len, to, from) }
         }) as $crate::engine::Step
     };
 }
 pub(super) use scalars;
+
+/// Runs a step, through a buffer if its result is one of its arguments: the compiler's vector loops
+/// run only on memory that is apart.
+///
+/// # Safety
+/// As for a [`Step`], where `sizes` has the bytes of an element of the result and of each argument.
+#[inline(never)]
+pub(super) unsafe fn run_apart(
+    step: Step,
+    sizes: &[usize],
+    isa: Isa,
+    len: usize,
+    to: *mut u8,
+    mut from: [*const u8; 3],
+) {
+    // SAFETY: the caller's promise, and a piece fits the buffer.
+    unsafe {
+        if !from[..sizes.len() - 1].contains(&to.cast_const()) {
+            return step(isa, len, to, from);
+        }
+        let mut buffer = MaybeUninit::<[u64; BLOCK_BYTES / 16]>::uninit();
+        let most = size_of_val(&buffer) / sizes[0];
+        for done in (0..len).step_by(most) {
+            let (count, buffer) = (most.min(len - done), buffer.as_mut_ptr().cast());
+            step(isa, count, buffer, from);
+            to.add(done * sizes[0]).copy_from_nonoverlapping(buffer, count * sizes[0]);
+            from.iter_mut()
+                .zip(&sizes[1..])
+                .for_each(|(from, size)| *from = from.add(count * size));
+        }
+    }
+}
 
 /// The step of a unary or binary operation whose arguments have this dtype.
 #[inline]
@@ -99,6 +142,40 @@ pub fn real<T: Real>(op: Op) -> Option<Step> {
         Op::Copy => copy(T::DTYPE),
         _ => return predicate::<T>(op),
     })
+}
+
+/// The step that raises its argument to this power, if there is one for that alone.
+pub fn power(exponent: f64, dtype: DType) -> Option<Step> {
+    fn real<T: Real>(exponent: f64) -> Option<Step> {
+        Some(match exponent {
+            1.0 => copy(T::DTYPE),
+            2.0 => vectors!(T, |l, x| x * x),
+            3.0 => vectors!(T, |l, x| x * x * x),
+            4.0 => vectors!(T, |l, x| (x * x) * (x * x)),
+            0.5 => vectors!(T, |l, x| math::root(l, x)),
+            -0.5 => vectors!(T, |l, x| l.constant(1.0) / math::root(l, x)),
+            -1.0 => vectors!(T, |l, x| l.constant(1.0) / x),
+            -2.0 => vectors!(T, |l, x| (l.constant(1.0) / x) * (l.constant(1.0) / x)),
+            _ => return None,
+        })
+    }
+    match dtype {
+        DType::F32 => real::<f32>(exponent),
+        DType::F64 => real::<f64>(exponent),
+        DType::I32 => i32::power(exponent),
+        DType::I64 => i64::power(exponent),
+        DType::U8 => u8::power(exponent),
+        _ => None,
+    }
+}
+
+/// The step that raises 2 to its argument.
+pub fn exp2(dtype: DType) -> Option<Step> {
+    match dtype {
+        DType::F32 => Some(vectors!(f32, |l, x| math::exp2(l, x))),
+        DType::F64 => Some(vectors!(f64, |l, x| math::exp2(l, x))),
+        _ => None,
+    }
 }
 
 fn predicate<T: Copy + PartialOrd>(op: Op) -> Option<Step> {
@@ -200,12 +277,22 @@ pub fn copy(dtype: DType) -> Step {
     by_size!(dtype, T => |_, len, to, from| unsafe { to.cast::<T>().copy_from(from[0].cast(), len) })
 }
 
+/// The step that repeats the first element of its argument.
+pub fn fill(dtype: DType) -> Step {
+    // SAFETY: the promise of a `Step`. No block is empty.
+    by_size!(dtype, T => |isa, len, to, from| unsafe {
+        let value = MaybeUninit::new(*from[0].cast::<T>());
+        simd!(isa, f32, |l| from_raw_parts_mut(to.cast::<MaybeUninit<T>>(), len).fill(value))
+    })
+}
+
 pub fn select(dtype: DType) -> Step {
-    by_size!(dtype, T => scalars!(|condition: u8, a: T, b: T| -> T { if condition != 0 { a } else { b } }))
+    by_size!(dtype, T => scalars!(|condition: u8, a: T, b: T| -> T { select_unpredictable(condition != 0, a, b) }))
 }
 
 trait Integer {
     fn function(op: Op) -> Option<Step>;
+    fn power(exponent: f64) -> Option<Step>;
     fn instruction(code: Code) -> Option<Step>;
 }
 
@@ -215,7 +302,7 @@ macro_rules! integers {
             fn function(op: Op) -> Option<Step> {
                 const ZERO: $T = 0;
                 Some(match op {
-                    Op::Floor | Op::Ceil | Op::Round => scalars!(|x: $T| -> $T { x }),
+                    Op::Floor | Op::Ceil | Op::Round => copy(<$T>::DTYPE),
                     Op::Neg => scalars!(|x: $T| -> $T { x.wrapping_neg() }),
                     Op::Abs => scalars!(|x: $T| -> $T { x.abs_diff(0) as $T }),
                     Op::Sign => scalars!(|x: $T| -> $T { x.cmp(&ZERO) as $T }),
@@ -230,6 +317,14 @@ macro_rules! integers {
                     Op::Maximum => scalars!(|a: $T, b: $T| -> $T { a.max(b) }),
                     _ => return predicate::<$T>(op),
                 })
+            }
+
+            fn power(exponent: f64) -> Option<Step> {
+                match exponent {
+                    2.0 => Some(scalars!(|x: $T| -> $T { x.wrapping_mul(x) })),
+                    3.0 => Some(scalars!(|x: $T| -> $T { x.wrapping_mul(x).wrapping_mul(x) })),
+                    _ => None,
+                }
             }
 
             fn instruction(code: Code) -> Option<Step> {

@@ -1,251 +1,60 @@
 //! The matrix kernel: `C = activation(A * B + bias + scale * addend)`.
 //!
 //! A tile of C, six rows by two or four vectors, stays in registers. A block of B is packed into
-//! panels of the tile's width, and stays in the second-level cache while each strip of six rows of
-//! A passes over it from the first-level cache. A is only ever broadcast from, so it is read where
-//! it lies, through a list of row offsets and runs along the depth. That is also all that a
-//! convolution needs. Threads take separate parts of C, or of the depth where C is small, and never
-//! wait for each other.
+//! panels of the tile's width, and stays in the second-level cache while bands of A's rows pass
+//! over it. Meanwhile the next band and the next block are prefetched. A is only ever broadcast
+//! from, so it is read where it lies, through a list of row offsets and runs along the depth. That
+//! is also all that a convolution needs. Threads take separate tiles of C, or separate parts of the
+//! depth where C is small.
 
+mod ahead;
 mod axes;
-mod halves;
+mod load;
+mod operands;
 mod pack;
+mod parallel;
 mod plan;
 mod thin;
 mod tile;
 mod weights;
 
+pub use ahead::{Ahead, Runs};
 pub use axes::Axes;
-pub use tile::Finish;
+pub use load::{Plain, columns};
+pub use operands::{Left, Product, Right, Target};
+#[cfg(test)]
+pub use plan::tests::assert_even;
+pub use plan::{Plan, Problem};
+pub use tile::{Finish, Panels, ROWS, Strips};
 
 use crate::engine::read_line;
-use crate::engine::steps::activate;
 use crate::simd::{Isa, Real, simd};
 use crate::work::Work;
-use nn_plugin_api::{Activation, DType};
+use load::Widen;
+use nn_plugin_api::DType;
 use smallvec::SmallVec;
 use std::ops::Range;
-use std::ptr::{null, null_mut};
-use tile::{Panels, Plain, ROWS, Strips};
+use tile::{Operands, UNROLL};
 
 /// How many rows of A are set up at a time.
 const BAND: usize = 16 * ROWS;
-/// The bounds on the depth of a block.
-const SHALLOW: usize = 256;
+/// The next block of B arrives during this many last bands, so that it is not pushed out again.
+const LATE_BANDS: usize = 4;
+/// The most depth of a block.
 const DEEP: usize = 800;
-
-/// A: element (i, p) is at `start + rows[i] + depth[p]`.
-#[derive(Clone, Copy)]
-pub struct Left<T> {
-    pub start: *const T,
-    pub rows: Axes,
-    pub depth: Axes,
-}
-
-impl<T> Left<T> {
-    /// A plain matrix of this shape and these strides.
-    pub fn matrix(start: *const T, [m, k]: [usize; 2], [row_step, depth_step]: [usize; 2]) -> Self {
-        Self { start, rows: Axes::new(&[(m, row_step)]), depth: Axes::new(&[(k, depth_step)]) }
-    }
-}
-
-/// B.
-#[derive(Clone, Copy)]
-pub enum Right<T> {
-    /// Of `T`, or of f16 or bf16 beside f32, with its strides along the depth and the columns.
-    Matrix { start: *const u8, dtype: DType, strides: [usize; 2] },
-    /// What [`Gemm::pack`] made of a matrix of this depth.
-    Packed { start: *const T, depth: usize },
-    /// The same panels in f16 or bf16.
-    PackedHalves { start: *const u16, dtype: DType, depth: usize },
-}
-
-impl<T: Real> Right<T> {
-    pub fn matrix(start: *const T, strides: [usize; 2]) -> Self {
-        Self::Matrix { start: start.cast(), dtype: T::DTYPE, strides }
-    }
-
-    /// The B that starts this many elements further on.
-    #[inline]
-    fn offset_by(mut self, count: usize) -> Self {
-        match &mut self {
-            Self::Matrix { start, dtype, .. } => *start = start.wrapping_add(count * dtype.size()),
-            Self::Packed { start, .. } => *start = start.wrapping_add(count),
-            Self::PackedHalves { start, .. } => *start = start.wrapping_add(count),
-        }
-        self
-    }
-}
-
-/// Whether rows of B that are this far apart are as quick to read as a panel's.
-fn is_narrow<T>(down: usize) -> bool {
-    down * size_of::<T>() <= 256
-}
-
-/// C, whose rows are contiguous, and what goes into it besides the product.
-#[derive(Clone, Copy)]
-pub struct Target<T> {
-    pub start: *mut T,
-    /// The distance between rows, here and in `addend` and `activated`.
-    pub step: usize,
-    /// A value for each column, or null.
-    pub bias: *const T,
-    /// A matrix to add, or null. It may be C itself.
-    pub addend: *const T,
-    pub scale: T,
-    pub activation: Activation,
-    /// Where the activation's result goes, if C is to keep the value before it. Otherwise null.
-    pub activated: *mut T,
-}
-
-impl<T: Real> Target<T> {
-    /// `C = factor * C + A * B`.
-    pub fn new(start: *mut T, step: usize, factor: T) -> Self {
-        let addend = if factor == T::ZERO { null() } else { start.cast_const() };
-        let (activation, activated) = (Activation::Identity, null_mut());
-        Self { start, step, bias: null(), addend, scale: factor, activation, activated }
-    }
-
-    /// Adds a value to each column, unless there are none.
-    pub fn biased(self, bias: &[T]) -> Self {
-        Self { bias: if bias.is_empty() { null() } else { bias.as_ptr() }, ..self }
-    }
-
-    /// Adds a matrix with C's steps, unless it is empty.
-    pub fn plus(self, residual: &[T]) -> Self {
-        match residual {
-            [] => self,
-            _ => Self { addend: residual.as_ptr(), scale: T::ONE, ..self },
-        }
-    }
-
-    /// Applies an activation. The value before it goes to `pre`, with C's steps, unless that is null.
-    pub fn activating(self, activation: Activation, pre: *mut T) -> Self {
-        match pre.is_null() {
-            true => Self { activation, ..self },
-            false => Self { activation, start: pre, activated: self.start, ..self },
-        }
-    }
-
-    /// For the first, the last, both or neither of several passes along the depth.
-    pub fn pass(&self, first: bool, last: bool) -> Self {
-        let sum = if first { *self } else { Self::new(self.start, self.step, T::ONE) };
-        match last {
-            true => Self { activation: self.activation, activated: self.activated, ..sum },
-            false => Self { activation: Activation::Identity, activated: null_mut(), ..sum },
-        }
-    }
-
-    /// The part from this row and column on.
-    pub fn at(&self, row: usize, column: usize) -> Self {
-        self.offset_by(row * self.step + column, column)
-    }
-
-    fn offset_by(&self, offset: usize, column: usize) -> Self {
-        let skip = |pointer: *const T, count| {
-            if pointer.is_null() { pointer } else { pointer.wrapping_add(count) }
-        };
-        Self {
-            start: self.start.wrapping_add(offset),
-            bias: skip(self.bias, column),
-            addend: skip(self.addend, offset),
-            activated: skip(self.activated, offset).cast_mut(),
-            ..*self
-        }
-    }
-
-    /// Whether the tile kernel applies the activation itself.
-    fn fuses_relu(&self) -> bool {
-        self.activation == Activation::Relu && self.activated.is_null()
-    }
-
-    /// Applies the activation to finished rows, unless the tile kernel has.
-    ///
-    /// # Safety
-    /// Those rows and columns are valid, and the caller's alone.
-    pub unsafe fn activate(&self, isa: Isa, rows: usize, columns: usize) {
-        if self.fuses_relu()
-            || (self.activation == Activation::Identity && self.activated.is_null())
-        {
-            return;
-        }
-        for offset in (0..rows).map(|row| row * self.step) {
-            // SAFETY: the caller's promise.
-            unsafe {
-                let mut row = self.start.add(offset);
-                if !self.activated.is_null() {
-                    self.activated.add(offset).copy_from_nonoverlapping(row, columns);
-                    row = self.activated.add(offset);
-                }
-                activate(isa, self.activation, std::slice::from_raw_parts_mut(row, columns));
-            }
-        }
-    }
-}
-
-/// One product. A's axes give the number of rows and the depth.
-#[derive(Clone, Copy)]
-pub struct Product<T> {
-    pub a: Left<T>,
-    pub b: Right<T>,
-    pub c: Target<T>,
-    pub columns: usize,
-}
-
-impl<T: Real> Product<T> {
-    /// The product whose A, B and C start this many elements further on.
-    #[inline]
-    pub fn offset_by(&self, [a, b, c]: [usize; 3]) -> Self {
-        let mut moved = Self { c: self.c.offset_by(c, 0), ..*self };
-        moved.a.start = self.a.start.wrapping_add(a);
-        moved.b = self.b.offset_by(b);
-        moved
-    }
-}
-
-// SAFETY: it holds only addresses. The `unsafe` functions that take one rule out races.
-unsafe impl<T> Sync for Target<T> {}
-// SAFETY: as above.
-unsafe impl<T> Sync for Product<T> {}
-
-/// A block of B, as the tile reads it.
-enum Block<T> {
-    Plain(Panels<T>),
-    Halves(Panels<u16>, DType),
-}
-
-impl<T: Real> Block<T> {
-    /// Sets [`Panels::next`].
-    fn prefetch(&mut self, next: usize) {
-        match self {
-            Self::Plain(panels) => panels.next = next,
-            Self::Halves(panels, _) => panels.next = next,
-        }
-    }
-
-    /// # Safety
-    /// As for [`tile::multiply`].
-    unsafe fn multiply(&self, isa: Isa, a: &Strips<T>, columns: usize, finish: &Finish<T>) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match self {
-                Self::Plain(b) => {
-                    simd!(isa, T, |l| tile::multiply(l, a, (b, Plain), columns, finish))
-                }
-                Self::Halves(b, dtype) => halves::multiply(isa, a, (b, *dtype), columns, finish),
-            }
-        }
-    }
-}
+/// The same where A is gathered. That is repeated for each block, so they are better wide.
+const SHALLOW: usize = 256;
+/// With more rows, widening a block of halves once is cheaper than widening it for each strip.
+const WIDENING_ROWS: usize = 48;
 
 /// The sizes that suit one element type on this processor.
 #[derive(Clone, Copy)]
 pub struct Gemm<T> {
     isa: Isa,
-    lanes: usize,
+    pub lanes: usize,
     /// The columns of a tile, and of a panel.
     pub width: usize,
-    /// The elements of a block of B: half of the second-level cache.
+    /// The most elements of a block of B: half of the second-level cache.
     block: usize,
     element: std::marker::PhantomData<T>,
 }
@@ -268,25 +77,9 @@ impl<T: Real> Gemm<T> {
         self.block + DEEP * self.width + pack::band_len(DEEP)
     }
 
-    /// The same where B is packed and has at most this depth. With an A whose rows are contiguous,
-    /// such a product needs none.
-    pub fn scratch_len_if_packed(&self, depth: usize) -> usize {
-        pack::band_len(depth.min(DEEP))
-    }
-
-    /// How many elements [`pack`](Self::pack) needs.
+    /// How many elements the panels of a matrix have.
     pub fn packed_len(&self, depth: usize, columns: usize) -> usize {
         depth * columns.next_multiple_of(self.width)
-    }
-
-    /// Packs a matrix that several products will use. They may use only its first rows and columns.
-    ///
-    /// # Safety
-    /// `b` is a valid matrix of this shape.
-    pub unsafe fn pack(&self, b: Right<T>, [depth, columns]: [usize; 2], to: &mut [T]) -> Right<T> {
-        // SAFETY: the caller's promise.
-        let start = unsafe { self.panels(b, 0..depth, 0..columns, usize::MAX, to) }.start;
-        Right::Packed { start, depth }
     }
 
     /// Computes a product on this thread.
@@ -299,12 +92,52 @@ impl<T: Real> Gemm<T> {
         unsafe { self.part(product, whole, scratch) }
     }
 
+    /// Whether A's rows are copied: they are strided along the depth, and not close together there.
+    fn gathers(&self, product: &Product<T>) -> bool {
+        let apart = product.a.depth.inner_stride() * size_of::<T>();
+        apart >= 1024 || (apart > 256 && product.columns > 2 * self.width)
+    }
+
+    /// The depth of each block. It decides the order of the sums, so B's form has no say in it.
+    fn thickness(&self, product: &Product<T>) -> usize {
+        let depth = product.a.depth.len().max(1);
+        let most = match () {
+            () if self.gathers(product) => SHALLOW,
+            // The wait for the first block shows.
+            () if product.a.rows.len() <= BAND / 2 => DEEP / 2,
+            () => DEEP,
+        };
+        if depth <= most {
+            depth
+        } else {
+            depth.div_ceil(depth.div_ceil(most)).next_multiple_of(16)
+        }
+    }
+
+    /// The columns of each block, for a part of a product.
+    fn breadth(&self, product: &Product<T>, [rows, columns, thickness]: [usize; 3]) -> usize {
+        let is_by_rows = matches!(product.b, Right::Matrix { strides: [_, 1], .. });
+        // There is room for the next block too. Where A stays in the cache a narrow one costs
+        // nothing, and the wait for the first is short.
+        let most = match () {
+            () if self.gathers(product) => self.block,
+            () if rows * thickness <= self.block / 2 && !is_by_rows => self.block / 8,
+            () => self.block / 2,
+        };
+        let panels = columns.div_ceil(self.width);
+        if panels * self.width * thickness <= most {
+            return panels * self.width;
+        }
+        let fitting = (most / (thickness * self.width)).max(1);
+        panels.div_ceil(panels.div_ceil(fitting)) * self.width
+    }
+
     /// Computes some rows and columns of a product, over some of its depth. The columns start
     /// with a panel.
     ///
     /// # Safety
     /// As for [`serial`](Self::serial), for that part of C.
-    unsafe fn part(
+    pub unsafe fn part(
         &self,
         product: &Product<T>,
         [rows, columns, depth]: [Range<usize>; 3],
@@ -317,112 +150,187 @@ impl<T: Real> Gemm<T> {
             // SAFETY: the caller's promise.
             return unsafe { thin::multiply(self.isa, product, [rows, columns, depth], scratch) };
         }
-        let Product { a, b, c, .. } = product;
         let (band_memory, block_memory) =
             scratch.split_at_mut(pack::band_len(DEEP).min(scratch.len()));
-        // A block is as deep as its columns allow, since each further one is another pass over C.
-        let deepest =
-            (self.block / columns.len().next_multiple_of(self.width)).clamp(SHALLOW, DEEP);
-        let layers = depth.len().div_ceil(deepest).max(1);
-        let thickness = depth.len().div_ceil(layers);
-        let panels = columns.len().div_ceil(self.width);
-        // A large packed B is streamed: one block is multiplied while the next one arrives.
-        let is_streamed = !matches!(b, Right::Matrix { .. })
-            && rows.len() <= weights::STREAMED_ROWS
-            && columns.len() * depth.len() > self.block;
-        let block = if is_streamed { self.block / 2 } else { self.block };
-        let fitting = (block / (thickness.max(1) * self.width)).max(1);
-        let breadth = panels.div_ceil(panels.div_ceil(fitting)) * self.width;
-        let step = a.depth.inner_stride();
-        // Rows that are strided along the depth are copied, unless they are close together there.
-        let apart = step * size_of::<T>();
-        let gathers = apart >= 1024 || (apart > 256 && columns.len() > 2 * self.width);
-        let mut offsets = [0; BAND];
+        let thickness = self.thickness(product);
+        let breadth = self.breadth(product, [rows.len(), columns.len(), thickness]);
+        let layer = |near: usize| near..depth.end.min(near + thickness);
+        let mut block =
+            [layer(depth.start), columns.start..columns.end.min(columns.start + breadth)];
+        loop {
+            let [near, own] = block.clone();
+            let (is_first, is_last) = (near.start == depth.start, near.end == depth.end);
+            // This thread's next part most likely starts with the next columns.
+            let end = if own.end < columns.end { columns.end } else { product.columns };
+            let next = match is_last {
+                true => [layer(depth.start), own.end..end.min(own.end + breadth)],
+                false => [layer(near.end), own.clone()],
+            };
+            let pass = Product { c: product.c.pass(is_first, is_last), ..*product };
+            let memory = [&mut *band_memory, &mut *block_memory];
+            // SAFETY: the caller's promise.
+            unsafe { self.pass(&pass, rows.clone(), [&block, &next], memory) };
+            if is_last && own.end == columns.end {
+                return;
+            }
+            block = next;
+        }
+    }
+
+    /// Passes some rows over a block of B, which is a range of the depth and of the columns. It
+    /// prefetches the next block.
+    ///
+    /// # Safety
+    /// As for [`part`](Self::part). The memory has room for a band and a block, if they need any.
+    unsafe fn pass(
+        &self,
+        product @ Product { a, b, c, .. }: &Product<T>,
+        rows: Range<usize>,
+        [block @ [depth, columns], next]: [&[Range<usize>; 2]; 2],
+        [band_memory, block_memory]: [&mut [T]; 2],
+    ) {
         let mut runs: SmallVec<[(usize, usize); 32]> = SmallVec::new();
-        let corner = |left: usize, layer: usize| [depth.start + layer * thickness, left];
-        for left in columns.clone().step_by(breadth) {
-            let is_last = left + breadth >= columns.end;
-            let columns = left..columns.end.min(left + breadth);
-            for layer in 0..layers {
-                let near = depth.end.min(depth.start + layer * thickness);
-                let depth = near..depth.end.min(near + thickness);
-                a.depth.runs(depth.clone(), &mut runs);
-                let whole = [(0, depth.len())];
-                let next = match () {
-                    () if !is_streamed => None,
-                    () if layer + 1 < layers => Some(corner(left, layer + 1)),
-                    () => (!is_last).then(|| corner(left + breadth, 0)),
-                };
-                let place = |corner| self.packed_place(b, corner);
-                let next = next.map_or(0, |next| place(next) - place([depth.start, left]));
-                // SAFETY: these ranges lie in the operands, and the scratch has room for a block
-                // and a band of this depth.
-                unsafe {
-                    let mut block =
-                        self.block(*b, depth.clone(), columns.clone(), rows.len(), block_memory);
-                    block.prefetch(next);
-                    for top in rows.clone().step_by(BAND) {
-                        let offsets = &mut offsets[..BAND.min(rows.end - top)];
-                        a.rows.offsets(top, offsets);
-                        let mut strips =
-                            Strips { start: a.start, rows: offsets, runs: &runs, step };
-                        let packed;
-                        if gathers {
-                            packed = pack::band(&strips, depth.len(), band_memory);
-                            strips = Strips {
-                                start: band_memory.as_ptr(),
-                                rows: &packed[..offsets.len()],
-                                runs: &whole,
-                                step: ROWS,
-                            };
-                        }
-                        let target = c.at(top, columns.start).pass(layer == 0, layer + 1 == layers);
-                        let finish = Finish::new(&target);
-                        block.multiply(self.isa, &strips, columns.len(), &finish);
-                        block.prefetch(0);
-                        target.activate(self.isa, offsets.len(), columns.len());
-                    }
+        a.depth.runs(depth.clone(), &mut runs);
+        let (step, whole) = (a.depth.inner_stride(), [(0, depth.len())]);
+        let halves = match *b {
+            Right::PackedHalves { start, dtype, depth: full } if self.widens(rows.len()) => {
+                let start = start.wrapping_add(self.place(b, [depth.start, columns.start]));
+                Some((Panels::packed(start.cast(), [full, columns.len()], self.width), dtype))
+            }
+            _ => None,
+        };
+        let (panels, dtype) = halves.unwrap_or_else(|| {
+            // SAFETY: the caller's promise.
+            (unsafe { self.panels(*b, block.clone(), rows.len(), block_memory) }, T::DTYPE)
+        });
+        let next_block = self.runs_of(b, next);
+        let bands = rows.len().div_ceil(BAND);
+        let late = bands.min(LATE_BANDS);
+        let height =
+            if bands == 1 { BAND } else { rows.len().div_ceil(bands).next_multiple_of(ROWS) };
+        let mut offsets = [0; BAND];
+        for (index, top) in rows.clone().step_by(height).enumerate() {
+            let offsets = &mut offsets[..height.min(rows.end - top)];
+            a.rows.offsets(top, offsets);
+            let mut strips = Strips { start: a.start, rows: offsets, runs: &runs, step };
+            let packed;
+            if self.gathers(product) {
+                // SAFETY: the caller's promise.
+                packed = unsafe { pack::band(&strips, depth.len(), band_memory) };
+                let rows = &packed[..offsets.len()];
+                strips = Strips { start: band_memory.as_ptr(), rows, runs: &whole, step: ROWS };
+            }
+            let next_band = match top + height {
+                below if below < rows.end => a.runs(below..rows.end.min(below + height), depth),
+                _ if next[0] != *depth => {
+                    a.runs(rows.start..rows.end.min(rows.start + height), &next[0])
                 }
+                _ => Runs::default(),
+            };
+            let share = (index + late).checked_sub(bands).map(|part| next_block.part(late, part));
+            let turns = self.turns([offsets.len(), columns.len(), depth.len()]);
+            let mut ahead = Ahead::new([next_band, share.unwrap_or_default()], turns);
+            let target = c.at(top, columns.start);
+            // SAFETY: the caller's promise.
+            unsafe {
+                self.multiply(strips, (panels, dtype), &Finish::new(&target), &mut ahead);
+                target.activate(self.isa, offsets.len(), columns.len());
             }
         }
     }
 
-    /// Whether the tile can read such columns of B where they lie.
-    fn is_like_panels(&self, dtype: DType, columns: usize, across: usize) -> bool {
-        dtype == T::DTYPE && across == 1 && columns.is_multiple_of(self.lanes)
+    /// How many turns of prefetching a product of this many rows, columns and steps gives.
+    #[inline]
+    pub fn turns(&self, [rows, columns, depth]: [usize; 3]) -> usize {
+        rows.div_ceil(ROWS) * columns.div_ceil(self.width) * (depth / UNROLL)
     }
 
-    /// Where the element at this depth and column lies in a packed B. The column starts a panel.
+    /// Whether the tile itself widens halves, for this many rows.
+    fn widens(&self, rows: usize) -> bool {
+        T::SINGLE && self.lanes > 4 && rows <= WIDENING_ROWS
+    }
+
+    /// Multiplies rows of A by panels of this dtype, with no blocking.
+    ///
+    /// # Safety
+    /// All that the arguments describe is valid, and that part of C is the caller's alone. Halves
+    /// come only where the tile [`widens`](Self::widens).
+    pub unsafe fn multiply(
+        &self,
+        a: Strips<T>,
+        (b, dtype): (Panels<T>, DType),
+        finish: &Finish<T>,
+        ahead: &mut Ahead,
+    ) {
+        #[inline(always)]
+        unsafe fn on<L: crate::simd::Lanes>(
+            l: L,
+            operands: Operands<L::T, L::T>,
+            dtype: DType,
+            ahead: &mut Ahead,
+        ) {
+            let Operands { a, b, finish } = operands;
+            let halves = Operands { a, b: b.cast(), finish };
+            // SAFETY: the caller's promise.
+            unsafe {
+                if const { L::T::SINGLE && L::LANES > 4 } {
+                    match dtype {
+                        DType::F16 => return tile::multiply(l, Widen::<true>, &halves, ahead),
+                        DType::Bf16 => return tile::multiply(l, Widen::<false>, &halves, ahead),
+                        _ => {}
+                    }
+                }
+                tile::multiply(l, Plain, &operands, ahead);
+            }
+        }
+        // SAFETY: the caller's promise.
+        simd!(self.isa, T, |l| unsafe { on(l, Operands { a, b, finish }, dtype, ahead) });
+    }
+
+    /// Whether the tile reads such columns of B where they lie, for this many rows: they are whole
+    /// vectors, and either their rows are as close together as a panel's, or few strips need them.
+    fn reads_in_place(
+        &self,
+        dtype: DType,
+        [rows, columns]: [usize; 2],
+        strides: [usize; 2],
+    ) -> bool {
+        let is_narrow = strides[0] * size_of::<T>() <= 256 && rows != usize::MAX;
+        let is_like_panels = strides[1] == 1 && columns.is_multiple_of(self.lanes);
+        dtype == T::DTYPE && is_like_panels && (is_narrow || rows <= 2 * ROWS)
+    }
+
+    /// Where the element at this depth and column lies in B. In a packed one, the column starts a panel.
     #[inline]
-    fn packed_place(&self, b: &Right<T>, [near, left]: [usize; 2]) -> usize {
+    fn place(&self, b: &Right<T>, [near, left]: [usize; 2]) -> usize {
         match *b {
             Right::Packed { depth, .. } | Right::PackedHalves { depth, .. } => {
                 left * depth + near * self.width
             }
-            Right::Matrix { .. } => 0,
+            Right::Narrow { step, .. } => near * step + left,
+            Right::Matrix { strides: [down, across], .. } => near * down + left * across,
         }
     }
 
-    /// Like [`panels`](Self::panels). Halves stay as they are where widening them in the tile costs
-    /// less than a pass of its own.
-    ///
-    /// # Safety
-    /// The ranges lie in B.
-    unsafe fn block(
-        &self,
-        b: Right<T>,
-        depth: Range<usize>,
-        columns: Range<usize>,
-        rows: usize,
-        memory: &mut [T],
-    ) -> Block<T> {
-        match b {
-            Right::PackedHalves { start, dtype, depth: full } if halves::suit(self.isa, rows) => {
-                let start = start.wrapping_add(self.packed_place(&b, [depth.start, columns.start]));
-                Block::Halves(Panels::packed(start, full, self.width), dtype)
+    /// The memory of a block of B.
+    fn runs_of(&self, b: &Right<T>, [depth, columns]: &[Range<usize>; 2]) -> Runs {
+        if columns.is_empty() {
+            return Runs::default();
+        }
+        let shape = [depth.len(), columns.len()];
+        let panels = [columns.len().div_ceil(self.width), depth.len() * self.width];
+        match b.offset_by(self.place(b, [depth.start, columns.start])) {
+            Right::Matrix { start, dtype, strides } if dtype == T::DTYPE => {
+                Runs::matrix(start.cast::<T>(), shape, strides)
             }
-            // SAFETY: the caller's promise.
-            _ => Block::Plain(unsafe { self.panels(b, depth, columns, rows, memory) }),
+            Right::Matrix { start, strides, .. } => {
+                Runs::matrix(start.cast::<u16>(), shape, strides)
+            }
+            Right::Packed { start, depth } => Runs::new(start, panels, depth * self.width),
+            Right::PackedHalves { start, depth, .. } => {
+                Runs::new(start, panels, depth * self.width)
+            }
+            Right::Narrow { start, step } => Runs::new(start, [shape[0], step], step),
         }
     }
 
@@ -433,49 +341,33 @@ impl<T: Real> Gemm<T> {
     unsafe fn panels(
         &self,
         b: Right<T>,
-        depth: Range<usize>,
-        columns: Range<usize>,
+        [depth, columns]: [Range<usize>; 2],
         rows: usize,
         memory: &mut [T],
     ) -> Panels<T> {
-        let width = self.width;
-        match b {
-            Right::Packed { start, depth: full } => {
-                let start = start.wrapping_add(self.packed_place(&b, [depth.start, columns.start]));
-                Panels::packed(start, full, width)
-            }
-            Right::PackedHalves { start, dtype, .. } => {
-                let len = depth.len() * width;
-                for (panel, left) in columns.step_by(width).enumerate() {
-                    let from = start.wrapping_add(self.packed_place(&b, [depth.start, left]));
-                    let to = &mut memory[panel * len..][..len];
-                    // SAFETY: this is a stretch of one panel.
-                    unsafe { read_line(self.isa, dtype, (from.cast(), 1), to) };
+        let Self { isa, width, .. } = *self;
+        let shape @ [_, count] = [depth.len(), columns.len()];
+        let in_place =
+            |start, depth_step| Panels { start, panel_step: width, depth_step, columns: count };
+        match b.offset_by(self.place(&b, [depth.start, columns.start])) {
+            Right::Packed { start, depth } => return Panels::packed(start, [depth, count], width),
+            Right::Narrow { start, step } => return in_place(start, step),
+            Right::Matrix { start, dtype, strides } => {
+                if self.reads_in_place(dtype, [rows, count], strides) {
+                    return in_place(start.cast(), strides[0]);
                 }
-                Panels::packed(memory.as_ptr(), depth.len(), width)
-            }
-            Right::Matrix { start, dtype, strides: [down, across] } => {
-                let start = start
-                    .wrapping_add((depth.start * down + columns.start * across) * dtype.size());
-                let is_compact = rows <= 2 * ROWS || (rows != usize::MAX && is_narrow::<T>(down));
-                if self.is_like_panels(dtype, columns.len(), across) && is_compact {
-                    return Panels {
-                        start: start.cast(),
-                        panel_step: width,
-                        depth_step: down,
-                        next: 0,
-                    };
-                }
-                let (shape, memory) = (
-                    [depth.len(), columns.len()],
-                    &mut memory[..self.packed_len(depth.len(), columns.len())],
-                );
                 // SAFETY: the caller's promise.
-                unsafe {
-                    pack::block(self.isa, start, dtype, shape, [down, across], width, memory)
-                };
-                Panels::packed(memory.as_ptr(), depth.len(), width)
+                unsafe { pack::block(isa, start, dtype, shape, strides, width, memory) };
+            }
+            Right::PackedHalves { start, dtype, depth: full } => {
+                let len = depth.len() * width;
+                for panel in 0..count.div_ceil(width) {
+                    let from = start.wrapping_add(panel * full * width).cast();
+                    // SAFETY: this is a stretch of one panel.
+                    unsafe { read_line(isa, dtype, (from, 1), &mut memory[panel * len..][..len]) };
+                }
             }
         }
+        Panels::packed(memory.as_ptr(), shape, width)
     }
 }

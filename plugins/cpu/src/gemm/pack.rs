@@ -1,12 +1,16 @@
 //! Copying operands into the order in which the tile reads them.
 
 use super::BAND;
+use super::load::{Load, by_dtype, columns};
 use super::tile::{ROWS, Strips};
 use crate::engine::read_line;
 use crate::simd::{Isa, Lanes, Real, prefetch, simd};
-use crate::transpose::transpose;
 use crate::view::copy_strided;
 use nn_plugin_api::DType;
+
+/// How many steps along the depth are copied side by side: the source is read along its rows, and
+/// each strip or panel gets whole cache lines.
+const GROUP: usize = 8;
 
 /// The distance between a band's strips. The extra line keeps them from sharing cache sets.
 const fn strip_len(depth: usize) -> usize {
@@ -24,38 +28,40 @@ pub const fn band_len(depth: usize) -> usize {
 /// # Safety
 /// The rows are valid, and their runs add up to `depth`.
 pub unsafe fn band<T: Real>(a: &Strips<T>, depth: usize, memory: &mut [T]) -> [usize; BAND] {
-    let (to, strip) = (memory[..band_len(depth)].as_mut_ptr(), strip_len(depth));
-    let packed: [usize; BAND] = std::array::from_fn(|row| row / ROWS * strip + row % ROWS);
+    let (mut to, strip) = (memory[..band_len(depth)].as_mut_ptr(), strip_len(depth));
     // Nearly always the rows of a strip are neighbours, and go as one piece.
-    let (mut whole, mut wholes, mut single, mut singles) =
-        ([(0, 0); BAND / ROWS], 0, [(0, 0); BAND], 0);
-    for (index, rows) in a.rows.chunks(ROWS).enumerate() {
-        if rows.len() == ROWS && rows.windows(2).all(|pair| pair[1] == pair[0] + 1) {
-            (whole[wholes], wholes) = ((rows[0], index * strip), wholes + 1);
-        } else {
-            for (i, &row) in rows.iter().enumerate() {
-                (single[singles], singles) = ((row, index * strip + i), singles + 1);
+    let mut is_piece = [false; BAND / ROWS];
+    for (is_piece, rows) in is_piece.iter_mut().zip(a.rows.chunks_exact(ROWS)) {
+        *is_piece = rows.windows(2).all(|pair| pair[1] == pair[0] + 1);
+    }
+    let step = a.step;
+    for &(offset, len) in a.runs {
+        for first in (0..len).step_by(GROUP) {
+            let count = GROUP.min(len - first);
+            let from = a.start.wrapping_add(offset + first * step);
+            for (index, (rows, is_piece)) in a.rows.chunks(ROWS).zip(is_piece).enumerate() {
+                let to = to.wrapping_add(index * strip);
+                // SAFETY: these are elements of the rows, and places in a band of this depth.
+                unsafe {
+                    if is_piece && count == GROUP {
+                        let from = from.add(rows[0]);
+                        for p in 0..GROUP {
+                            to.add(p * ROWS).copy_from_nonoverlapping(from.add(p * step), ROWS);
+                        }
+                    } else {
+                        for (i, &row) in rows.iter().enumerate() {
+                            copy_strided((from.add(row), step), (to.add(i), ROWS), count);
+                        }
+                    }
+                }
             }
+            to = to.wrapping_add(count * ROWS);
         }
     }
-    let steps = a.runs.iter().flat_map(|&(offset, len)| (0..len).map(move |i| offset + i * a.step));
-    for (index, at) in steps.enumerate() {
-        // SAFETY: these are elements of the rows, and places in a band of this depth.
-        unsafe {
-            let (from, to) = (a.start.add(at), to.add(index * ROWS));
-            for &(row, place) in &whole[..wholes] {
-                prefetch(from.wrapping_add(row + 8 * a.step));
-                to.add(place).copy_from_nonoverlapping(from.add(row), ROWS);
-            }
-            for &(row, place) in &single[..singles] {
-                *to.add(place) = *from.add(row);
-            }
-        }
-    }
-    packed
+    std::array::from_fn(|row| row / ROWS * strip + row % ROWS)
 }
 
-/// Copies a block of B into panels of `width` columns, padded with zeros.
+/// Copies a block of B into panels of `width` columns, padded with zeros to a whole vector.
 ///
 /// # Safety
 /// `start` is a valid matrix of this dtype, shape and strides.
@@ -63,50 +69,32 @@ pub unsafe fn block<T: Real>(
     isa: Isa,
     start: *const u8,
     dtype: DType,
-    shape: [usize; 2],
-    strides: [usize; 2],
+    shape @ [depth, columns]: [usize; 2],
+    strides @ [down, across]: [usize; 2],
     width: usize,
     memory: &mut [T],
 ) {
-    let [depth, columns] = shape;
-    if depth == 0 {
+    let memory = &mut memory[..depth * columns.next_multiple_of(width)];
+    let to = memory.as_mut_ptr();
+    if memory.is_empty() {
         return;
     }
-    if !columns.is_multiple_of(width) {
-        memory[columns / width * width * depth..].fill(T::ZERO);
-    }
-    let to = memory[..depth * columns.next_multiple_of(width)].as_mut_ptr();
-    if dtype == T::DTYPE {
+    if down == 1 || across == 1 {
         // SAFETY: the caller's promise, and `memory` has room for the panels.
-        return unsafe { panels(isa, start.cast(), shape, strides, to, depth * width) };
-    }
-    // Halves are widened a piece at a time, along whichever axis is closer together.
-    const PIECE: usize = 64;
-    let mut wide = [T::ZERO; PIECE * PIECE];
-    let by_column = strides[0] < strides[1];
-    for (top, left) in (0..depth)
-        .step_by(PIECE)
-        .flat_map(|top| (0..columns).step_by(PIECE).map(move |left| (top, left)))
-    {
-        let piece = [PIECE.min(depth - top), PIECE.min(columns - left)];
-        let (line, along) = if by_column { (1, 0) } else { (0, 1) };
-        // SAFETY: the piece lies in the matrix, and starts with a panel.
-        unsafe {
-            for (i, wide) in wide.chunks_mut(PIECE).take(piece[line]).enumerate() {
-                let from = start
-                    .cast::<u16>()
-                    .add(top * strides[0] + left * strides[1] + i * strides[line]);
-                read_line(isa, dtype, (from.cast(), strides[along]), &mut wide[..piece[along]]);
+        return by_dtype!(dtype, T, |load| simd!(isa, T, |l| unsafe {
+            match across {
+                1 => from_rows(l, load, start.cast(), shape, strides, to),
+                _ => from_columns(l, load, start.cast(), shape, strides, to),
             }
-            let strides = if by_column { [1, PIECE] } else { [PIECE, 1] };
-            panels(
-                isa,
-                wide.as_ptr(),
-                piece,
-                strides,
-                to.add(left * depth + top * width),
-                depth * width,
-            );
+        }));
+    }
+    for (left, panel) in (0..columns).step_by(width).zip(memory.chunks_mut(depth * width)) {
+        for (row, line) in panel.chunks_mut(width).enumerate() {
+            let (line, padding) = line.split_at_mut(width.min(columns - left));
+            let from = start.wrapping_add((row * down + left * across) * dtype.size());
+            // SAFETY: these are elements of one row.
+            unsafe { read_line(isa, dtype, (from, across), line) };
+            padding.fill(T::ZERO);
         }
     }
 }
@@ -135,63 +123,66 @@ pub unsafe fn halves(
 }
 
 /// # Safety
-/// `from` is a valid matrix of this shape and strides, and `to` has room for its panels.
-unsafe fn panels<T: Real>(
-    isa: Isa,
-    from: *const T,
-    shape: [usize; 2],
-    strides: [usize; 2],
-    to: *mut T,
-    panel_step: usize,
-) {
-    // SAFETY: the caller's promise.
-    simd!(isa, T, |l| unsafe { fill_panels(l, from, shape, strides, to, panel_step) });
-}
-
+/// `from` is a valid matrix with contiguous rows, and `to` has room for its panels.
 #[inline(always)]
-unsafe fn fill_panels<L: Lanes>(
+unsafe fn from_rows<L: Lanes, B: Load<L>>(
     l: L,
-    from: *const L::T,
+    load: B,
+    from: *const B::Element,
     [depth, columns]: [usize; 2],
-    [down, across]: [usize; 2],
+    [down, _]: [usize; 2],
     to: *mut L::T,
-    panel_step: usize,
 ) {
     let width = L::LANES * L::TILE;
-    // SAFETY: the promise of `panels`.
-    unsafe {
-        if down == 1 && across != 1 {
-            for (panel, left) in (0..columns).step_by(width).enumerate() {
-                let size = [width.min(columns - left), depth];
-                transpose(
-                    l,
-                    (from.add(left * across), across),
-                    (to.add(panel * panel_step), width),
-                    size,
-                );
-            }
-            return;
-        }
-        // A few rows at a time: the source is read along its rows, and each panel gets whole lines.
-        const GROUP: usize = 8;
-        let whole = if across == 1 { columns / width } else { 0 };
-        for top in (0..depth).step_by(GROUP) {
-            let rows = top..depth.min(top + GROUP);
-            for panel in 0..whole {
-                let mut from = from.add(top * down + panel * width);
-                let mut to = to.add(panel * panel_step + top * width);
-                for _ in rows.clone() {
-                    prefetch(from.wrapping_add(GROUP * down));
-                    for j in 0..L::TILE {
-                        l.write(to.add(j * L::LANES), l.read(from.add(j * L::LANES)));
+    for top in (0..depth).step_by(GROUP) {
+        for left in (0..columns).step_by(width) {
+            let mut from = from.wrapping_add(top * down + left);
+            let mut to = to.wrapping_add(left * depth + top * width);
+            for _ in top..depth.min(top + GROUP) {
+                prefetch(from.wrapping_add(GROUP * down));
+                // SAFETY: the caller's promise.
+                unsafe {
+                    if left + width <= columns {
+                        for j in 0..L::TILE {
+                            l.write(to.add(j * L::LANES), load.whole(l, from.add(j * L::LANES)));
+                        }
+                    } else {
+                        for at in (0..columns - left).step_by(L::LANES) {
+                            let count = L::LANES.min(columns - left - at);
+                            l.write(to.add(at), load.few(l, from.add(at), count));
+                        }
                     }
-                    (from, to) = (from.wrapping_add(down), to.add(width));
                 }
+                (from, to) = (from.wrapping_add(down), to.wrapping_add(width));
             }
-            for row in rows {
-                for column in whole * width..columns {
-                    *to.add(column / width * panel_step + row * width + column % width) =
-                        *from.add(row * down + column * across);
+        }
+    }
+}
+
+/// # Safety
+/// `from` is a valid matrix with contiguous columns, and `to` has room for its panels.
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "plain indices keep the square in registers")]
+unsafe fn from_columns<L: Lanes, B: Load<L>>(
+    l: L,
+    load: B,
+    from: *const B::Element,
+    [depth, count]: [usize; 2],
+    [_, across]: [usize; 2],
+    to: *mut L::T,
+) {
+    let width = L::LANES * L::TILE;
+    for left in (0..count).step_by(L::LANES) {
+        for top in (0..depth).step_by(L::LANES) {
+            let size = [L::LANES.min(count - left), L::LANES.min(depth - top)];
+            // SAFETY: the caller's promise.
+            unsafe {
+                let lines = columns(l, load, (from.add(left * across + top), across), size);
+                let to = to.add((left / width * depth + top) * width + left % width);
+                for line in 0..L::LANES {
+                    if line < size[1] {
+                        l.write(to.add(line * width), lines[line]);
+                    }
                 }
             }
         }

@@ -1,24 +1,43 @@
-//! Products with very few rows. They are bound by reading B, so B is read once, where it lies.
+//! Products with very few rows, and tiny ones. B is read once, where it lies, as several streams.
 
+use super::load::{Load, by_dtype};
 use super::tile::Finish;
 use super::{Product, Right};
-use crate::engine::read_line;
-use crate::simd::{Isa, Lanes, Real, SimdFloat, V, simd};
+use crate::simd::{Isa, Lanes, Real, SimdBase, SimdFloat, prefetch, simd};
 use std::ops::Range;
-use std::slice::from_raw_parts;
 
 pub const MOST_ROWS: usize = 3;
 /// How many lines of B are read side by side.
 const LINES: usize = 4;
-/// The most elements of a line, and the most columns, that are handled at once.
-const PIECE: usize = 2048;
+/// The most columns that are handled at once, and the most depth that a dot product sums in lanes.
+const PIECE: usize = 4096;
 /// How much of the depth is summed before it is added to the total.
 const STRETCH: usize = 256;
+/// How many bytes ahead each line is prefetched.
+const AHEAD: usize = 1024;
+/// A shorter dot product spends most of its time on adding up its lanes.
+const LEAST_DOT: usize = 32;
+
+/// Whether B is read as the rows or the columns that it has these strides for.
+pub fn reads(depth: usize, [down, across]: [usize; 2]) -> bool {
+    across == 1 || (down == 1 && depth >= LEAST_DOT)
+}
 
 pub fn suits<T>(product: &Product<T>) -> bool {
     let Product { a, b: Right::Matrix { strides, .. }, .. } = product else { return false };
-    let lies_along = strides[1] == 1 || (strides[0] == 1 && a.depth.inner_stride() == 1);
-    a.rows.len() <= MOST_ROWS && a.depth.is_flat() && lies_along
+    a.rows.len() <= MOST_ROWS
+        && a.depth.is_flat()
+        && reads(a.depth.len(), *strides)
+        && (strides[1] == 1 || a.depth.inner_stride() == 1)
+}
+
+/// Some rows of A, and a piece of B of `size`, its depth and columns.
+struct Piece<'a, T> {
+    rows: &'a [*const T],
+    step: usize,
+    b: *const u8,
+    strides: [usize; 2],
+    size: [usize; 2],
 }
 
 /// # Safety
@@ -29,72 +48,39 @@ pub unsafe fn multiply<T: Real>(
     [rows, columns, depth]: [Range<usize>; 3],
     scratch: &mut [T],
 ) {
-    let Product { a, b: Right::Matrix { start, dtype, strides: [down, across] }, c, .. } = *product
-    else {
-        return;
-    };
+    let Product { a, b: Right::Matrix { start, dtype, strides }, c, .. } = *product else { return };
     let mut offsets = [0; MOST_ROWS];
-    let offsets = &mut offsets[..rows.len()];
-    a.rows.offsets(rows.start, offsets);
+    a.rows.offsets(rows.start, &mut offsets[..rows.len()]);
     let step = a.depth.inner_stride();
-    let by_dots = down == 1 && step == 1 && (across != 1 || columns.len() == 1);
-    let (wide, scratch) = scratch.split_at_mut(LINES * PIECE);
+    let by_dots = strides[0] == 1 && step == 1 && (strides[1] != 1 || product.columns == 1);
+    let stretch = if by_dots { PIECE } else { STRETCH };
     let (totals, partial) = scratch.split_at_mut(MOST_ROWS * PIECE);
-    let wide = wide.as_mut_ptr();
-    // `count` lines of B of `len` elements, `stride` apart from `offset` on. Missing ones repeat the last.
-    let lines = |offset: usize, stride: usize, count: usize, len: usize| -> [&[T]; LINES] {
-        // SAFETY: the callers stay within B, and drop these slices before they ask for more.
-        std::array::from_fn(|i| unsafe {
-            let line = i.min(count - 1);
-            let from = start.add((offset + line * stride) * dtype.size());
-            if dtype == T::DTYPE {
-                return from_raw_parts(from.cast(), len);
-            }
-            if i < count {
-                let to = std::slice::from_raw_parts_mut(wide.add(i * PIECE), len);
-                read_line(isa, dtype, (from, 1), to);
-            }
-            from_raw_parts(wide.add(line * PIECE), len)
-        })
-    };
     for left in columns.clone().step_by(PIECE) {
         let width = PIECE.min(columns.end - left);
-        let (totals, partial) =
-            (&mut totals[..rows.len() * width], &mut partial[..rows.len() * width]);
+        let totals = &mut totals[..rows.len() * width];
+        let partial = &mut partial[..rows.len() * width];
         totals.fill(T::ZERO);
-        if by_dots {
-            for (column, near) in (0..width)
-                .step_by(LINES)
-                .flat_map(|j| depth.clone().step_by(PIECE).map(move |p| (j, p)))
-            {
-                let (count, len) = (LINES.min(width - column), PIECE.min(depth.end - near));
-                let lines = lines((left + column) * across + near, across, count, len);
-                for (totals, &offset) in totals.chunks_mut(width).zip(&*offsets) {
-                    // SAFETY: this is a piece of a contiguous row of A.
-                    let row = unsafe { from_raw_parts(a.start.add(offset + near), len) };
-                    let dots = simd!(isa, T, |l| dots(l, row, lines));
-                    totals[column..column + count]
-                        .iter_mut()
-                        .zip(dots)
-                        .for_each(|(total, dot)| *total += dot);
-                }
-            }
-        } else {
-            for stretch in depth.clone().step_by(STRETCH) {
-                partial.fill(T::ZERO);
-                for near in (stretch..depth.end.min(stretch + STRETCH)).step_by(LINES) {
-                    let count = LINES.min(depth.end - near);
-                    let lines = lines(near * down + left, down, count, width);
-                    for (sums, &offset) in partial.chunks_mut(width).zip(&*offsets) {
-                        // SAFETY: these are elements of a row of A.
-                        let factors = std::array::from_fn(|i| unsafe {
-                            *a.start.add(offset + (near + i.min(count - 1)) * step)
-                        });
-                        simd!(isa, T, |l| add_lines(l, sums, factors, lines, count));
+        for near in depth.clone().step_by(stretch) {
+            let starts = offsets.map(|offset| a.start.wrapping_add(offset + near * step));
+            let piece = Piece {
+                rows: &starts[..rows.len()],
+                step,
+                b: start.wrapping_add((near * strides[0] + left * strides[1]) * dtype.size()),
+                strides,
+                size: [stretch.min(depth.end - near), width],
+            };
+            // SAFETY: the piece lies in A and in B, whose strides are as each way needs them.
+            by_dtype!(dtype, T, |load| simd!(isa, T, |l| unsafe {
+                match rows.len() {
+                    1 if by_dots => add_dots::<_, _, 1>(l, load, &piece, totals),
+                    _ if by_dots => add_dots::<_, _, MOST_ROWS>(l, load, &piece, totals),
+                    _ => {
+                        partial.fill(T::ZERO);
+                        add_lines(l, load, &piece, partial);
+                        totals.iter_mut().zip(&*partial).for_each(|(total, &sum)| *total += sum);
                     }
                 }
-                totals.iter_mut().zip(&*partial).for_each(|(total, &sum)| *total += sum);
-            }
+            }));
         }
         let target = c.at(rows.start, left);
         let finish = Finish::new(&target);
@@ -111,43 +97,143 @@ pub unsafe fn multiply<T: Real>(
     }
 }
 
+/// Adds the dot products of up to `R` contiguous rows with contiguous columns. Each stream takes
+/// its own share of the columns, so that it runs on from one to the next.
 #[inline(always)]
-fn dots<L: Lanes>(l: L, row: &[L::T], lines: [&[L::T]; LINES]) -> [L::T; LINES] {
-    use crate::simd::SimdBase;
-    let mut sums: [V<L>; LINES] = [l.constant(0.0); LINES];
-    l.each(
-        row.len(),
-        #[inline(always)]
-        |at| {
-            let x = at.load(row);
-            for (sum, line) in sums.iter_mut().zip(lines) {
-                *sum = x.mul_add(at.load(line), *sum);
-            }
-        },
-    );
-    [sums[0].reduce_sum(), sums[1].reduce_sum(), sums[2].reduce_sum(), sums[3].reduce_sum()]
-}
-
-/// Adds the first `count` lines, each times its factor.
-#[inline(always)]
-fn add_lines<L: Lanes>(
+#[allow(clippy::needless_range_loop, reason = "plain indices keep the sums in registers")]
+unsafe fn add_dots<L: Lanes, B: Load<L>, const R: usize>(
     l: L,
-    sums: &mut [L::T],
-    factors: [L::T; LINES],
-    lines: [&[L::T]; LINES],
-    count: usize,
+    load: B,
+    &Piece { rows, b, strides: [_, across], size: [depth, columns], .. }: &Piece<L::T>,
+    totals: &mut [L::T],
 ) {
-    l.each(
-        sums.len(),
-        #[inline(always)]
-        |at| {
-            let mut sum = at.load(sums);
-            for i in 0..LINES {
-                if i < count {
-                    sum = at.load(lines[i]).mul_add(factors[i], sum);
+    let starts: [_; R] = std::array::from_fn(|i| rows[i.min(rows.len() - 1)]);
+    let each = columns.div_ceil(LINES);
+    for first in 0..each {
+        // Missing columns repeat the last one, and are not stored.
+        let line = |j: usize| (first + j * each).min(columns - 1) * across;
+        let lines: [_; LINES] =
+            std::array::from_fn(|j| b.cast::<B::Element>().wrapping_add(line(j)));
+        let mut sums = [[l.constant(0.0); LINES]; R];
+        l.each(
+            depth,
+            #[inline(always)]
+            |at| {
+                for j in 0..LINES {
+                    prefetch(lines[j].wrapping_add(at.start).wrapping_byte_add(AHEAD));
+                    // SAFETY: the promise of `multiply`.
+                    let line = unsafe { load.few(l, lines[j].add(at.start), at.count) };
+                    for i in 0..R {
+                        // SAFETY: as above.
+                        let row = unsafe { l.read_few(starts[i].add(at.start), at.count) };
+                        sums[i][j] = row.mul_add(line, sums[i][j]);
+                    }
+                }
+            },
+        );
+        for i in 0..R {
+            for j in 0..LINES {
+                if i < rows.len() && first + j * each < columns {
+                    totals[i * columns + first + j * each] += sums[i][j].reduce_sum();
                 }
             }
-            at.store(sums, sum);
-        },
-    );
+        }
+    }
+}
+
+/// Adds contiguous rows of B, each times its element of each row of A.
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "plain indices keep the lines in registers")]
+unsafe fn add_lines<L: Lanes, B: Load<L>>(
+    l: L,
+    load: B,
+    &Piece { rows, step, b, strides: [down, _], size: [depth, columns] }: &Piece<L::T>,
+    sums: &mut [L::T],
+) {
+    let each = depth.div_ceil(LINES);
+    for near in 0..each {
+        let count = (depth - near).div_ceil(each);
+        for (row, sums) in rows.iter().zip(sums.chunks_mut(columns)) {
+            let mut factors = [l.constant(0.0); LINES];
+            for j in 0..LINES {
+                // SAFETY: the promise of `multiply`.
+                factors[j] = l.splat(unsafe { *row.add((near + j.min(count - 1) * each) * step) });
+            }
+            let first = b.cast::<B::Element>().wrapping_add(near * down);
+            l.each(
+                columns,
+                #[inline(always)]
+                |at| {
+                    let mut sum = at.load(sums);
+                    for j in 0..LINES {
+                        if j < count {
+                            let from = first.wrapping_add(j * each * down + at.start);
+                            prefetch(from.wrapping_byte_add(AHEAD));
+                            // SAFETY: as above.
+                            sum = unsafe { load.few(l, from, at.count) }.mul_add(factors[j], sum);
+                        }
+                    }
+                    at.store(sums, sum);
+                },
+            );
+        }
+    }
+}
+
+/// The most elements of the B of a tiny product, with its rows padded to whole vectors.
+const TINY_LEN: usize = 512;
+
+/// Whether a product is over before the tile would have been set up for it.
+pub fn is_tiny<T: Real>(product: &Product<T>, lanes: usize) -> bool {
+    let Product { a, b: Right::Matrix { dtype, .. }, columns, .. } = product else {
+        return false;
+    };
+    let vectors = a.depth.len().max(1).saturating_mul(columns.div_ceil(lanes));
+    let is_small = vectors <= TINY_LEN / lanes && a.rows.len().saturating_mul(vectors) <= 128;
+    *dtype == T::DTYPE && a.rows.is_flat() && a.depth.is_flat() && is_small
+}
+
+/// # Safety
+/// Each of these products is as `Gemm::serial` needs, and [is tiny](is_tiny).
+pub unsafe fn multiply_tiny<T: Real>(
+    isa: Isa,
+    indices: Range<usize>,
+    products: &dyn Fn(usize) -> Product<T>,
+) {
+    let mut gathered = [T::ZERO; TINY_LEN];
+    simd!(isa, T, |l| for index in indices {
+        let Product { a, b, c, columns } = products(index);
+        let Right::Matrix { start, strides: [mut down, across], .. } = b else { return };
+        let (mut b, finish, depth) = (start.cast::<T>(), Finish::new(&c), a.depth.len());
+        // Strided columns go one at a time, unless there are enough to repay a copy.
+        let mut lanes = l.at(0).count;
+        if across != 1 && columns * a.rows.len() <= 9 {
+            lanes = 1;
+        } else if across != 1 {
+            for (p, line) in gathered.chunks_mut(columns).take(depth).enumerate() {
+                // SAFETY: the caller's promise.
+                (0..columns).for_each(|j| line[j] = unsafe { *b.add(p * down + j * across) });
+            }
+            (b, down) = (gathered.as_ptr(), columns);
+        }
+        let across = if lanes == 1 { across } else { 1 };
+        for row in 0..a.rows.len() {
+            let factors = a.start.wrapping_add(row * a.rows.inner_stride());
+            let mut column = 0;
+            while column < columns {
+                let (mut sum, count) = (l.constant(0.0), lanes.min(columns - column));
+                // SAFETY: the caller's promise, and the copy has all of B.
+                unsafe {
+                    for p in 0..depth {
+                        let line = l.read_few(b.add(p * down + column * across), count);
+                        sum = line.mul_add(*factors.add(p * a.depth.inner_stride()), sum);
+                    }
+                    finish.store(l, row, column, count, sum);
+                }
+                column += count;
+            }
+        }
+        // SAFETY: as above.
+        unsafe { c.activate(isa, a.rows.len(), columns) };
+    });
 }

@@ -2,18 +2,19 @@
 //!
 //! Each step along the depth loads one row of a panel and broadcasts six elements of A. Twelve
 //! accumulators (24 with 32 registers) cover the latency of two FMA units, and leave registers
-//! for the operands.
+//! for the operands. The last rows and columns get smaller tiles.
 
 use super::Target;
+use super::ahead::{Ahead, Cursor};
+use super::load::{Load, opaque, pinned};
 use crate::simd::math::relu;
 use crate::simd::{Lanes, Real, SimdFloat, V, prefetch};
+use std::ops::Range;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 pub const ROWS: usize = 6;
-/// The rows of the tile that serves a matrix's last few.
-const FEW_ROWS: usize = 4;
-/// How many steps along the depth the inner loop takes at a time.
-const UNROLL: usize = 4;
+/// How many steps along the depth the inner loop takes at a time, with one turn of prefetching.
+pub const UNROLL: usize = 4;
 
 /// The lanes of a vector, and the columns of a tile.
 #[inline(always)]
@@ -22,6 +23,7 @@ pub fn shape<L: Lanes>(_: L) -> (usize, usize) {
 }
 
 /// Rows of A.
+#[derive(Clone, Copy)]
 pub struct Strips<'a, T> {
     pub start: *const T,
     /// Each row's offset.
@@ -32,61 +34,45 @@ pub struct Strips<'a, T> {
     pub step: usize,
 }
 
-/// A block of B, readable up to a whole vector past its last column.
+/// A block of B, readable up to a whole vector past its last column. Halves have whole panels.
+#[derive(Clone, Copy)]
 pub struct Panels<E> {
     pub start: *const E,
     pub panel_step: usize,
     pub depth_step: usize,
-    /// How many elements further on the next block lies, if it is to be prefetched. Otherwise 0.
-    pub next: usize,
+    pub columns: usize,
 }
 
 impl<E> Panels<E> {
-    /// Panels of this depth and width, one after another.
+    /// Panels of this width, one after another.
     #[inline]
-    pub fn packed(start: *const E, depth: usize, width: usize) -> Self {
-        Self { start, panel_step: depth * width, depth_step: width, next: 0 }
+    pub fn packed(start: *const E, [depth, columns]: [usize; 2], width: usize) -> Self {
+        Self { start, panel_step: depth * width, depth_step: width, columns }
     }
-}
 
-/// Loads a vector of B from elements of type `E`.
-pub trait Load<L: Lanes, E>: Copy {
-    /// # Safety
-    /// A vector's worth of elements at `from` is readable.
-    unsafe fn load(self, l: L, from: *const E) -> V<L>;
-}
-
-/// B has the product's own type.
-#[derive(Clone, Copy)]
-pub struct Plain;
-
-impl<L: Lanes> Load<L, L::T> for Plain {
-    #[inline(always)]
-    unsafe fn load(self, l: L, from: *const L::T) -> V<L> {
-        // SAFETY: the caller's promise.
-        unsafe { l.read(from) }
+    #[inline]
+    pub fn cast<F>(self) -> Panels<F> {
+        let Self { start, panel_step, depth_step, columns } = self;
+        Panels { start: start.cast(), panel_step, depth_step, columns }
     }
-}
-
-/// One panel of a block.
-#[derive(Clone, Copy)]
-struct Panel<E, R> {
-    start: *const E,
-    step: usize,
-    /// How far ahead of the line that is being read another one is prefetched.
-    ahead: usize,
-    reader: R,
 }
 
 /// What one pass does with its sums.
 pub struct Finish<T> {
     target: Target<T>,
     relu: bool,
+    resumes: bool,
 }
 
 impl<T: Real> Finish<T> {
     pub fn new(target: &Target<T>) -> Self {
-        Self { target: *target, relu: target.fuses_relu() }
+        Self { target: *target, relu: target.fuses_relu(), resumes: false }
+    }
+
+    /// For a C of whole vectors that takes plain sums. If it `resumes`, they go on from what it
+    /// holds, with the bits that one longer pass would give.
+    pub fn running(start: *mut T, step: usize, resumes: bool) -> Self {
+        Self { target: Target::new(start, step, T::ZERO), relu: false, resumes }
     }
 
     /// Stores one vector of sums, of which `count` lanes exist.
@@ -120,88 +106,120 @@ impl<T: Real> Finish<T> {
     }
 }
 
+/// Rows of A, a block of B, and where their product goes.
+pub struct Operands<'a, T, E> {
+    pub a: Strips<'a, T>,
+    pub b: Panels<E>,
+    pub finish: &'a Finish<T>,
+}
+
 /// Multiplies rows of A by a block of B.
 ///
 /// # Safety
-/// All that the arguments describe is valid, and that part of C is the caller's alone.
+/// All that the operands describe is valid, and that part of C is the caller's alone.
 #[inline(always)]
-pub unsafe fn multiply<L: Lanes, E: Copy>(
+pub unsafe fn multiply<L: Lanes, B: Load<L>>(
     l: L,
-    a: &Strips<L::T>,
-    (b, reader): (&Panels<E>, impl Load<L, E>),
-    columns: usize,
-    finish: &Finish<L::T>,
+    load: B,
+    operands: &Operands<L::T, B::Element>,
+    ahead: &mut Ahead,
 ) {
-    let mut row = 0;
-    let mut turn = 0;
-    while row < a.rows.len() {
-        // A strip prefetches one line of the next block for every `UNROLL` that it reads, and the
-        // first strips take turns. So a weight streams in evenly while the products go on.
-        let ahead = if b.next > 0 && turn < UNROLL { b.next + turn * b.depth_step } else { 0 };
-        let b = (Panel { start: b.start, step: b.depth_step, ahead, reader }, b.panel_step);
-        turn += 1;
-        let left = a.rows.len() - row;
-        // Seven or eight rows go as two short strips, which waste less than a long and a short one.
-        let short = left <= FEW_ROWS || (ROWS + 1..=2 * FEW_ROWS).contains(&left);
-        // SAFETY: the caller's promise.
-        row += unsafe {
-            match short {
-                true => strip::<L, E, FEW_ROWS>(l, a, b, row, columns, finish),
-                false => strip::<L, E, ROWS>(l, a, b, row, columns, finish),
-            }
-        };
+    let count = operands.a.rows.len();
+    // Seven or eight rows go as two short strips, which waste less than a long and a short one.
+    let short = match count % ROWS {
+        0 | 5 => 0,
+        few @ (1 | 2) if count > ROWS => ROWS + few,
+        few => few,
+    };
+    let (long, short) = (0..count - short, count - short..count);
+    // SAFETY: the caller's promise.
+    unsafe {
+        if !long.is_empty() {
+            strips::<L, B, ROWS>(l, load, operands, long, ahead);
+        }
+        match short.len() {
+            0 => {}
+            1 | 2 => strips::<L, B, 2>(l, load, operands, short, ahead),
+            _ => strips::<L, B, 4>(l, load, operands, short, ahead),
+        }
     }
 }
 
-/// Computes up to `R` rows, and says how many.
+/// Computes some rows, `R` at a time: their whole panels, and then what is left of the last.
 #[inline(always)]
-unsafe fn strip<L: Lanes, E: Copy, const R: usize>(
+unsafe fn strips<L: Lanes, B: Load<L>, const R: usize>(
     l: L,
-    a: &Strips<L::T>,
-    (mut b, panel_step): (Panel<E, impl Load<L, E>>, usize),
-    row: usize,
-    columns: usize,
-    finish: &Finish<L::T>,
-) -> usize {
-    let rows = R.min(a.rows.len() - row);
-    // Missing rows repeat the last one, and are not stored.
-    let mut starts = [a.start; R];
-    for (i, start) in starts.iter_mut().enumerate() {
-        *start = a.start.wrapping_add(a.rows[row + i.min(rows - 1)]);
+    load: B,
+    operands: &Operands<L::T, B::Element>,
+    rows: Range<usize>,
+    ahead: &mut Ahead,
+) {
+    let (columns, width) = (operands.b.columns, L::TILE * L::LANES);
+    let rest = (columns % width).div_ceil(L::LANES);
+    let widens = const { size_of::<B::Element>() < size_of::<L::T>() };
+    let whole = if widens || rest == L::TILE { columns } else { columns / width * width };
+    macro_rules! tiles {
+        ($W:literal, $columns:expr) => {
+            // SAFETY: the promise of `multiply`.
+            unsafe { tiles::<L, B, R, $W>(l, load, operands, [rows.clone(), $columns], ahead) }
+        };
     }
-    let neighbours = (1..R).all(|i| starts[i] == starts[0].wrapping_add(i));
-    // The next strip is asked for a share at a time, so that it has arrived when its turn comes.
-    let next = &a.rows[row + rows..a.rows.len().min(row + rows + ROWS)];
-    let (mut asked, length) = match a.runs {
-        &[(start, len)] if a.step == 1 => (start, len),
-        _ => (0, 0),
-    };
-    let (end, line) = (asked + length, 64 / size_of::<L::T>());
-    let share = length.div_ceil(line * columns.div_ceil(L::TILE * L::LANES));
-    let mut column = 0;
-    while column < columns {
-        for _ in 0..share {
-            if asked < end {
-                next.iter().for_each(|&row| prefetch(a.start.wrapping_add(row + asked)));
-            }
-            asked += line;
-        }
-        let place =
-            Place { row, rows, column, columns: (columns - column).min(L::TILE * L::LANES) };
-        // SAFETY: the promise of `multiply`.
-        unsafe {
-            let a = Strip { starts, neighbours, runs: a.runs, step: a.step };
-            match place.columns.div_ceil(L::LANES) {
-                1 => tile::<L, E, R, 1>(l, a, b, place, finish),
-                3 if const { L::TILE == 4 } => tile::<L, E, R, 3>(l, a, b, place, finish),
-                4 if const { L::TILE == 4 } => tile::<L, E, R, 4>(l, a, b, place, finish),
-                _ => tile::<L, E, R, 2>(l, a, b, place, finish),
-            }
-        }
-        column += place.columns;
-        b.start = b.start.wrapping_add(panel_step);
+    if whole > 0 {
+        if const { L::TILE == 4 } { tiles!(4, 0..whole) } else { tiles!(2, 0..whole) }
     }
-    rows
+    if const { size_of::<B::Element>() == size_of::<L::T>() } && whole < columns {
+        if rest == 1 {
+            tiles!(1, whole..columns)
+        } else if const { L::TILE == 4 } {
+            if rest == 2 { tiles!(2, whole..columns) } else { tiles!(3, whole..columns) }
+        }
+    }
+}
+
+/// Computes a rectangle in tiles of `R` rows by `W` vectors.
+#[inline(never)]
+unsafe fn tiles<L: Lanes, B: Load<L>, const R: usize, const W: usize>(
+    l: L,
+    load: B,
+    &Operands { a, b, finish }: &Operands<L::T, B::Element>,
+    [rows, columns]: [Range<usize>; 2],
+    ahead: &mut Ahead,
+) {
+    let width = L::TILE * L::LANES;
+    l.enter(
+        #[inline(always)]
+        move || {
+            let mut cursor = ahead.cursor;
+            let mut row = rows.start;
+            while row < rows.end {
+                let count = R.min(rows.end - row);
+                // Missing rows repeat the last one, and are not stored.
+                let mut starts = [a.start; R];
+                for (i, start) in starts.iter_mut().enumerate() {
+                    *start = a.start.wrapping_add(a.rows[row + i.min(count - 1)]);
+                }
+                let strip = Strip { starts, runs: a.runs, step: a.step };
+                let mut column = columns.start;
+                while column < columns.end {
+                    let start = b.start.wrapping_add(column / width * b.panel_step);
+                    let panel = Panel { start, step: b.depth_step, load };
+                    let place = Place {
+                        row,
+                        rows: count,
+                        column,
+                        columns: width.min(columns.end - column),
+                    };
+                    // SAFETY: the promise of `multiply`.
+                    unsafe {
+                        tile::<L, B, R, W>(l, strip, panel, place, finish, (&mut cursor, ahead))
+                    };
+                    column += width;
+                }
+                row += R;
+            }
+            ahead.cursor = cursor;
+        },
+    );
 }
 
 #[derive(Clone, Copy)]
@@ -212,118 +230,104 @@ struct Place {
     columns: usize,
 }
 
-/// The rows of one strip.
 #[derive(Clone, Copy)]
 struct Strip<'a, T, const R: usize> {
     starts: [*const T; R],
-    /// Whether each starts one element after the one before.
-    neighbours: bool,
     runs: &'a [(usize, usize)],
     step: usize,
 }
 
-/// Adds the products of a strip and a panel to `sums`, `STEPS` along the depth at a time.
-///
-/// Counting and stepping are an eighth of a plain loop's instructions, which shows where two threads
-/// share a core. Unrolled, and with the strides that it is given as constants, they all but vanish.
+#[derive(Clone, Copy)]
+struct Panel<E, B> {
+    start: *const E,
+    step: usize,
+    load: B,
+}
+
+/// Adds the products of a strip and a panel to `sums`.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain indices keep the sums in registers")]
-unsafe fn add_products<L: Lanes, E: Copy, const R: usize, const W: usize, const STEPS: usize>(
+unsafe fn add_products<L: Lanes, B: Load<L>, const R: usize, const W: usize>(
     l: L,
     a: Strip<L::T, R>,
-    Panel { start: mut b, step: b_step, ahead, reader }: Panel<E, impl Load<L, E>>,
+    Panel { start: mut b, step: b_step, load }: Panel<B::Element, B>,
     sums: &mut [[V<L>; W]; R],
+    (cursor, ahead): (&mut Cursor, &mut Ahead),
 ) {
     for &(mut at, mut left) in a.runs {
         macro_rules! step {
-            ($step:expr) => {{
-                let (at, b) = (at + $step * a.step, b.wrapping_add($step * b_step));
+            () => {{
                 let mut line = [l.constant(0.0); W];
                 for j in 0..W {
                     // SAFETY: the promise of `multiply`.
-                    line[j] = unsafe { reader.load(l, b.add(j * L::LANES)) };
+                    line[j] = unsafe { load.whole(l, b.add(j * L::LANES)) };
                 }
                 for i in 0..R {
                     // SAFETY: as above.
                     let factor = l.splat(unsafe { *a.starts[i].wrapping_add(at) });
                     for j in 0..W {
-                        sums[i][j] = factor.mul_add(line[j], sums[i][j]);
+                        sums[i][j] = pinned(l, factor.mul_add(line[j], sums[i][j]));
                     }
                 }
+                at = opaque(at + a.step);
+                b = b.wrapping_add(b_step);
             }};
         }
-        while STEPS > 1 && left >= STEPS {
-            prefetch(b.wrapping_add(ahead));
-            for step in 0..STEPS {
-                step!(step);
-            }
-            (at, b, left) = (at + STEPS * a.step, b.wrapping_add(STEPS * b_step), left - STEPS);
+        while left >= UNROLL {
+            cursor.turn(ahead);
+            step!();
+            step!();
+            step!();
+            step!();
+            left -= UNROLL;
         }
-        while left > 0 {
-            if const { size_of::<E>() < size_of::<L::T>() } {
-                prefetch(b.wrapping_add(ahead));
-            }
-            step!(0);
-            (at, b, left) = (at + a.step, b.wrapping_add(b_step), left - 1);
+        for _ in 0..left {
+            step!();
         }
     }
 }
 
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain indices keep the sums in registers")]
-unsafe fn tile<L: Lanes, E: Copy, const R: usize, const W: usize>(
+unsafe fn tile<L: Lanes, B: Load<L>, const R: usize, const W: usize>(
     l: L,
     a: Strip<L::T, R>,
-    b: Panel<E, impl Load<L, E>>,
+    b: Panel<B::Element, B>,
     Place { row, rows, column, columns }: Place,
     finish: &Finish<L::T>,
+    ahead: (&mut Cursor, &mut Ahead),
 ) {
     let Target { start, step, bias, addend, scale, .. } = finish.target;
     let corner = row * step + column;
-    for i in 0..R {
-        prefetch(start.wrapping_add(corner + i * step + columns - 1));
-    }
     let mut sums = [[l.constant(0.0); W]; R];
     // SAFETY: the promise of `multiply`. The whole-vector path is taken only for a whole tile.
     unsafe {
-        let is_main = const { W == L::TILE && L::LANES * size_of::<L::T>() > 16 };
-        let widens = const { size_of::<E>() < size_of::<L::T>() };
-        // Unrolled, the widened halves of later steps would push sums out of the registers.
-        let is_main = is_main && !(widens && R == ROWS);
-        let is_common = is_main && R == ROWS;
-        let packed = Panel { step: W * L::LANES, ..b };
-        if is_main && a.step == 1 && b.step == packed.step {
-            add_products::<L, E, R, W, UNROLL>(l, Strip { step: 1, ..a }, packed, &mut sums);
-        } else if is_common && a.step == 1 {
-            let b = Panel { ahead: 0, ..b };
-            add_products::<L, E, R, W, UNROLL>(l, Strip { step: 1, ..a }, b, &mut sums);
-        } else if is_common && a.neighbours && b.step == packed.step {
-            let mut starts = a.starts;
-            for i in 1..R {
-                starts[i] = starts[0].wrapping_add(i);
-            }
-            add_products::<L, E, R, W, UNROLL>(l, Strip { starts, ..a }, packed, &mut sums);
-        } else {
-            add_products::<L, E, R, W, 1>(l, a, b, &mut sums);
-        }
-        if rows < R || columns < W * L::LANES {
-            let mut spilled = [[l.constant(0.0); W]; R];
+        if finish.resumes {
             for i in 0..R {
                 for j in 0..W {
-                    (&raw mut spilled[i][j]).write_volatile(sums[i][j]);
+                    sums[i][j] = l.read(start.add(corner + i.min(rows - 1) * step + j * L::LANES));
                 }
             }
-            for vector in 0..rows * W {
-                let (i, j) = (vector / W, vector % W);
-                finish.store(
-                    l,
-                    row + i,
-                    column + j * L::LANES,
-                    L::LANES.min(columns - j * L::LANES),
-                    spilled[i][j],
-                );
+        } else {
+            for i in 0..rows {
+                for j in (0..W * L::LANES).step_by(64 / size_of::<L::T>()) {
+                    prefetch(start.wrapping_add(corner + i * step + j));
+                    if !addend.is_null() {
+                        prefetch(addend.wrapping_add(corner + i * step + j));
+                    }
+                }
             }
-            return;
+        }
+        add_products(l, a, b, &mut sums, ahead);
+        if rows < R || columns < W * L::LANES {
+            let mut spilled = std::mem::MaybeUninit::<[[V<L>; W]; R]>::uninit();
+            let spilled = spilled.as_mut_ptr().cast::<V<L>>();
+            for i in 0..R {
+                for j in 0..W {
+                    spilled.add(i * W + j).write_volatile(sums[i][j]);
+                }
+            }
+            return store_edge(l, (spilled, W), Place { row, rows, column, columns }, finish);
         }
         if !bias.is_null() {
             for j in 0..W {
@@ -355,4 +359,33 @@ unsafe fn tile<L: Lanes, E: Copy, const R: usize, const W: usize>(
             }
         }
     }
+}
+
+/// Stores the rows and columns that exist of a tile with this many vectors in a row.
+#[inline(never)]
+unsafe fn store_edge<L: Lanes>(
+    l: L,
+    (sums, vectors): (*const V<L>, usize),
+    Place { row, rows, column, columns }: Place,
+    finish: &Finish<L::T>,
+) {
+    let finish = Finish { ..*finish };
+    l.enter(
+        #[inline(always)]
+        move || {
+            l.each(
+                columns,
+                #[inline(always)]
+                |at| {
+                    for i in 0..rows {
+                        // SAFETY: the promise of `multiply`, and the tile has this vector.
+                        unsafe {
+                            let sum = *sums.add(i * vectors + at.start / L::LANES);
+                            finish.store(l, row + i, column + at.start, at.count, sum);
+                        }
+                    }
+                },
+            )
+        },
+    );
 }

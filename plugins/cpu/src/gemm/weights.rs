@@ -1,10 +1,9 @@
 //! A whole B that is packed once, for many calls.
 //!
 //! The panels are those that a product would make a block at a time, and the sums are taken in the
-//! same order, so packing changes no bit of a result. Halves stay halves. Only a thin product of
-//! halves rounds differently, since it moves to the tile.
+//! same order, so packing changes no bit of a result. Halves stay halves.
 
-use super::{Gemm, Product, Right, halves, pack, thin};
+use super::{Gemm, Product, Right, pack, thin};
 use crate::simd::Real;
 use crate::threads::Pool;
 use crate::view::View;
@@ -12,8 +11,6 @@ use nn_plugin_api::DType;
 
 /// With more rows, packing B anew takes about 1% of a product, which is not worth a second copy.
 const MOST_ROWS: usize = 2048;
-/// With more rows, the wait for a block of B is too small a share to be worth prefetching it.
-pub(super) const STREAMED_ROWS: usize = 192;
 
 impl<T: Real> Gemm<T> {
     /// Whether products of this many rows gain from a packed copy of such a B.
@@ -24,12 +21,8 @@ impl<T: Real> Gemm<T> {
         [depth, columns]: [usize; 2],
         [down, across]: [usize; 2],
     ) -> bool {
-        // The tile widens halves faster than the thin kernel does, except for one row of bf16.
-        let widens_faster = (dtype == DType::F16 || (dtype == DType::Bf16 && rows > 1))
-            && halves::suit(self.isa, rows);
-        let is_thin = rows <= thin::MOST_ROWS && (down == 1 || across == 1) && !widens_faster;
-        let is_read_in_place =
-            self.is_like_panels(dtype, columns, across) && super::is_narrow::<T>(down);
+        let is_thin = rows <= thin::MOST_ROWS && thin::reads(depth, [down, across]);
+        let is_read_in_place = self.reads_in_place(dtype, [MOST_ROWS, columns], [down, across]);
         let is_mostly_padding = 2 * columns < self.width;
         (1..=MOST_ROWS).contains(&rows)
             && depth > 0
@@ -83,7 +76,7 @@ impl<T: Real> Gemm<T> {
     /// The part of a packed B from this depth and column on. The column starts a panel.
     pub fn packed_from(&self, b: Right<T>, corner: [usize; 2]) -> Right<T> {
         assert!(corner[1].is_multiple_of(self.width), "a part starts inside a panel");
-        b.offset_by(self.packed_place(&b, corner))
+        b.offset_by(self.place(&b, corner))
     }
 }
 
@@ -92,7 +85,6 @@ impl<T> Product<T> {
     #[inline]
     pub fn preferring(self, packed: Option<Right<T>>) -> Self {
         match packed {
-            Some(b @ Right::PackedHalves { .. }) => Self { b, ..self },
             Some(b) if !thin::suits(&self) => Self { b, ..self },
             _ => self,
         }

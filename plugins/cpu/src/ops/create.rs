@@ -1,13 +1,14 @@
 //! Constants, ranges and random numbers.
 
 use crate::engine::{Recipe, Source, map};
-use crate::simd::{Real, simd};
+use crate::simd::{Lanes, Real, SimdBase, SimdFloat, math, simd};
 use crate::staging::{Output, Rows};
 use crate::view::row_major;
 use crate::work::Work;
 use nn_plugin_api::params::{Arange, Full, Random};
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{DType, Distribution, Op, Scalar, operands};
+use std::f64::consts::FRAC_PI_2;
 use std::ops::Range;
 
 pub fn full(work: &Work) -> Result<()> {
@@ -66,43 +67,86 @@ fn philox(seed: u64, first: u64) -> [[u32; BATCH]; 4] {
     words
 }
 
-pub fn random<T: Real>(work: &Work) -> Result<()> {
-    use operands::random::out;
-    let Random { seed, offset, distribution, p1, p2, .. } = work.call.params()?;
-    let (y, isa) = (work.call.output(out::Y)?, work.isa);
-    let highest = T::of(if p1 == p2 { p2 } else { largest_below(p2, y.dtype()) });
-    let fill = |batch: usize, y: &mut [T]| {
-        let words = simd!(isa, T, |l| philox(seed, offset.wrapping_add((batch * BATCH) as u64)));
-        let draw = |i: usize| f64::from(words[i % 4][i / 4] >> 8) / f64::from(1 << 24);
-        match distribution {
-            Distribution::Bernoulli => {
-                y.iter_mut().zip(0..).for_each(|(y, i)| *y = T::from(draw(i) < p1))
+/// Sets a batch's elements from its words. `highest` bounds a uniform number.
+#[inline(always)]
+fn distribute<L: Lanes>(
+    l: L,
+    Random { distribution, p1, p2, .. }: &Random,
+    highest: L::T,
+    words: &[[u32; BATCH]; 4],
+    y: &mut [L::T],
+) {
+    let draw = |word: u32| f64::from((word >> 8) as i32) / f64::from(1 << 24);
+    let mut values = [[L::T::ZERO; BATCH]; 4];
+    let pairs = values.as_flattened_mut().iter_mut().zip(words.as_flattened());
+    match distribution {
+        Distribution::Bernoulli => {
+            let bound = (p1 * f64::from(1 << 24)).ceil() as u32;
+            for (value, word) in pairs {
+                *value = L::T::from(word >> 8 < bound);
             }
-            Distribution::Normal => {
-                for (pair, i) in y.chunks_mut(2).zip((0..).step_by(2)) {
-                    let radius = p2 * (-2.0 * (1.0 - draw(i)).ln()).sqrt();
-                    let (sin, cos) = (std::f64::consts::TAU * draw(i + 1)).sin_cos();
-                    pair.iter_mut()
-                        .zip([cos, sin])
-                        .for_each(|(y, turn)| *y = T::of(p1 + radius * turn));
+        }
+        Distribution::Normal => {
+            for (value, &word) in pairs {
+                *value = L::T::of(draw(word));
+            }
+            for [first, second] in values.as_chunks_mut().0 {
+                for at in (0..BATCH).step_by(L::LANES).map(|start| l.at(start)) {
+                    let log = math::log(l, l.constant(1.0) - at.load(first));
+                    let radius = (log * l.constant(-2.0)).sqrt();
+                    let quarters = at.load(second) * l.constant(4.0);
+                    let whole = quarters.round_ties_even();
+                    let angle = (quarters - whole) * l.constant(FRAC_PI_2);
+                    let cos = math::quarter_turns(l, whole + L::T::ONE, angle);
+                    let sin = math::quarter_turns(l, whole, angle);
+                    at.store(first, (radius * cos).mul_add(l.constant(*p2), l.constant(*p1)));
+                    at.store(second, (radius * sin).mul_add(l.constant(*p2), l.constant(*p1)));
                 }
             }
-            _ => y.iter_mut().zip(0..).for_each(|(y, i)| {
-                let value = T::of(p1 + draw(i) * (p2 - p1));
-                *y = if value > highest { highest } else { value };
-            }),
         }
-    };
+        _ => {
+            for (value, &word) in pairs {
+                let uniform = L::T::of(p1 + draw(word) * (p2 - p1));
+                *value = if uniform > highest { highest } else { uniform };
+            }
+        }
+    }
+    for start in (0..BATCH).step_by(L::LANES) {
+        let [a, b, c, d] = &values;
+        let at = l.at(start);
+        let (even, odd) = (at.load(a).interleave(at.load(c)), at.load(b).interleave(at.load(d)));
+        let (low, high) = (even.0.interleave(odd.0), even.1.interleave(odd.1));
+        for (i, vector) in [low.0, low.1, high.0, high.1].into_iter().enumerate() {
+            l.at(4 * start + i * L::LANES).store(y, vector);
+        }
+    }
+}
+
+pub fn random<T: Real>(work: &Work) -> Result<()> {
+    use operands::random::out;
     const LEN: usize = 4 * BATCH;
+    let params @ Random { seed, offset, p1, p2, .. } = work.call.params()?;
+    let (y, isa) = (work.call.output(out::Y)?, work.isa);
+    let highest = T::of(if p1 == p2 { p2 } else { largest_below(p2, y.dtype()) });
+    // Sets whole batches, from the one with this number on.
+    let fill = |first: usize, y: &mut [T]| {
+        simd!(isa, T, |l| for (batch, y) in (first..).zip(y.chunks_mut(LEN)) {
+            let words = philox(seed, offset.wrapping_add((batch * BATCH) as u64));
+            distribute(l, &params, highest, &words, y);
+        })
+    };
     let rows = Rows::new(work, *y.shape(), 8, [], [Output::<T>::new(work, out::Y)?])?;
     rows.run(|Range { mut start, end }, [], [mut y]| {
-        while let Some(part) = y.split_off_mut(..(LEN - start % LEN).min(end - start).max(1)) {
-            if part.len() == LEN {
+        while start < end {
+            let whole = if start % LEN == 0 { (end - start) / LEN * LEN } else { 0 };
+            let len = if whole > 0 { whole } else { (LEN - start % LEN).min(end - start) };
+            let part = y.split_off_mut(..len).expect("the run has these elements");
+            if whole > 0 {
                 fill(start / LEN, part);
             } else {
-                let batch = &mut [T::ZERO; LEN][..start % LEN + part.len()];
-                fill(start / LEN, batch);
-                part.copy_from_slice(&batch[start % LEN..]);
+                let mut batch = [T::ZERO; LEN];
+                fill(start / LEN, &mut batch);
+                part.copy_from_slice(&batch[start % LEN..][..len]);
             }
             start += part.len();
         }

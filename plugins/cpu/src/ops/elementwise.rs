@@ -1,7 +1,7 @@
 //! The named elementwise operations, as recipes of the engine.
 
 use crate::Cpu;
-use crate::engine::{BLOCK, Recipe, Source, Step, Value, map, steps};
+use crate::engine::{BLOCK, BLOCK_BYTES, Recipe, Source, Step, Value, map, steps};
 use crate::simd::Isa;
 use crate::work::Work;
 use nn_plugin_api::params::{ActivationBackward, Clamp, MaskedFill};
@@ -14,7 +14,9 @@ use std::ptr::null;
 
 /// The kernel of the unary and binary operations.
 pub fn function(cpu: &Cpu, call: &Call) -> Result<()> {
-    let step = steps::function(call.op(), call.dtype()).filter(|_| call.dtype() != DType::Bool);
+    // A recipe makes bools 0 or 1 first, and knows the powers that have steps of their own.
+    let is_one_step = call.dtype() != DType::Bool && call.op() != Op::Pow;
+    let step = steps::function(call.op(), call.dtype()).filter(|_| is_one_step);
     match step {
         Some(step) if run_flat(cpu, call, step)? => Ok(()),
         _ => Work::run(cpu, call, general),
@@ -143,16 +145,19 @@ unsafe fn with_number(
     [a, number]: [*const u8; 2],
     dtype: DType,
 ) {
-    let mut block = MaybeUninit::<[u64; BLOCK]>::uninit();
+    #[repr(align(64))]
+    struct Block([MaybeUninit<u8>; BLOCK_BYTES]);
+    let Block(block) = &mut Block([MaybeUninit::uninit(); _]);
+    let most = BLOCK_BYTES / dtype.size();
     // SAFETY: the caller's promise, and the block holds as many copies as are used.
     unsafe {
         steps::by_size!(dtype, T => {
             let (number, to) = (*number.cast::<T>(), block.as_mut_ptr().cast::<T>());
-            (0..len.min(BLOCK)).for_each(|at| to.add(at).write(number));
+            (0..len.min(most)).for_each(|at| to.add(at).write(number));
         });
-        for done in (0..len).step_by(BLOCK) {
+        for done in (0..len).step_by(most) {
             let from = [a.add(done * dtype.size()), block.as_ptr().cast(), null()];
-            step(isa, BLOCK.min(len - done), y.add(done * size), from);
+            step(isa, most.min(len - done), y.add(done * size), from);
         }
     }
 }

@@ -241,16 +241,20 @@ pub fn gather(work: &Work) -> Result<()> {
     Ok(())
 }
 
-/// The kernel of scatter and index_add. A task owns some tiles of the target, and brings them their
+/// The kernel of scatter, index_add and scatter_add_rows. A task owns some tiles of the target, and brings them their
 /// elements in order. Sums that would drift in the target's dtype are kept in f64 and rounded once.
 pub fn scatter(work: &Work) -> Result<()> {
     use operands::scatter::{INDICES, SOURCE, out};
     let call = work.call;
     let Scatter { axis, reduce, .. } = match call.op() {
         Op::Scatter => call.params()?,
+        Op::ScatterAddRows => Scatter::new(0).reduce(ScatterReduction::Add),
         _ => Scatter::new(call.params::<Axis>()?.axis).reduce(ScatterReduction::Add),
     };
     let (target, source) = (View::from(call.output(out::TARGET)?), View::from(call.input(SOURCE)?));
+    if source.layout.is_empty() {
+        return Ok(());
+    }
     let (axis, dtype) = (axis as usize, target.dtype);
     let (len, count) = (target.layout.shape()[axis], source.layout.shape()[axis]);
     let indices = checked_indices(work, len, source.layout.shape(), axis)?;

@@ -1,6 +1,7 @@
 //! Products of integer matrices, which wrap. Every operand is used where it lies.
 
 use super::products::{batches, matrix};
+use crate::simd::simd;
 use crate::view::{View, copy_strided};
 use crate::work::Work;
 use nn_plugin_api::DType;
@@ -40,7 +41,7 @@ unsafe fn multiply<T: Copy + Default>(
     let layouts = views.each_ref().map(|view| &view.layout);
     let [([m, k], a_steps), ([_, n], b_steps), (_, y_steps)] = layouts.map(matrix);
     let batches = batches(layouts);
-    let bands = m.div_ceil(BAND);
+    let (bands, isa) = (m.div_ceil(BAND), work.isa);
     work.pool.split(batches[0].len() * bands, k.saturating_mul(n * m.min(BAND))).ranges(|tasks| {
         let (mut sums, mut gathered) = ([[T::default(); PIECE]; BAND], [T::default(); PIECE]);
         for (task, left) in
@@ -54,9 +55,9 @@ unsafe fn multiply<T: Copy + Default>(
             let b = start(1).wrapping_add(left * b_steps[1]);
             let y = start(2).wrapping_add(top * y_steps[0] + left * y_steps[1]);
             let sums = &mut sums[..BAND.min(m - top)];
-            sums.fill([T::default(); PIECE]);
+            sums.iter_mut().for_each(|sums| sums[..width].fill(T::default()));
             // SAFETY: these follow the operands' layouts, and these rows of y are this part's alone.
-            unsafe {
+            simd!(isa, f32, |l| unsafe {
                 for p in 0..k {
                     let mut line = b.add(p * b_steps[0]);
                     if b_steps[1] != 1 {
@@ -66,15 +67,15 @@ unsafe fn multiply<T: Copy + Default>(
                     let line = std::slice::from_raw_parts(line, width);
                     for (row, sums) in sums.iter_mut().enumerate() {
                         let a = *a.add(row * a_steps[0] + p * a_steps[1]);
-                        sums.iter_mut()
-                            .zip(line)
-                            .for_each(|(sum, &b)| *sum = add_product(*sum, a, b));
+                        for (sum, &b) in sums.iter_mut().zip(line) {
+                            *sum = add_product(*sum, a, b);
+                        }
                     }
                 }
                 for (row, sums) in sums.iter().enumerate() {
                     copy_strided((sums.as_ptr(), 1), (y.add(row * y_steps[0]), y_steps[1]), width);
                 }
-            }
+            });
         }
     });
     Ok(())

@@ -18,11 +18,11 @@ fn row_share(reduction: Reduction, counted: usize) -> f64 {
 }
 
 /// Calls `row` with each row's number, its part of each input, and its gradient, which may be empty.
-/// It stores the losses that this gives, or their sum.
+/// It stores the losses that this gives, or their sum. If `joins`, a run of rows is passed as one.
 fn by_rows<T: Real, const I: usize>(
     work: &Work,
     reduction: Reduction,
-    cost: usize,
+    (cost, joins): (usize, bool),
     inputs: [Input<T>; I],
     row: impl Fn(usize, [&[T]; I], &mut [T]) -> f64 + Sync,
 ) -> Result<()> {
@@ -36,6 +36,9 @@ fn by_rows<T: Real, const I: usize>(
     let sums = work.buffer::<f64>(rows.parts())?;
     sums.fill(0.0);
     rows.run_with_partials(sums, &|rows, inputs, [losses, gradient], sum| {
+        if joins {
+            return sum[0] += row(rows.start, inputs, gradient);
+        }
         let (widths, width) = (inputs.map(|x| x.len() / rows.len()), gradient.len() / rows.len());
         let mut own = 0.0;
         for (i, index) in rows.enumerate() {
@@ -63,7 +66,7 @@ pub fn nll_loss<T: Real>(work: &Work) -> Result<()> {
     let (logp, isa) = (&View::from(work.call.input(LOGP)?), work.isa);
     let labels = Indices::new(work, LABELS, logp.layout.shape()[1], ignore_index)?;
     let factor = -scale * row_share(reduction, labels.counted);
-    by_rows::<T, 0>(work, reduction, 16, [], move |row, [], _| {
+    by_rows::<T, 0>(work, reduction, (16, false), [], move |row, [], _| {
         let Some(label) = labels.get(row) else { return 0.0 };
         let place = row * logp.layout.strides()[0] + label * logp.layout.strides()[1];
         let mut picked = [T::ZERO];
@@ -100,7 +103,7 @@ pub fn cross_entropy<T: Real>(work: &Work) -> Result<()> {
     let labels = Indices::new(work, LABELS, classes, ignore_index)?;
     let share = row_share(reduction, labels.counted);
     let inputs = [LOGITS, WEIGHTS].map(|index| Input::<T>::new(work, index));
-    by_rows(work, reduction, 4 * classes + 128, inputs, |row, [x, weights], gradient| {
+    by_rows(work, reduction, (4 * classes + 128, false), inputs, |row, [x, weights], gradient| {
         let Some(label) = labels.get(row) else {
             gradient.fill(T::ZERO);
             return 0.0;
@@ -133,12 +136,14 @@ pub fn mse<T: Real>(work: &Work) -> Result<()> {
     let ([rows, columns], isa) = (work.call.input(OUT)?.dims()?, work.isa);
     let reduction = work.call.params::<Mse>()?.reduction;
     let inputs = [OUT, TARGET, WEIGHTS].map(|index| Input::<T>::new(work, index));
-    by_rows(work, reduction, 4 * columns + 128, inputs, |_, [out, target, weights], gradient| {
+    let joins = reduction != Reduction::None && work.call.optional_input(WEIGHTS).is_none();
+    let cost = 4 * columns + if joins { 0 } else { 128 };
+    by_rows(work, reduction, (cost, joins), inputs, |_, [out, target, weights], gradient| {
         let weight = row_share(reduction, rows) * weight(weights);
         let share = weight / columns as f64;
         let slope = T::of(2.0 * share);
         let [sum] = simd!(isa, T, |l| l.sums(
-            columns,
+            out.len(),
             #[inline(always)]
             |at| {
                 let error = at.load(out) - at.load(target);

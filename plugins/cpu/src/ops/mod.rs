@@ -54,7 +54,7 @@ pub fn define(plugin: &mut Definition<Cpu>) {
     use pooling::{max_pool2d, max_pool2d_backward};
     use positions::rope;
     use products::{linear, linear_backward, matmul};
-    use reduce::{arg_reduce, reduce};
+    use reduce::reduce;
     use resampling::{adaptive_pool, resample};
     use softmax::softmax;
 
@@ -84,14 +84,9 @@ pub fn define(plugin: &mut Definition<Cpu>) {
     plugin.kernel(&[Pointwise], any, everything, kernel!(programs::pointwise));
     plugin.kernel(&[PointwiseReduce], any, accumulating, kernel!(programs::pointwise_reduce));
 
-    plugin.kernel(&[Sum, SumAbs, Mean, Max, Min, Var], floats, strided, real_kernel!(reduce));
-    plugin.kernel(
-        &[Sum, SumAbs, Mean, Max, Min],
-        integers,
-        strided,
-        kernel!(reduce::reduce_integers),
-    );
-    plugin.kernel(&[Argmax, Argmin], any, strided, kernel!(arg_reduce));
+    plugin.kernel(&[Sum, SumAbs, Mean, Var], floats, strided, real_kernel!(reduce));
+    plugin.kernel(&[Sum, SumAbs, Mean], integers, strided, kernel!(reduce::reduce_integers));
+    plugin.kernel(&[Max, Min, Argmax, Argmin], any, strided, kernel!(reduce::extreme));
 
     plugin.kernel(&[Matmul], floats, accumulating | Flags::HALF_WEIGHTS, real_kernel!(matmul));
     plugin.kernel(&[Matmul], integers, strided, kernel!(integer_products::matmul_integers));
@@ -142,7 +137,7 @@ pub fn define(plugin: &mut Definition<Cpu>) {
     );
 
     plugin.kernel(&[GatherRows], any, strided, kernel!(tables::gather_rows));
-    plugin.kernel(&[ScatterAddRows], floats, strided, kernel!(tables::scatter_add_rows));
+    plugin.kernel(&[ScatterAddRows], floats, strided, kernel!(indexing::scatter));
     plugin.kernel(&[Gather, IndexSelect], any, strided, kernel!(indexing::gather));
     plugin.kernel(&[Scatter, IndexAdd], any, strided, kernel!(indexing::scatter));
     plugin.kernel(&[Sort, Topk], any, strided, kernel!(ordering::sort));

@@ -1,15 +1,18 @@
-//! Max pooling, a box at a time, with the channels in vectors.
+//! Max pooling, a box at a time. The channels go in vectors, or where they are few, the gradient's rows.
 
 use super::window::Window;
 use crate::grid::Region;
-use crate::simd::math::maximum;
+use crate::simd::math::{at_least, at_most, maximum};
 use crate::simd::{At, Lanes, Real, Select, SimdBase, SimdFloat, V, simd};
-use crate::staging::{BOX_LEN, Boxes, Image, ImageMut, Patch, PatchMut, Pieces};
+use crate::staging::{Arrangement, BOX_LEN, Boxes, Image, ImageMut, Patch, PatchMut, Pieces};
 use crate::work::Work;
 use nn_plugin_api::Dims;
 use nn_plugin_api::operands;
 use nn_plugin_api::sdk::Result;
 use std::ops::Range;
+
+/// The longest side of a window whose taps [`route_rows`] can number.
+const WIDEST: usize = 16;
 
 /// Calls `body` with a window's rows and columns, as constants where they are the usual ones, so
 /// that its loops are unrolled.
@@ -47,11 +50,11 @@ fn spatial(
 pub fn max_pool2d<T: Real>(work: &Work) -> Result<()> {
     use operands::max_pool2d::{X, out};
     let (call, isa) = (work.call, work.isa);
-    let (input, output) = (call.input(X)?, call.output(out::Y)?);
+    let (input, output, seen) = (call.input(X)?, call.output(out::Y)?, Arrangement::Pixels);
     let windows = Window::of_pool(&call.params()?, input.dims()?, output.dims()?);
-    let (x, sources) = (Image::<T>::input(work, X), spatial(windows, Window::sources));
+    let (x, sources) = (Image::<T>::input(work, X, seen), spatial(windows, Window::sources));
     let cost = input.layout().len() + output.layout().len();
-    let boxes = Boxes::<T>::new(work, out::Y, cost, [1, 1, usize::MAX], |step| {
+    let boxes = Boxes::<T>::new(work, (out::Y, seen), cost, [1, 1, usize::MAX], |step| {
         let sides =
             [0, 1].map(|axis| windows[axis].covered(step[1 + axis]).min(windows[axis].input));
         step[0] * step[3] * (sides[0] * sides[1]).max(step[1] * step[2]) <= BOX_LEN
@@ -96,25 +99,34 @@ pub fn max_pool2d_backward<T: Real>(work: &Work) -> Result<()> {
     use operands::max_pool2d_backward::{DY, X, out};
     let (call, isa) = (work.call, work.isa);
     let windows = Window::of_pool(&call.params()?, call.input(X)?.dims()?, call.input(DY)?.dims()?);
-    let (x, dy) = (Image::<T>::input(work, X), Image::<T>::input(work, DY));
+    let dx = call.output(out::DX)?;
+    let seen = match windows.iter().all(|window| window.extent <= WIDEST) {
+        true => Arrangement::of(&[call.input(X)?.layout(), call.input(DY)?.layout(), dx.layout()]),
+        false => Arrangement::Pixels,
+    };
+    let (x, dy) = (Image::<T>::input(work, X, seen), Image::<T>::input(work, DY, seen));
     let touching = spatial(windows, Window::touching);
     let around = spatial(windows, |window, inputs| window.sources(window.touching(inputs)));
-    let dx = call.output(out::DX)?;
-    let is_ready =
-        x.is_ready() && dy.is_ready() && dx.dtype() == T::DTYPE && dx.layout().strides()[1] == 1;
+    let is_plain = seen == Arrangement::Pixels && dx.layout().strides()[1] == 1;
+    let is_ready = x.is_ready() && dy.is_ready() && dx.dtype() == T::DTYPE && is_plain;
     let least = [windows[0].extent, windows[1].extent, 1];
-    let boxes = Boxes::<T>::new(work, out::DX, 2 * dx.layout().len(), least, |step: &Dims| {
-        let sides =
-            [0, 1].map(|axis| (step[1 + axis] + windows[axis].extent).min(windows[axis].input));
-        is_ready || step[0] * sides[0] * sides[1] * step[3] <= BOX_LEN
-    })?;
-    let lens =
-        [x.buffer_len(&boxes.grid.longest(&around)), dy.buffer_len(&boxes.grid.longest(&touching))];
-    boxes.run(work, lens, |region, mut dx, [x_buffer, dy_buffer]| {
+    let boxes =
+        Boxes::<T>::new(work, (out::DX, seen), 2 * dx.layout().len(), least, |step: &Dims| {
+            let sides =
+                [0, 1].map(|axis| (step[1 + axis] + windows[axis].extent).min(windows[axis].input));
+            is_ready || step[0] * sides[0] * sides[1] * step[3] <= BOX_LEN
+        })?;
+    let sources = boxes.grid.longest(&around);
+    let row = if seen == Arrangement::Pixels { 0 } else { sources[2] * sources[3] };
+    let lens = [x.buffer_len(&sources), dy.buffer_len(&boxes.grid.longest(&touching)), row];
+    boxes.run(work, lens, |region, mut dx, [x_buffer, dy_buffer, winners]| {
         let outputs = region.map(&touching);
         let x = Image::read(&x, &region.map(&around), x_buffer);
         let dy = Image::read(&dy, &outputs, dy_buffer);
-        simd!(isa, T, |l| route(l, windows, [region, &outputs], [x, dy], &mut dx));
+        simd!(isa, T, |l| match seen {
+            Arrangement::Pixels => route(l, windows, [region, &outputs], [x, dy], &mut dx),
+            _ => route_rows(l, windows, [region, &outputs], [x, dy], &mut dx, winners),
+        });
     })
 }
 
@@ -148,6 +160,92 @@ fn route<L: Lanes>(
         }
         uncleared.for_each(|row| dx.clear(image, row));
     }
+}
+
+/// The same for few channels. It finds the winner of the window at each place in a row, in vectors,
+/// and then uses those of the outputs.
+#[inline(always)]
+fn route_rows<L: Lanes>(
+    l: L,
+    [down, across]: [Window; 2],
+    [region, outputs]: [&Region; 2],
+    [x, dy]: [Image<L::T>; 2],
+    dx: &mut ImageMut<L::T>,
+    winners: &mut [L::T],
+) {
+    let channels = region.shape[3];
+    for image in region.range(0) {
+        region.range(1).for_each(|row| dx.clear(image, row));
+        for row in outputs.range(1).filter(|_| outputs.shape[2] > 0) {
+            let (rows, dy) = (down.sources(row..row + 1), dy.row(image, row, outputs.range(2)));
+            // The windows of some outputs are alike. Those that a border cuts go one by one.
+            let mut first = outputs.start[2];
+            while first < outputs.range(2).end {
+                let columns = across.sources(first..first + 1);
+                let count = match columns.len() == across.extent {
+                    true => (across.input - columns.end) / across.stride + 1,
+                    false => 1,
+                };
+                let count = count.min(outputs.range(2).end - first);
+                let all = across.sources(first..first + count);
+                if !rows.is_empty() && !columns.is_empty() {
+                    let winners = &mut winners[..(all.len() - columns.len() + 1) * channels];
+                    let mut lines = [&[][..]; WIDEST];
+                    for (line, row) in lines.iter_mut().zip(rows.clone()) {
+                        *line = x.row(image, row, all.clone());
+                    }
+                    find_winners(l, &lines[..rows.len()], [columns.len(), channels], winners);
+                    let mut dx = dx.patch(image, rows.start, columns.start);
+                    let dy = &dy[(first - outputs.start[2]) * channels..];
+                    for channel in 0..channels {
+                        for output in 0..count {
+                            let left = output * across.stride;
+                            // The low bits of this sum are the number.
+                            let tap =
+                                winners[left * channels + channel].get() + (1_u64 << 52) as f64;
+                            let tap = usize::from(tap.to_bits() as u8);
+                            if let Some(dx) = dx.pixel(tap / WIDEST, left + tap % WIDEST) {
+                                dx[channel] += dy[output * channels + channel];
+                            }
+                        }
+                    }
+                }
+                first += count;
+            }
+        }
+    }
+}
+
+/// For the window that starts at each element of some rows, `row * WIDEST + column` of its first
+/// pixel that is the largest, or is NaN.
+#[inline(always)]
+fn find_winners<L: Lanes>(
+    l: L,
+    rows: &[&[L::T]],
+    [columns, channels]: [usize; 2],
+    winners: &mut [L::T],
+) {
+    l.each(
+        winners.len(),
+        #[inline(always)]
+        |at| {
+            let (mut best, mut winner) = (at.load(rows[0]), l.constant(0.0));
+            // The first NaN is looked for apart, so that each step waits only for a maximum.
+            let none = l.constant((WIDEST * WIDEST) as f64);
+            let mut first_nan = none;
+            for (row, line) in rows.iter().enumerate() {
+                let mut tap = l.constant(f64::from((row * WIDEST) as i32));
+                for column in 0..columns {
+                    let value = at.load(&line[column * channels..]);
+                    winner = best.simd_lt(value).select(tap, winner);
+                    best = at_least::<L>(best, value);
+                    first_nan = at_most::<L>(first_nan, value.is_nan().select(tap, none));
+                    tap += l.constant(1.0);
+                }
+            }
+            at.store(winners, first_nan.simd_lt(none).select(first_nan, winner));
+        },
+    );
 }
 
 /// Adds a pixel of dy to the first pixel of its window that is the largest, or is NaN.

@@ -5,7 +5,7 @@
 
 use super::packing::Form;
 use super::reduce::bias_gradient;
-use crate::gemm::{Gemm, Left, Product, Right, Target};
+use crate::gemm::{Axes, Gemm, Left, Product, Right, Target};
 use crate::grid::{Grid, Region, slab_len};
 use crate::simd::Real;
 use crate::staging::{Input, Needs, Output, Slab};
@@ -48,10 +48,11 @@ unsafe fn multiply<T: Real>(
     (b, packed): (&View, Option<Right<T>>),
     (c, y): (Target<T>, &Layout),
 ) {
-    let ([m, k], a_strides) = matrix(a);
+    let ([m, k], [row_step, depth_step]) = matrix(a);
     let ([_, columns], strides) = matrix(&b.layout);
-    let with_rows = |rows| {
-        let a = Left::matrix(a_start, [rows, k], a_strides);
+    let with_rows = |rows: &[(usize, usize)], c| {
+        let a =
+            Left { start: a_start, rows: Axes::new(rows), depth: Axes::new(&[(k, depth_step)]) };
         let b = Right::Matrix { start: b.start, dtype: b.dtype, strides };
         Product { a, b, c, columns }.preferring(packed)
     };
@@ -59,18 +60,17 @@ unsafe fn multiply<T: Real>(
         // SAFETY: the caller's promise, and the products follow the operands' layouts.
         unsafe { Gemm::new(work).run(work, scratch, count, product) }
     };
-    let first = with_rows(m);
+    let first = with_rows(&[(m, row_step)], c);
     if y.rank() == 2 {
         return run(1, &|_| first);
     }
     let batches = batches([a, &b.layout, y]);
     // Batches that share b are more rows of one product.
-    let follows = |batch: &Layout, step: usize| batch.strides() == [m * step];
-    if batches[1].strides() == [0]
-        && follows(&batches[0], a_strides[0])
-        && follows(&batches[2], c.step)
+    if let [&[a_step], &[0], &[y_step]] = batches.each_ref().map(Layout::strides)
+        && (m == 1 || y_step == m * c.step)
     {
-        let all = with_rows(m * batches[0].len());
+        let c = Target { step: if m == 1 { y_step } else { c.step }, ..c };
+        let all = with_rows(&[(batches[0].len(), a_step), (m, row_step)], c);
         return run(1, &|_| all);
     }
     run(batches[0].len(), &|index| {

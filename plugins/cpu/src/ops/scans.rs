@@ -18,6 +18,8 @@ use std::ops::{Add, Mul};
 const MOST: usize = BLOCK_LEN / 2;
 /// A block of columns is at least this wide where it can be, and at most that.
 const WIDTHS: [usize; 2] = [64, 2048];
+/// Fewer elements do not fill a vector.
+const SHORT: usize = 8;
 
 /// An element that a kernel scans.
 trait Scanned: Element + Pod {
@@ -177,11 +179,14 @@ struct Plan {
 impl Plan {
     fn new(work: &Work) -> Result<Self> {
         let x = work.call.input(operands::cumsum::X)?;
-        let ([outer, len, inner], strides) = (x.dims()?, x.layout().strides());
-        let has_rows = inner == 1 || (len > 1 && strides[1] < strides[2]);
+        let (whole @ [outer, len, inner], strides) = (x.dims()?, x.layout().strides());
+        // Many short rows are quicker as columns.
+        let is_turned = inner < SHORT && len * inner < 2 * SHORT && outer >= WIDTHS[0];
+        let has_rows = !is_turned && (inner == 1 || (len > 1 && strides[1] < strides[2]));
         let (order, axis) = match has_rows {
             true if inner == 1 => ([2, 0, 1], 2),
             true => ([0, 2, 1], 2),
+            false if is_turned => ([2, 1, 0], 1),
             false => ([0, 1, 2], 1),
         };
         let (count, split) = (outer * inner, work.pool.split(outer * inner, 2 * len));
@@ -190,7 +195,7 @@ impl Plan {
             false => count.div_ceil(split.workers()).clamp(WIDTHS[0], WIDTHS[1]),
         };
         // A long block would otherwise hold a few elements each of many items.
-        let each = if has_rows { each } else { each.min(inner.max(MOST / len)) };
+        let each = if has_rows { each } else { each.min(whole[order[2]].max(MOST / len)) };
         let shape = order.map(|axis| [outer, 1, inner][axis]);
         let groups = Grid::at_most(shape.into(), each);
         let chunk = len.min(MOST / groups.step.iter().product::<usize>());

@@ -2,10 +2,10 @@
 
 use super::indices::{FEW_TERMS, Indices};
 use crate::engine::steps::by_size;
-use crate::engine::{convert, read_line};
+use crate::engine::{read_line, write_line};
 use crate::simd::{Real, prefetch, simd};
-use crate::threads::{Pool, Split};
-use crate::view::{View, copy_strided, row_major};
+use crate::threads::Split;
+use crate::view::{View, copy_strided};
 use crate::work::Work;
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{DType, operands};
@@ -71,13 +71,6 @@ fn add_in_place<T: Real>(work: &Work, split: Split, indices: &Indices, [table, r
             );
         });
     });
-}
-
-pub fn scatter_add_rows(work: &Work) -> Result<()> {
-    use operands::scatter_add_rows::{INDICES, ROWS, out};
-    let (table, rows) = (work.call.output(out::TABLE)?, work.call.input(ROWS)?);
-    let indices = Indices::new(work, INDICES, table.shape()[0], None)?;
-    add_rows(work, &indices, [table.into(), rows.into()])
 }
 
 /// Adds rows of floats to those of a table, which is the call's output. The indices were checked
@@ -168,17 +161,8 @@ fn add_rows_as<T: Real>(work: &Work, indices: &Indices, [table, rows]: [View; 2]
             for (sums, row) in
                 sums.chunks_mut(width).zip(held[..used].iter().map(|&row| row as usize))
             {
-                let (to, stride) = element(&table, row, 0);
                 // SAFETY: this row of the table is this thread's alone.
-                unsafe {
-                    if table.dtype == T::DTYPE {
-                        let to = to.cast::<T>();
-                        sums.iter().zip(0..).for_each(|(&sum, i)| *to.add(i * stride) = T::of(sum));
-                    } else {
-                        let from = View::of(sums, row_major(&[1, width]));
-                        convert(&Pool::new(1), isa, from, table.narrow(0, row, 1), 0.0);
-                    }
-                }
+                unsafe { write_line(isa, table.dtype, sums, element(&table, row, 0)) };
             }
         }
     });

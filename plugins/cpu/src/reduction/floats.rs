@@ -4,7 +4,7 @@
 //! whose vector sums are not finite is therefore summed again in f64, and if that overflows too,
 //! with its elements scaled down. A total keeps that scale as its `unit`.
 
-use super::vectors::{Extreme, Products, Squares, Sum, SumAbs, Term, fold_columns, fold_row};
+use super::vectors::{Products, Squares, Sum, SumAbs, Term, fold_columns, fold_row};
 use super::{Fold, InputBlock};
 use crate::simd::{Isa, Lanes, Real, simd};
 use bytemuck::{Pod, Zeroable};
@@ -12,6 +12,12 @@ use smallvec::{SmallVec, smallvec};
 
 /// 2^-560. Under it the squares of any f64s can be added, and those that overflowed stay normal.
 const SMALL_UNIT: f64 = f64::from_bits((1023 - 560) << 52);
+
+/// `value / unit`, with no division.
+#[inline(always)]
+fn unscaled(value: f64, unit: f64) -> f64 {
+    value * if unit == 1.0 { 1.0 } else { 1.0 / SMALL_UNIT }
+}
 
 /// A term's totals over the elements that are `step` apart, where those from vectors are `quick`,
 /// and their unit.
@@ -40,78 +46,129 @@ fn checked<T: Real, F: Term>(
             sums(SMALL_UNIT)
         }
     }
-    match F::FIRST != 0.0 || (quick[0] + quick[1]).is_finite() {
+    match (quick[0] + quick[1]).is_finite() {
         true => (quick, 1.0),
         false => again::<T, F>(operands, line, centre.get()),
     }
 }
 
-/// Room for the sums of a block's columns.
-struct Columns<T> {
-    totals: SmallVec<[[f64; 2]; 32]>,
-    sums: SmallVec<[T; 64]>,
+type Numbers<T> = SmallVec<[T; 64]>;
+
+/// The totals of each of a block's results.
+struct Folded {
+    first: Numbers<f64>,
+    /// It is empty unless the term is paired.
+    second: Numbers<f64>,
+    /// It is empty where all are 1.
+    units: Vec<f64>,
 }
 
-impl<T: Real> Columns<T> {
-    fn new(block: &InputBlock<T>) -> Self {
-        let width = block.shape[2];
-        Self { totals: smallvec![[0.0; 2]; width], sums: smallvec![T::ZERO; 2 * width] }
-    }
-
-    /// Folds one outer index of a block, and calls `each` with each column, its totals and their
-    /// unit. There is a centre for each column where the term uses any.
-    #[inline(always)]
-    fn fold<L: Lanes<T = T>, F: Term>(
-        &mut self,
-        l: L,
-        block: &InputBlock<T>,
-        outer: usize,
-        centres: &[T],
-        mut each: impl FnMut(usize, [f64; 2], f64),
-    ) {
-        let ([_, len, _], [outer_step, row_step]) = (block.shape, block.strides);
-        let (x, dy) = (&block.x[outer * outer_step..], &block.dy[outer * outer_step..]);
-        let centre = |column: usize| if F::PAIRED { centres[column] } else { T::ZERO };
-        if block.has_rows() {
-            let quick = fold_row::<_, F>(l, &x[..len], &dy[..len], centre(0));
-            let (totals, unit) = checked::<T, F>(quick, [x, dy], [len, 1], centre(0));
-            return each(0, totals, unit);
-        }
-        fold_columns::<_, F>(
-            l,
-            [x, dy],
-            [len, row_step],
-            centres,
-            &mut self.sums,
-            &mut self.totals,
-        );
-        for (column, &quick) in self.totals.iter().enumerate() {
-            let operands = [&x[column..], &dy[column..]];
-            let (totals, unit) = checked::<T, F>(quick, operands, [len, row_step], centre(column));
-            each(column, totals, unit);
-        }
+impl Folded {
+    fn iter(&self) -> impl Iterator<Item = ([f64; 2], f64)> {
+        let Self { first, second, units } = self;
+        let (second, units) = (&second[..], &units[..]);
+        let get = |all: &[f64], at: usize, absent| all.get(at).copied().unwrap_or(absent);
+        first
+            .iter()
+            .enumerate()
+            .map(move |(i, &first)| ([first, get(second, i, 0.0)], get(units, i, 1.0)))
     }
 }
 
-/// Folds a block by one term, and calls `each` with each result's number, totals and unit.
-#[inline(always)]
-fn fold_block<T: Real, F: Term>(
-    isa: Isa,
-    block: &InputBlock<T>,
-    centres: &[T],
-    mut each: impl FnMut(usize, [f64; 2], f64),
-) {
-    let (mut columns, [outers, _, inner]) = (Columns::new(block), block.shape);
-    simd!(isa, T, |l| for (outer, first) in (0..outers).zip((0..).step_by(inner)) {
-        columns.fold::<_, F>(
-            l,
-            block,
-            outer,
-            centres.get(first..).unwrap_or_default(),
-            #[inline(always)]
-            |column, totals, unit| each(first + column, totals, unit),
-        );
+/// Folds a block by one term. There is a centre for each result where the term uses any.
+#[inline(never)]
+fn fold_block<T: Real, F: Term>(isa: Isa, block: &InputBlock<T>, centres: &[T]) -> Folded {
+    let ([outers, len, inner], [outer_step, pitch]) = (block.shape, block.strides);
+    let zeros = |len: usize| -> Numbers<f64> { smallvec![0.0; len] };
+    let paired = |len: usize| if F::PAIRED { len } else { 0 };
+    let mut folded = Folded {
+        first: zeros(outers * inner),
+        second: zeros(paired(outers * inner)),
+        units: Vec::new(),
+    };
+    let (first, second) = (&mut folded.first[..], &mut folded.second[..]);
+    let centre = |result: usize| if F::PAIRED { centres[result] } else { T::ZERO };
+    let is_finite = simd!(isa, T, |l| {
+        match block.has_rows() {
+            true => {
+                for outer in 0..outers {
+                    let row = outer * outer_step..outer * outer_step + len;
+                    let (x, dy) = (&block.x[row.clone()], &block.dy[row]);
+                    let totals = fold_row::<_, F>(l, x, dy, centre(outer));
+                    first[outer] = totals[0];
+                    if F::PAIRED {
+                        second[outer] = totals[1];
+                    }
+                }
+            }
+            false => add_columns::<_, F>(l, block, centres, [first, second]),
+        }
+        let mut is_finite = true;
+        for totals in [&*first, &*second] {
+            for total in totals {
+                is_finite &= total.is_finite();
+            }
+        }
+        is_finite
     });
+    if is_finite {
+        return folded;
+    }
+    for (result, first) in first.iter_mut().enumerate() {
+        let start = result / inner * outer_step + result % inner;
+        let quick = [*first, second.get(result).copied().unwrap_or(0.0)];
+        let operands = [&block.x[start..], &block.dy[start..]];
+        let (totals, unit) = checked::<T, F>(quick, operands, [len, pitch], centre(result));
+        *first = totals[0];
+        if F::PAIRED {
+            second[result] = totals[1];
+        }
+        folded.units.push(unit);
+    }
+    folded
+}
+
+/// Adds a block's columns to their totals. Short rows go several abreast, as one wider row.
+#[inline(always)]
+fn add_columns<L: Lanes, F: Term>(
+    l: L,
+    block: &InputBlock<L::T>,
+    centres: &[L::T],
+    [first, second]: [&mut [f64]; 2],
+) {
+    let ([outers, len, inner], [outer_step, pitch]) = (block.shape, block.strides);
+    let abreast = block.abreast();
+    let width = abreast * inner;
+    let mut sums: Numbers<L::T> = smallvec![L::T::ZERO; 2 * width];
+    let mut wide_totals: Numbers<f64> = smallvec![0.0; if abreast > 1 { 2 * width } else { 0 }];
+    let mut wide_centres = Numbers::new();
+    // The rows that are left over make one more wide row, which is shorter.
+    let passes = [(0, len / abreast, width), (len / abreast * width, 1, len % abreast * inner)];
+    for outer in 0..outers {
+        let own = outer * inner..(outer + 1) * inner;
+        let mut centres = centres.get(own.clone()).unwrap_or_default();
+        let totals = [&mut first[own.clone()], second.get_mut(own).unwrap_or_default()];
+        let ([first, second], narrow) = match abreast {
+            1 => (totals, None),
+            _ => (wide_totals.split_at_mut(width).into(), Some(totals)),
+        };
+        if F::PAIRED && abreast > 1 {
+            wide_centres.clear();
+            (0..abreast).for_each(|_| wide_centres.extend_from_slice(centres));
+            centres = &wide_centres;
+        }
+        for (start, rows, columns) in passes.into_iter().filter(|&(_, _, columns)| columns > 0) {
+            let start = outer * outer_step + start;
+            let operands = [&block.x[start..], &block.dy[start..]];
+            let totals = [&mut first[..columns], &mut *second];
+            fold_columns::<_, F>(l, operands, [rows, abreast * pitch], centres, &mut sums, totals);
+        }
+        for (totals, wide) in narrow.into_iter().flatten().zip([first, second]) {
+            for wide in wide.chunks_mut(inner) {
+                totals.iter_mut().zip(wide).for_each(|(total, own)| *total += std::mem::take(own));
+            }
+        }
+    }
 }
 
 /// Sums of the elements, or of their magnitudes. A total is the sum times its unit, and that unit.
@@ -125,7 +182,13 @@ impl Sums {
     /// A total over a divisor.
     #[inline(always)]
     pub fn quotient([sum, unit]: [f64; 2], divisor: f64) -> f64 {
-        if unit == 1.0 { sum / divisor } else { sum / divisor / unit }
+        unscaled(sum / divisor, unit)
+    }
+
+    /// A total.
+    #[inline(always)]
+    pub fn value([sum, unit]: [f64; 2]) -> f64 {
+        unscaled(sum, unit)
     }
 
     #[inline(always)]
@@ -145,37 +208,24 @@ impl<T: Real> Fold<T> for Sums {
     }
 
     fn add(&self, isa: Isa, block: &InputBlock<T>, totals: &mut [[f64; 2]]) {
-        let add =
-            |i: usize, [sum, _]: [f64; 2], unit| totals[i] = Self::sum(totals[i], [sum, unit]);
-        match self.of_magnitudes {
-            true => fold_block::<T, SumAbs>(isa, block, &[], add),
-            false => fold_block::<T, Sum>(isa, block, &[], add),
+        let folded = match self.of_magnitudes {
+            true => fold_block::<T, SumAbs>(isa, block, &[]),
+            false => fold_block::<T, Sum>(isa, block, &[]),
+        };
+        if T::SINGLE {
+            // No sum of f32 overflows in f64.
+            let sums = &folded.first[..];
+            return simd!(isa, f32, |l| for (total, sum) in totals.iter_mut().zip(sums) {
+                *total = [total[0] + sum, total[1]];
+            });
+        }
+        for (total, ([sum, _], unit)) in totals.iter_mut().zip(folded.iter()) {
+            *total = Self::sum(*total, [sum, unit]);
         }
     }
 
     fn merge(&self, earlier: [f64; 2], later: [f64; 2]) -> [f64; 2] {
         Self::sum(earlier, later)
-    }
-}
-
-/// The largest or the smallest element, or NaN.
-pub struct Extremes<const LARGEST: bool>;
-
-impl<T: Real, const LARGEST: bool> Fold<T> for Extremes<LARGEST> {
-    type Total = f64;
-
-    fn empty(&self) -> f64 {
-        Extreme::<LARGEST>::FIRST
-    }
-
-    fn add(&self, isa: Isa, block: &InputBlock<T>, totals: &mut [f64]) {
-        fold_block::<T, Extreme<LARGEST>>(isa, block, &[], |i, [best, _], _| {
-            totals[i] = Extreme::<LARGEST>::merge(totals[i], best);
-        });
-    }
-
-    fn merge(&self, earlier: f64, later: f64) -> f64 {
-        Extreme::<LARGEST>::merge(earlier, later)
     }
 }
 
@@ -194,9 +244,12 @@ impl<T: Real> Fold<T> for Gradients<'_, T> {
 
     fn add(&self, isa: Isa, block: &InputBlock<T>, totals: &mut [[f64; 2]]) {
         let (means, rstds) = (&self.means[block.first_result..], &self.rstds[block.first_result..]);
-        fold_block::<T, Products>(isa, block, means, |i, [sum, products], unit| {
-            totals[i] = self.merge(totals[i], [sum, products * rstds[i].get() / unit]);
-        });
+        let folded = fold_block::<T, Products>(isa, block, means);
+        for ((total, rstd), ([sum, products], unit)) in
+            totals.iter_mut().zip(rstds).zip(folded.iter())
+        {
+            *total = self.merge(*total, [sum, unscaled(products * rstd.get(), unit)]);
+        }
     }
 
     #[inline(always)]
@@ -246,12 +299,22 @@ impl Moments {
     /// Those of a row that is not empty.
     #[inline(always)]
     pub fn of_row<L: Lanes>(l: L, x: &[L::T]) -> Self {
-        let (line, zero) = ([x.len(), 1], L::T::ZERO);
-        let quick = fold_row::<_, Sum>(l, x, x, zero);
-        let ([sum, _], unit) = checked::<_, Sum>(quick, [x, x], line, zero);
-        let centre = L::T::of(Sums::quotient([sum, unit], x.len() as f64));
+        Self::round(l, x, Self::centre(l, x))
+    }
+
+    /// The mean of such a row, to within the rounding of its sum.
+    #[inline(always)]
+    pub fn centre<L: Lanes>(l: L, x: &[L::T]) -> L::T {
+        let quick = fold_row::<_, Sum>(l, x, x, L::T::ZERO);
+        let ([sum, _], unit) = checked::<_, Sum>(quick, [x, x], [x.len(), 1], L::T::ZERO);
+        L::T::of(Sums::quotient([sum, unit], x.len() as f64))
+    }
+
+    /// Those of such a row, from its centre.
+    #[inline(always)]
+    pub fn round<L: Lanes>(l: L, x: &[L::T], centre: L::T) -> Self {
         let quick = fold_row::<_, Squares>(l, x, x, centre);
-        let (totals, unit) = checked::<_, Squares>(quick, [x, x], line, centre);
+        let (totals, unit) = checked::<_, Squares>(quick, [x, x], [x.len(), 1], centre);
         Self::new(x.len(), centre.get(), totals, unit)
     }
 
@@ -265,19 +328,21 @@ impl Moments {
 
     #[inline(always)]
     pub fn mean(&self) -> f64 {
-        (self.centre + self.shift) / self.unit
+        unscaled(self.centre + self.shift, self.unit)
     }
 
     /// The nearest `T` to the mean, and how far it lies above it.
     #[inline(always)]
     pub fn rounded_mean<T: Real>(&self) -> (T, f64) {
         let nearest = T::of(self.mean());
-        (nearest, (nearest.get() * self.unit - self.centre - self.shift) / self.unit)
+        (nearest, unscaled(nearest.get() * self.unit - self.centre - self.shift, self.unit))
     }
 
     /// The sum of the squared distances from the mean, over `max(count - correction, 0)`.
+    #[inline(always)]
     pub fn variance(&self, correction: f64) -> f64 {
-        self.squares / (self.count - correction).max(0.0) / self.unit / self.unit
+        let scaled = self.squares / (self.count - correction).max(0.0);
+        unscaled(unscaled(scaled, self.unit), self.unit)
     }
 
     /// `1 / sqrt(variance + eps)`, of the biased variance.
@@ -338,14 +403,14 @@ pub struct SampledVariance;
 /// Takes a block into its moments, round the means of its first `sample` items.
 fn add_moments<T: Real>(isa: Isa, block: &InputBlock<T>, sample: usize, totals: &mut [Moments]) {
     let [outer, len, inner] = block.shape;
-    let mut centres: SmallVec<[T; 64]> = smallvec![T::ZERO; totals.len()];
     let start = InputBlock { shape: [outer, sample, inner], ..*block };
-    fold_block::<T, Sum>(isa, &start, &[], |i, [sum, _], unit| {
-        centres[i] = T::of(Sums::quotient([sum, unit], sample as f64));
-    });
-    fold_block::<T, Squares>(isa, block, &centres, |i, sums, unit| {
-        totals[i] = totals[i].merge(Moments::new(len, centres[i].get(), sums, unit));
-    });
+    let mean =
+        |([sum, _], unit): ([f64; 2], f64)| T::of(Sums::quotient([sum, unit], sample as f64));
+    let centres: Numbers<T> = fold_block::<T, Sum>(isa, &start, &[]).iter().map(mean).collect();
+    let folded = fold_block::<T, Squares>(isa, block, &centres);
+    for ((total, centre), (sums, unit)) in totals.iter_mut().zip(&centres).zip(folded.iter()) {
+        *total = total.merge(Moments::new(len, centre.get(), sums, unit));
+    }
 }
 
 impl<T: Real> Fold<T> for Variance {

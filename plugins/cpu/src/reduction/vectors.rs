@@ -1,8 +1,7 @@
-//! Sums and extremes of rows and of columns.
+//! Sums of rows and of columns.
 //!
 //! Short stretches are folded in vectors and their results in f64, so a long sum does not drift.
 
-use crate::simd::math::{maximum, minimum};
 use crate::simd::{At, Lanes, Real, SimdBase, SimdFloat, V, prefetch};
 use std::ops::Range;
 
@@ -15,32 +14,19 @@ const TOGETHER: usize = 4;
 
 /// What is folded: one or two values for each element.
 pub trait Term {
-    const FIRST: f64 = 0.0;
     /// Whether it has a second value, and uses a centre.
     const PAIRED: bool = false;
 
     fn step<L: Lanes>(l: L, totals: [V<L>; 2], x: V<L>, dy: V<L>, centre: V<L>) -> [V<L>; 2];
 
-    /// What one element adds, where the totals are sums.
+    /// What one element adds.
     fn terms(x: f64, _dy: f64, _centre: f64) -> [f64; 2] {
         [x, 0.0]
-    }
-
-    #[inline(always)]
-    fn merge_vectors<L: Lanes>(_: L, a: V<L>, b: V<L>) -> V<L> {
-        a + b
-    }
-
-    #[inline(always)]
-    fn merge(a: f64, b: f64) -> f64 {
-        a + b
     }
 }
 
 pub struct Sum;
 pub struct SumAbs;
-/// The largest or the smallest element, or NaN.
-pub struct Extreme<const LARGEST: bool>;
 /// The sums of `x - centre` and of its square.
 pub struct Squares;
 /// The sums of dy and of `dy * (x - centre)`.
@@ -61,25 +47,6 @@ impl Term for SumAbs {
 
     fn terms(x: f64, _: f64, _: f64) -> [f64; 2] {
         [x.abs(), 0.0]
-    }
-}
-
-impl<const LARGEST: bool> Term for Extreme<LARGEST> {
-    const FIRST: f64 = if LARGEST { f64::NEG_INFINITY } else { f64::INFINITY };
-
-    #[inline(always)]
-    fn step<L: Lanes>(l: L, [best, other]: [V<L>; 2], x: V<L>, _: V<L>, _: V<L>) -> [V<L>; 2] {
-        [Self::merge_vectors(l, best, x), other]
-    }
-
-    #[inline(always)]
-    fn merge_vectors<L: Lanes>(l: L, a: V<L>, b: V<L>) -> V<L> {
-        if LARGEST { maximum(l, a, b) } else { minimum(l, a, b) }
-    }
-
-    #[inline(always)]
-    fn merge(a: f64, b: f64) -> f64 {
-        if b.is_nan() || if LARGEST { b > a } else { b < a } { b } else { a }
     }
 }
 
@@ -117,11 +84,11 @@ impl Term for Products {
 
 #[inline(always)]
 pub fn fold_row<L: Lanes, F: Term>(l: L, x: &[L::T], dy: &[L::T], centre: L::T) -> [f64; 2] {
-    let (mut totals, centre, stretch) = ([F::FIRST; 2], l.splat(centre), 4 * STRETCH * L::LANES);
+    let (mut totals, centre, stretch) = ([0.0; 2], l.splat(centre), 4 * STRETCH * L::LANES);
     for start in (0..x.len()).step_by(stretch) {
         let [a, b, c, d] = l.fold(
             start..x.len().min(start + stretch),
-            l.constant(F::FIRST),
+            l.constant(0.0),
             #[inline(always)]
             |old, at: At<L>| {
                 let new = F::step(
@@ -135,24 +102,14 @@ pub fn fold_row<L: Lanes, F: Term>(l: L, x: &[L::T], dy: &[L::T], centre: L::T) 
             },
         );
         for i in 0..1 + usize::from(F::PAIRED) {
-            let lanes = F::merge_vectors(
-                l,
-                F::merge_vectors(l, a[i], b[i]),
-                F::merge_vectors(l, c[i], d[i]),
-            );
-            totals[i] = match F::FIRST == 0.0 {
-                true => totals[i] + lanes.reduce_sum().get(),
-                false => lanes
-                    .as_slice()
-                    .iter()
-                    .fold(totals[i], |total, lane| F::merge(total, lane.get())),
-            };
+            totals[i] += ((a[i] + b[i]) + (c[i] + d[i])).reduce_sum().get();
         }
     }
     totals
 }
 
-/// Sets each column's totals, where the rows are `pitch` apart. `sums` has room for two rows.
+/// Adds to each column's totals, where the rows are `pitch` apart. `sums` has two rows of
+/// zeros, and is left so.
 #[inline(always)]
 pub fn fold_columns<L: Lanes, F: Term>(
     l: L,
@@ -160,14 +117,11 @@ pub fn fold_columns<L: Lanes, F: Term>(
     [rows, pitch]: [usize; 2],
     centres: &[L::T],
     sums: &mut [L::T],
-    totals: &mut [[f64; 2]],
+    mut totals: [&mut [f64]; 2],
 ) {
-    let width = totals.len();
-    let (first, second) = sums.split_at_mut(width);
-    totals.fill([F::FIRST, 0.0]);
+    let width = totals[0].len();
+    let (first, second) = sums[..2 * width].split_at_mut(width);
     for stretch in (0..rows).step_by(STRETCH) {
-        first.fill(L::T::of(F::FIRST));
-        second.fill(L::T::ZERO);
         for top in (stretch..rows.min(stretch + STRETCH)).step_by(GROUP) {
             let group = top..rows.min(top + GROUP);
             let mut start = 0;
@@ -204,8 +158,11 @@ pub fn fold_columns<L: Lanes, F: Term>(
                 },
             );
         }
-        for ((total, first), second) in totals.iter_mut().zip(&*first).zip(&*second) {
-            *total = [F::merge(total[0], first.get()), total[1] + second.get()];
+        let both = totals.iter_mut().zip([&mut *first, &mut *second]);
+        for (totals, sums) in both.take(1 + usize::from(F::PAIRED)) {
+            for (total, sum) in totals.iter_mut().zip(sums) {
+                *total += std::mem::take(sum).get();
+            }
         }
     }
 }
@@ -230,8 +187,9 @@ fn fold_together<L: Lanes, F: Term>(
         let (x, dy) = (&x[row * pitch..][..len], &dy[row * pitch..][..len]);
         for (i, sums) in sums.iter_mut().enumerate() {
             let at = l.at(i * L::LANES);
-            if i % 2 == 0 {
+            if (i * size_of::<V<L>>()).is_multiple_of(64) {
                 prefetch(x.as_ptr().wrapping_add(2 * GROUP * pitch + at.start));
+                prefetch(dy.as_ptr().wrapping_add(2 * GROUP * pitch + at.start));
             }
             *sums = F::step(l, *sums, at.load(x), at.load(dy), at.load(centres));
         }

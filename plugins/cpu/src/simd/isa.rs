@@ -35,6 +35,18 @@ impl Isa {
         all.into_iter().filter_map(|(name, isa)| Some((name, isa?))).collect()
     }
 
+    /// The proof of AVX2, which AVX-512 includes.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    pub fn avx2(self) -> Option<fearless_simd::Avx2> {
+        use fearless_simd::Simd;
+        match self {
+            Self::Avx512(token) => token.level().as_avx2(),
+            Self::Avx2(token) => Some(token),
+            _ => None,
+        }
+    }
+
     /// The one with this name, or the default.
     pub fn choose(name: Option<&str>) -> Result<(&'static str, Self)> {
         let all = Self::available();
@@ -53,7 +65,7 @@ impl Isa {
 
 /// Evaluates `$body` with `$l` as the [`Lanes`](super::Lanes) of `$T` on an [`Isa`], compiled for
 /// that instruction set. All that the body calls with vectors must be `#[inline(always)]`, closures
-/// too. f64 always takes the portable path, which keeps the binary small.
+/// too. f64 takes AVX2 in the place of AVX-512, which keeps the build short.
 macro_rules! simd {
     ($isa:expr, $T:ty, |$l:ident| $body:expr) => {{
         use $crate::simd::{Isa, Lanes as _, Native};
@@ -75,14 +87,18 @@ macro_rules! simd {
                 match $isa {
                     #[cfg(target_arch = "x86_64")]
                     Isa::Avx512(token) => break 'chosen on!(Native::<_, $T, 4>::new(token)),
-                    #[cfg(target_arch = "x86_64")]
-                    Isa::Avx2(token) => break 'chosen on!(Native::<_, $T, 2>::new(token)),
-                    #[cfg(target_arch = "aarch64")]
-                    Isa::Neon(token) => break 'chosen on!(Native::<_, $T, 4>::new(token)),
                     #[cfg(feature = "portable16")]
                     Isa::Portable16 => break 'chosen on!($crate::simd::Wide::<$T>::default()),
-                    Isa::Portable => {}
+                    _ => {}
                 }
+            }
+            #[cfg(target_arch = "x86_64")]
+            if let Some(token) = $isa.avx2() {
+                break 'chosen on!(Native::<_, $T, 2>::new(token));
+            }
+            #[cfg(target_arch = "aarch64")]
+            if let Isa::Neon(token) = $isa {
+                break 'chosen on!(Native::<_, $T, 4>::new(token));
             }
             on!(Native::<_, $T, 2>::new(fearless_simd::Fallback::new()))
         }

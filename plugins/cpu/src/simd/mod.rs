@@ -1,6 +1,8 @@
 //! The vector type that every kernel is written over, on top of `fearless_simd`.
 
 mod isa;
+#[cfg(target_arch = "x86_64")]
+mod masked;
 pub mod math;
 
 pub use fearless_simd::prelude::{Select, SimdBase, SimdFloat, SimdMask};
@@ -227,19 +229,9 @@ impl<L: Lanes> At<L> {
         if self.count == L::LANES {
             return L::V::from_slice(self.lanes.token(), part);
         }
-        // A vector that is loaded from several small stores waits until they have all retired.
         #[cfg(target_arch = "x86_64")]
-        if const { L::T::SINGLE && L::LANES == 8 } && self.lanes.token().level().as_avx2().is_some()
-        {
-            use std::arch::x86_64::{__m256i, _mm256_maskload_ps};
-            static MASKS: [i32; 16] = [-1, -1, -1, -1, -1, -1, -1, -1, 0, 0, 0, 0, 0, 0, 0, 0];
-            // SAFETY: the token proves AVX2. The mask is 8 entries of the table, and lets through at
-            // most `count` lanes, which `part` has. A `V` is 8 f32 here.
-            return unsafe {
-                let mask =
-                    MASKS.as_ptr().add(8 - self.count % 8).cast::<__m256i>().read_unaligned();
-                std::mem::transmute_copy(&_mm256_maskload_ps(part.as_ptr().cast(), mask))
-            };
+        if let Some(vector) = masked::load(self.lanes, part) {
+            return vector;
         }
         let mut padded = [L::T::ZERO; MOST_LANES];
         copy_few(part, &mut padded);
@@ -250,10 +242,13 @@ impl<L: Lanes> At<L> {
     pub fn store(self, row: &mut [L::T], value: L::V) {
         let part = &mut row[self.start..self.start + self.count];
         if self.count == L::LANES {
-            value.store_slice(part);
-        } else {
-            copy_few(&value.as_slice()[..self.count], part);
+            return value.store_slice(part);
         }
+        #[cfg(target_arch = "x86_64")]
+        if masked::store(self.lanes, part, value) {
+            return;
+        }
+        copy_few(&value.as_slice()[..self.count], part);
     }
 
     /// Stores `factor * old + value`, where a factor of 0 ignores the old value.

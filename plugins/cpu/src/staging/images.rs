@@ -1,5 +1,5 @@
 //! Kernels that compute each box of an image from nearby pixels of others. All are seen as
-//! `[batch, rows, columns, channels]`, so that the channels go in vectors.
+//! `[batch, rows, columns, channels]`, in an [`Arrangement`].
 
 use super::{BLOCK_LEN, Input, Needs, Output, carve, carved_len};
 use crate::grid::{Grid, Region};
@@ -16,6 +16,52 @@ use std::ops::Range;
 pub const BOX_LEN: usize = 2 * BLOCK_LEN;
 /// A box keeps this many channels where it can.
 const FEW_CHANNELS: usize = 32;
+
+/// Fewer channels leave most of a vector idle.
+const NARROW: usize = 8;
+
+/// How all the images of a call are seen.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Arrangement {
+    /// The channels go in vectors.
+    Pixels,
+    /// They are so few that whole rows do.
+    Rows,
+    /// The same, with each channel as an image of its own.
+    Planes,
+}
+
+impl Arrangement {
+    /// The best for images in these layouts.
+    pub fn of(layouts: &[&Layout]) -> Self {
+        let channels = layouts[0].shape()[1];
+        let is_plane =
+            |own: &&Layout| own.strides()[3] == 1 && Self::Planes.try_view(own).is_some();
+        let is_wide = layouts.iter().any(|own| own.shape()[3] >= 4 * NARROW);
+        match layouts.iter().all(is_plane) && (is_wide || channels < NARROW) {
+            true => Self::Planes,
+            false if channels < NARROW => Self::Rows,
+            false => Self::Pixels,
+        }
+    }
+
+    fn try_view(self, layout: &Layout) -> Option<Layout> {
+        let [batch, channels, rows, columns] = std::array::from_fn(|axis| layout.shape()[axis]);
+        match self {
+            Self::Planes => layout.reshape(&[batch * channels, rows, columns, 1]),
+            _ => layout.permute(&CHANNELS_LAST),
+        }
+    }
+
+    /// One of those layouts as `[batch, rows, columns, channels]`.
+    pub fn view(self, layout: &Layout) -> Layout {
+        self.try_view(layout).expect("it was chosen for this layout")
+    }
+
+    fn needs(self) -> Needs {
+        if self == Self::Pixels { Needs::Rows } else { Needs::Lines }
+    }
+}
 
 /// Where the pixels of a region lie.
 #[derive(Clone, Copy)]
@@ -48,13 +94,20 @@ pub struct Image<'a, T> {
 
 impl<'a, T: Real> Image<'a, T> {
     /// An input of the call, as [`read`](Self::read) needs it.
-    pub fn input(work: &Work<'a>, index: usize) -> Input<'a, T> {
-        Input::new(work, index).ordered(&CHANNELS_LAST).needs(Needs::Rows)
+    pub fn input(work: &Work<'a>, index: usize, seen: Arrangement) -> Input<'a, T> {
+        Input::new(work, index).through(|layout| seen.view(layout)).needs(seen.needs())
     }
 
     pub fn read(input: &'a Input<T>, region: &Region, buffer: &'a mut [T]) -> Self {
         let (elements, layout) = input.read(region, buffer);
         Self { elements, places: Places::new(region, &layout), channels: region.shape[3] }
+    }
+
+    /// Some pixels of a row, unless the image is seen as [`Arrangement::Pixels`].
+    #[inline(always)]
+    pub fn row(&self, image: usize, row: usize, columns: Range<usize>) -> &'a [T] {
+        let start = self.places.of([image, row, columns.start]);
+        &self.elements[start..][..columns.len() * self.channels]
     }
 
     /// Some rows and columns of one image. They may be empty, and otherwise lie in the region.
@@ -118,6 +171,20 @@ impl<T: Real> ImageMut<'_, T> {
         assert!(self.has(at), "the pixel is in another box");
         // SAFETY: the box is open for as long as `self` lasts, and its channels are contiguous.
         unsafe { std::slice::from_raw_parts_mut(self.start.add(self.places.of(at)), self.shape[3]) }
+    }
+
+    /// The box's part of a row, unless the image is seen as [`Arrangement::Pixels`].
+    #[inline(always)]
+    pub fn row(&mut self, image: usize, row: usize) -> &mut [T] {
+        let (first, [_, _, columns, channels]) = ([image, row, self.places.corner[2]], self.shape);
+        assert!(self.has(first) && (columns == 1 || self.places.strides[2] == channels));
+        // SAFETY: as in `pixel`, and the row has no gaps.
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                self.start.add(self.places.of(first)),
+                columns * channels,
+            )
+        }
     }
 
     /// The pixels of one image from a corner on, which may lie outside the box.
@@ -208,12 +275,13 @@ impl<'a, T: Real> Boxes<'a, T> {
     /// channels. `cost` is about how many elements the whole call reads and writes.
     pub fn new(
         work: &'a Work,
-        output: usize,
+        (output, seen): (usize, Arrangement),
         cost: usize,
         least: [usize; 3],
         fits: impl Fn(&Dims) -> bool,
     ) -> Result<Self> {
-        let output = Output::new(work, output)?.ordered(&CHANNELS_LAST).needs(Needs::Rows);
+        let output =
+            Output::new(work, output)?.through(|layout| seen.view(layout)).needs(seen.needs());
         let layout = output.view().expect("the kernel has an output").layout;
         let parts = work.pool.split(layout.len(), cost.div_ceil(layout.len().max(1))).parts.max(1);
         let order = [(0, 1), (1, least[0]), (3, FEW_CHANNELS), (2, least[1]), (3, least[2])];

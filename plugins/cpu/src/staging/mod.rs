@@ -14,7 +14,7 @@ mod images;
 mod operands;
 mod rows;
 
-pub use images::{BOX_LEN, Boxes, Image, ImageMut, Patch, PatchMut, Pieces};
+pub use images::{Arrangement, BOX_LEN, Boxes, Image, ImageMut, Patch, PatchMut, Pieces};
 pub use operands::{Input, Needs, Opened, Output, Slab};
 pub use rows::Rows;
 

@@ -19,6 +19,8 @@ pub enum Needs {
     Dense,
     /// A contiguous last axis.
     Rows,
+    /// No gaps in the last two axes.
+    Lines,
     AnyStrides,
 }
 
@@ -72,6 +74,9 @@ impl<'a, T: Element + Pod> Input<'a, T> {
             && match self.needs {
                 Needs::Dense => view.layout.is_contiguous(),
                 Needs::Rows => matches!(view.layout.axes().next_back(), Some((1, _) | (_, 1))),
+                Needs::Lines => {
+                    view.layout.keep_axes(|axis| axis + 2 >= view.layout.rank()).is_contiguous()
+                }
                 Needs::AnyStrides => true,
             }
     }
@@ -91,7 +96,12 @@ impl<'a, T: Element + Pod> Input<'a, T> {
         // Overlapping strides can leave the first of several short rows gapless, and not the last.
         let axes = shape.iter().zip(view.layout.shape().iter());
         let is_run = || axes.skip_while(|&(&len, _)| len == 1).skip(1).all(|(len, all)| len == all);
-        let is_ready = self.suits(&part) && (self.needs != Needs::Dense || is_run());
+        let is_ready = self.suits(&part)
+            && match self.needs {
+                Needs::Dense => is_run(),
+                Needs::Lines => shape.last() == view.layout.shape().last(),
+                Needs::Rows | Needs::AnyStrides => true,
+            };
         if is_ready { 0 } else { part.layout.len() }
     }
 

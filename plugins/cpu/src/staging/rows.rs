@@ -55,7 +55,7 @@ impl<'a, T: Element + Pod, const I: usize, const O: usize> Rows<'a, T, I, O> {
         let inputs = self.inputs.iter().filter_map(Input::view);
         let views = inputs.chain(self.outputs.iter().filter_map(Output::view));
         let row = views.map(|view| view.layout.len() / self.count).max().unwrap_or(0).max(1);
-        let block = row.saturating_mul(FEW_ROWS).clamp(BLOCK_LEN / 2, 4 * BLOCK_LEN);
+        let block = row.saturating_mul(FEW_ROWS).clamp(BLOCK_LEN / 16, 4 * BLOCK_LEN);
         let grid = Grid::at_most(shape, (block / row).min(self.count.div_ceil(self.split.parts)));
         self.split = work.pool.split_into(grid.len(), self.split.parts);
         let (inputs, outputs) = self.buffer_lens(&grid);

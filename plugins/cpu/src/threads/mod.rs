@@ -3,26 +3,46 @@
 //! What a task computes depends only on its number, so the schedule changes no result. The
 //! instruction set and the number of threads can.
 
+mod cores;
 mod sync;
+mod team;
 mod workers;
 
-pub use workers::share;
+pub use cores::cores;
+pub use team::share;
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ops::Range;
-use workers::{Task, Workers};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use team::Task;
+use workers::{Crew, Workers};
 
 /// The usual [`Pool::grain`].
 pub const GRAIN: usize = 16 << 10;
 /// How many tasks a thread gets where the work allows it, so that a slow one can be helped.
 const TASKS_PER_THREAD: usize = 4;
 
+/// This process's workers. It takes no lock, which a forked child could find held.
+fn crew() -> &'static Crew {
+    static CREW: AtomicPtr<Crew> = AtomicPtr::new(std::ptr::null_mut());
+    loop {
+        let current = CREW.load(Acquire);
+        // SAFETY: it is null or a box that is never freed.
+        if let Some(crew) = unsafe { current.as_ref() }.filter(|crew| !crew.is_orphaned()) {
+            return crew;
+        }
+        let new = Box::into_raw(Box::new(Crew::new()));
+        _ = CREW.compare_exchange(current, new, Release, Acquire);
+    }
+}
+
 /// It is not `Sync`, so a task cannot start a job of its own.
 pub struct Pool {
     threads: usize,
     grain: usize,
-    /// They start with the first job.
+    /// It joins the crew with its first job.
     workers: RefCell<Option<Workers>>,
 }
 
@@ -56,6 +76,12 @@ impl Pool {
         self.threads
     }
 
+    /// How many tasks each thread should get of work that allows this many in all.
+    #[inline]
+    pub fn tasks_per_thread(&self, tasks: usize) -> usize {
+        if self.threads == 1 { 1 } else { (tasks / self.threads).clamp(1, TASKS_PER_THREAD) }
+    }
+
     /// Calls `task` with each number below `count`, and with the number of the thread that runs it.
     #[inline]
     pub fn run(&self, count: usize, task: Task) {
@@ -68,7 +94,9 @@ impl Pool {
     fn run_in_parallel(&self, count: usize, task: Task) {
         let mut workers = self.workers.borrow_mut();
         workers.take_if(|workers| workers.are_orphaned());
-        workers.get_or_insert_with(|| Workers::start(self.threads)).run(count, task);
+        workers
+            .get_or_insert_with(|| Workers::join(crew(), self.threads, cores()))
+            .run(count, task);
     }
 
     /// Divides `count` items into parts that are worth a task each. `cost` is about how many
@@ -77,9 +105,8 @@ impl Pool {
     pub fn split(&self, count: usize, cost: usize) -> Split<'_> {
         let threads = self.threads();
         let parts = match self.tasks_for(count.saturating_mul(cost)) {
-            _ if threads == 1 => 1,
             few if few < threads => few.max(1),
-            many => threads * (many / threads).min(TASKS_PER_THREAD),
+            many => threads * self.tasks_per_thread(many),
         };
         self.split_into(count, parts)
     }
@@ -124,6 +151,20 @@ impl<'a, T> SharedSlice<'a, T> {
         assert!(first <= self.len && len <= self.len - first, "a part lies outside its slice");
         // SAFETY: the elements are in the borrowed slice, and the caller has them alone.
         unsafe { std::slice::from_raw_parts_mut(self.start.add(first), len) }
+    }
+
+    /// The same for reading.
+    ///
+    /// # Safety
+    /// No [`part`](Self::part) that is in use overlaps it.
+    #[inline(always)]
+    pub unsafe fn shared(&self, first: usize, len: usize) -> &[T]
+    where
+        T: Sync,
+    {
+        assert!(first <= self.len && len <= self.len - first, "a part lies outside its slice");
+        // SAFETY: the elements are in the borrowed slice, and nothing writes them.
+        unsafe { std::slice::from_raw_parts(self.start.add(first), len) }
     }
 }
 
@@ -252,10 +293,101 @@ mod tests {
     use super::*;
     use std::panic::{AssertUnwindSafe, catch_unwind};
     use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    use std::sync::{Barrier, Mutex};
+    use std::thread;
+
+    /// Workers that the other tests do not share.
+    fn own_crew() -> &'static Crew {
+        Box::leak(Box::new(Crew::new()))
+    }
+
+    #[test]
+    fn every_thread_is_woken_and_has_a_number_of_its_own() {
+        for threads in [2, 14, 70] {
+            let mut workers = Workers::join(own_crew(), threads, 1);
+            for _ in 0..3 {
+                let (all_here, numbers) = (Barrier::new(threads), Mutex::new(Vec::new()));
+                workers.run(threads, &|_, thread| {
+                    numbers.lock().unwrap().push(thread);
+                    all_here.wait();
+                });
+                let mut numbers = numbers.into_inner().unwrap();
+                numbers.sort_unstable();
+                assert!(numbers.into_iter().eq(0..threads));
+                thread::sleep(std::time::Duration::from_millis(2));
+            }
+        }
+    }
+
+    #[test]
+    fn backends_share_their_workers() {
+        let crew = own_crew();
+        let mut backends = [(); 5].map(|()| Workers::join(crew, 4, 4));
+        let threads = Mutex::new(std::collections::HashSet::new());
+        for workers in &mut backends {
+            let all_here = Barrier::new(4);
+            workers.run(4, &|_, _| {
+                threads.lock().unwrap().insert(thread::current().id());
+                all_here.wait();
+            });
+        }
+        assert_eq!(threads.into_inner().unwrap().len(), 4);
+    }
+
+    #[test]
+    fn small_backends_on_a_large_machine_all_have_their_threads_at_once() {
+        let (crew, all_here) = (own_crew(), Barrier::new(12));
+        thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| Workers::join(crew, 3, 12).run(3, &|_, _| _ = all_here.wait()));
+            }
+        });
+    }
+
+    #[test]
+    fn a_job_does_not_wait_for_one_that_holds_every_worker() {
+        let (crew, gate, done) = (own_crew(), Barrier::new(4), AtomicUsize::new(0));
+        thread::scope(|scope| {
+            scope
+                .spawn(|| Workers::join(crew, 3, 3).run(3, &|_, _| _ = [gate.wait(), gate.wait()]));
+            gate.wait();
+            Workers::join(crew, 3, 3).run(9, &|_, _| _ = done.fetch_add(1, Relaxed));
+            gate.wait();
+        });
+        assert_eq!(done.into_inner(), 9);
+    }
+
+    #[test]
+    fn a_long_job_gives_up_half_of_the_cores_to_another() {
+        let (crew, gate, pair) = (own_crew(), Barrier::new(5), Barrier::new(2));
+        let late_threads = Mutex::new(Vec::new());
+        // Its first tasks last until the other job has begun, and the rest until that has help.
+        let (first_tasks, helped) = (AtomicUsize::new(0), std::sync::OnceLock::new());
+        let long_task = |_, thread| {
+            if first_tasks.fetch_add(1, Relaxed) < 4 {
+                _ = [gate.wait(), gate.wait()];
+            } else {
+                late_threads.lock().unwrap().push(thread);
+                helped.wait();
+            }
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| Workers::join(crew, 4, 4).run(40, &long_task));
+            gate.wait();
+            Workers::join(crew, 4, 4).run(2, &|_, thread| {
+                if thread == 0 {
+                    gate.wait();
+                }
+                pair.wait();
+                _ = helped.set(());
+            });
+        });
+        assert!(late_threads.into_inner().unwrap().iter().all(|&thread| thread < 2));
+    }
 
     #[test]
     fn every_task_runs_once_whatever_the_thread_count() {
-        for threads in [1, 2, 7] {
+        for threads in [1, 2, 7, 70] {
             let pool = Pool::new(threads);
             for count in (0..300).map(|round| round % 23) {
                 let mut marks = vec![0_u8; count * 3];

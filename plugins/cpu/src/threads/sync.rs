@@ -1,11 +1,27 @@
 //! All that the workers take from the system. `tests/races` puts loom's model in its place.
 
 pub use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-pub use std::sync::{Arc, Mutex};
+pub use std::sync::{Arc, Condvar, Mutex};
 pub use std::thread;
+pub use std::time::Instant;
 
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::sync::{MutexGuard, PoisonError};
+use std::time::Duration;
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn wait<'a, T>(condition: &Condvar, guard: MutexGuard<'a, T>) -> MutexGuard<'a, T> {
+    condition.wait(guard).unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A number that no other live thread has. Unlike `thread::current`, it works as a thread ends.
+pub fn this_thread() -> usize {
+    thread_local!(static PLACE: u8 = const { 0 });
+    PLACE.with(|place| std::ptr::from_ref(place).addr())
+}
 
 /// Whether `done` came true in time. It yields now and then, for when threads outnumber cores.
 pub fn spin_until(done: impl Fn() -> bool, limit: Duration) -> bool {
@@ -24,7 +40,7 @@ pub fn spin_until(done: impl Fn() -> bool, limit: Duration) -> bool {
     }
 }
 
-/// How many forks lie between the process that first started workers and this one.
+/// How many forks lie between the process that first made a crew and this one.
 pub fn forks() -> usize {
     static FORKS: AtomicUsize = AtomicUsize::new(0);
     #[cfg(unix)]

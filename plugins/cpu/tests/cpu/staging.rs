@@ -131,8 +131,8 @@ fn pooling_and_upsampling_are_right_across_boxes() {
 }
 
 #[test]
-fn attention_is_right_across_chunks_and_slabs() {
-    // The last has a dq that is cut into slabs on many threads.
+fn attention_is_right_across_chunks_and_tasks() {
+    // The first has its keys divided, and the last a dq too large to keep from chunk to chunk.
     for (dtype, share, [heads, queries, keys, width]) in [
         (DType::F32, 2e-5, [2, 2, 2500, 8]),
         (DType::F32, 2e-5, [2, 1200, 1100, 4]),
@@ -160,6 +160,39 @@ fn attention_is_right_across_chunks_and_slabs() {
                 Ok(results)
             });
         }
+    }
+}
+
+#[test]
+fn attention_is_right_on_the_layouts_and_masks_of_real_models() {
+    for [batch, heads, groups, queries, keys, width] in [
+        [3, 5, 5, 16, 16, 32],
+        [2, 9, 3, 45, 45, 64],
+        [1, 9, 3, 1, 2000, 64],
+        [2, 7, 7, 1, 700, 80],
+        [1, 10, 5, 4, 1500, 32],
+    ] {
+        assert_close(2e-5, |backend| {
+            let new = |heads, len, seed| {
+                backend.normal([batch, len, heads, width], 0.0, 1.0, seed)?.permute([0, 2, 1, 3])
+            };
+            let (q, dy) = (new(heads, queries, 1)?, new(heads, queries, 2)?);
+            let (k, v) = (new(groups, keys, 3)?, new(groups, keys, 4)?);
+            let padding = backend.normal([batch, 1, 1, keys], 0.0, 1.0, 5)?;
+            padding.slice(3, ..keys / 2)?.fill_(f32::MIN)?;
+            let whole = backend.normal([batch, 1, queries, keys], 0.0, 1.0, 6)?;
+            let mut results = Vec::new();
+            for (mask, causal) in
+                [(padding.gt(0)?, true), (padding, false), (whole.gt(0)?, false), (whole, true)]
+            {
+                let (mask, params) = (Some(&mask), Attention::new().causal(causal));
+                let gradients =
+                    q.attention_backward([&k, &v], &dy, mask, None, params, [Out::New; 3])?;
+                results.push(q.attention(&k, &v, mask, params)?.0);
+                results.extend(gradients.into_iter().flatten());
+            }
+            Ok(results)
+        });
     }
 }
 

@@ -1,336 +1,293 @@
 //! The backward pass.
 //!
-//! A task is one head of k and v with all the heads of q that it serves, so that it alone adds to
-//! their gradients. It goes through the chunks once, which finishes dk and dv chunk by chunk and
-//! adds each chunk's share to dq. A dq that has to be staged may be too large to keep that long.
-//! It is then cut into slabs, and each further one takes another round, for dq alone.
+//! A task goes through the chunks of its keys once. That finishes dk and dv chunk by chunk if it
+//! has all of a group's rows, and adds up dq if it has all the keys. No two tasks add to one
+//! gradient, so there are no partial sums to keep.
 
-use super::{BLOCK, Head, Matrix, Problem, Softmax, pieces, positions};
-use crate::gemm::{Left, Product, Right};
-use crate::grid::{Grid, Region};
+use super::matrix::{Matrix, padded};
+use super::operand::Operand;
+use super::plan::{Axis, BLOCK, Part};
+use super::softmax::{Softmax, each_vector};
+use super::{Problem, output, pieces};
 use crate::simd::math::{at_most, exp_bounded};
 use crate::simd::{Lanes, Real, simd};
-use crate::staging::{Input, Needs, Output, carve, carved_len};
-use crate::threads::Pool;
+use crate::staging::{carve, carved_len};
+use crate::threads::SharedSlice;
+use crate::view::View;
 use crate::work::Work;
-use bytemuck::{Pod, Zeroable};
 use nn_plugin_api::operands;
 use nn_plugin_api::sdk::Result;
-use std::ops::Range;
 
-/// A log-sum-exp this large has lost too many digits of the sum to give a query's weights, as it
+/// A log-sum-exp this large has lost too many digits of the sum to give a row's weights, as it
 /// does where a finite mask hides every key. The softmax is then worked out again.
 const LARGE_LSE: f64 = 64.0;
 
-/// What the gradients need to know of a query.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Query {
-    /// A weight is `exp(score - softmax.largest) / softmax.sum`.
-    softmax: Softmax,
-    /// The weighted mean of its weights' gradients.
-    level: f64,
-}
+/// What the gradients need to know of a row: `[shift, share, level]`. A weight is
+/// `exp(score - shift) * share`, and the level is the weighted mean of the weights' gradients.
+type Statistics<T> = [T; 3];
 
 struct Backward<'a, T> {
     problem: Problem<'a, T>,
-    dy: Input<'a, T>,
-    y: Input<'a, T>,
-    lse: Input<'a, T>,
-    dq: Output<'a, T>,
-    dk: Output<'a, T>,
-    dv: Output<'a, T>,
-    /// Of dq: over the heads of q that a task serves, and their queries.
-    slabs: Grid,
+    dy: Operand<'a>,
+    /// y and lse, which the host may leave out if there are no scores.
+    saved: Option<[Operand<'a>; 2]>,
+    dq: Operand<'a>,
+    dk: Operand<'a>,
+    dv: Operand<'a>,
 }
 
-/// The memory in which a block of queries is differentiated.
-struct QueryBuffers<'a, T> {
+/// A thread's memory.
+struct Buffers<'a, T> {
+    keys: &'a mut [T],
+    values: &'a mut [T],
+    key_columns: &'a mut [T],
+    value_columns: &'a mut [T],
+    dk: &'a mut [T],
+    dv: &'a mut [T],
+    dq: &'a mut [T],
     q: &'a mut [T],
     dy: &'a mut [T],
+    y: &'a mut [T],
     weights: &'a mut [T],
     slopes: &'a mut [T],
     line: &'a mut [T],
-    scratch: &'a mut [T],
-}
-
-/// A chunk of k and v, as each product reads it, and its gradients where they are wanted.
-struct Chunk<T> {
-    range: Range<usize>,
-    transposed_keys: Right<T>,
-    transposed_values: Right<T>,
-    keys: Right<T>,
-    gradients: Option<[Matrix<T>; 2]>,
 }
 
 pub fn attention_backward<T: Real>(work: &Work) -> Result<()> {
     use operands::attention_backward::{DY, LSE, MASK, Y, out};
     let problem = Problem::<T>::new(work, MASK)?;
-    let input = |index| Input::new(work, index).needs(Needs::Rows);
-    let output = |index| Output::new(work, index).map(|output| output.needs(Needs::Rows));
-    let (served, dq) = (problem.heads / problem.groups, output(out::DQ)?);
-    let row = size_of::<T>() * problem.key_width.max(1);
-    let kept = if dq.is_ready() { usize::MAX } else { work.allowance() / row };
+    let shape = problem.shape;
+    let operand = |input| Operand::new(View::from(input), work.isa, shape.served);
+    let saved = work.call.optional_input(Y).zip(work.call.optional_input(LSE));
     let backward = Backward {
-        dy: input(DY),
-        y: input(Y),
-        lse: Input::new(work, LSE),
-        dq,
-        dk: output(out::DK)?,
-        dv: output(out::DV)?,
-        slabs: Grid::at_most([served, problem.queries].into(), kept),
+        dy: operand(work.call.input(DY)?),
+        saved: saved.map(|(y, lse)| [operand(y), operand(lse)]),
+        dq: output::<T>(work, out::DQ, shape.served)?,
+        dk: output::<T>(work, out::DK, 1)?,
+        dv: output::<T>(work, out::DV, 1)?,
         problem,
     };
     let p = &backward.problem;
-    let split = work.pool.split(p.batch * p.groups, p.cost().saturating_mul(3 * served));
+    // More rows than a span add up in dq itself, which must not round them at each chunk.
+    let allows_whole_groups =
+        shape.rows() <= p.span || shape.keys <= p.chunk || backward.dq.view().dtype == T::DTYPE;
+    let jobs = shape.backward(work.pool, allows_whole_groups);
+
+    let statistics = work.buffer::<Statistics<T>>(shape.groups * shape.rows())?;
+    let statistics = SharedSlice::new(statistics);
     let lens = backward.buffer_lens();
-    let mut scratch = work.scratch(split.workers(), carved_len(&lens))?;
-    split.ranges_with_scratch(&mut scratch, |tasks, memory| {
-        for group in tasks.map(|task| [task / p.groups, task % p.groups]) {
-            // SAFETY: this task alone has this head of dk and dv, and the heads of dq that it serves.
-            unsafe { backward.run(group, carve(memory, lens)) };
-        }
-    });
+    let workers = jobs.iter().map(|job| job.tasks).max().unwrap_or(0);
+    let mut scratch = work.scratch(workers, carved_len(&lens))?;
+    for job in jobs {
+        work.pool.split_into(job.tasks, job.tasks).ranges_with_scratch(
+            &mut scratch,
+            |tasks, memory| {
+                let buffers = &mut Buffers::new(carve(memory, lens));
+                for part in tasks.flat_map(|task| job.parts(task)) {
+                    let span = if job.axis == Axis::Rows { p.span } else { shape.rows().max(1) };
+                    for rows in pieces(&part.rows, span) {
+                        let first = part.group * shape.rows() + rows.start;
+                        let part = Part { rows, ..part.clone() };
+                        // SAFETY: tasks that divide rows or groups have theirs alone. Those that divide
+                        // keys come later, only read the statistics, and have their keys alone.
+                        unsafe {
+                            if job.axis != Axis::Keys {
+                                backward.survey(
+                                    &part,
+                                    statistics.part(first, part.rows.len()),
+                                    buffers,
+                                );
+                            }
+                            let statistics = statistics.shared(first, part.rows.len());
+                            backward.differentiate(&part, job.axis, statistics, buffers);
+                        }
+                    }
+                }
+            },
+        );
+    }
     Ok(())
 }
 
-impl<T: Real> Backward<'_, T> {
-    /// In the order in which [`run`](Self::run) names them.
-    fn buffer_lens(&self) -> [usize; 15] {
-        let p = &self.problem;
-        let (block, chunk) = (p.first_queries(BLOCK), [1, 1, p.chunk].into());
-        let Grid { shape, step } = self.slabs;
-        [
-            shape[0] * shape[1] * size_of::<Query>() / size_of::<T>(),
-            self.y.buffer_len(&block),
-            self.lse.buffer_len(&block),
-            self.dq.buffer_len(&[1, step[0], step[1]].into()),
-            self.dk.buffer_len(&chunk),
-            self.dv.buffer_len(&chunk),
-            p.packed_len(),
-            p.packed_len(),
-            p.packed_len(),
-            p.q.buffer_len(&block),
-            self.dy.buffer_len(&block),
-            BLOCK * p.pitch,
-            BLOCK * p.pitch,
-            p.pitch,
-            p.gemm.scratch_len(),
-        ]
-    }
-
-    /// The blocks of a slab: the head, the queries, and their places among those of the task.
-    fn blocks(
-        &self,
-        [batch, group]: Head,
-        slab: Region,
-    ) -> impl Iterator<Item = (Head, Range<usize>, Range<usize>)> {
-        let (served, queries) = (self.slabs.shape[0], self.slabs.shape[1]);
-        slab.range(0).flat_map(move |head| {
-            pieces(slab.range(1), BLOCK).filter(|block| !block.is_empty()).map(move |block| {
-                let places = head * queries + block.start..head * queries + block.end;
-                ([batch, group * served + head], block, places)
-            })
-        })
-    }
-
-    /// # Safety
-    /// Nothing else uses the gradients of this head of k and v, or of the heads that it serves.
-    unsafe fn run(&self, group: Head, buffers: [&mut [T]; 15]) {
-        let [queries, y, lse, dq, dk, dv, transposed_keys, transposed_values, keys, rest @ ..] =
-            buffers;
-        let [q, dy, weights, slopes, line, scratch] = rest;
-        let memory = &mut QueryBuffers { q, dy, weights, slopes, line, scratch };
-        let (p, pool) = (&self.problem, Pool::new(1));
-        let len = self.slabs.shape.iter().product::<usize>() * size_of::<Query>() / size_of::<T>();
-        let queries: &mut [Query] = bytemuck::cast_slice_mut(&mut queries[..len]);
-        self.read_queries(group, queries, [y, lse], memory);
-        self.redo_large_softmaxes(group, queries, transposed_keys, memory);
-        let first_head = group[1] * self.slabs.shape[0];
-        for (round, kept) in self.slabs.iter().enumerate() {
-            let heads = first_head + kept.start[0]..first_head + kept.range(0).end;
-            let region = Region::new([group[0]..group[0] + 1, heads.clone(), kept.range(1)]);
-            // SAFETY: the caller's promise, and one slab is open at a time.
-            let dq = unsafe { self.dq.open(&pool, &region, dq) };
-            let dq_of = |head: Head| {
-                let start =
-                    dq.start().wrapping_add((head[1] - heads.start) * dq.layout().strides()[1]);
-                Matrix::new(start, dq.layout(), kept.start[1])
-            };
-            for range in pieces(0..p.keys, p.chunk) {
-                let region = positions(group, &range);
-                // SAFETY: the caller's promise, and one chunk is open at a time.
-                let opened = (round == 0).then(|| unsafe {
-                    [self.dk.open(&pool, &region, dk), self.dv.open(&pool, &region, dv)]
-                });
-                let gradients = opened.as_ref().map(|opened| {
-                    opened.each_ref().map(|own| Matrix::new(own.start(), own.layout(), range.start))
-                });
-                for gradient in gradients.iter().flatten() {
-                    // SAFETY: these rows are open.
-                    range.clone().for_each(|key| unsafe { (*gradient.row(key)).fill(T::ZERO) });
-                }
-                let chunk = Chunk {
-                    transposed_keys: p.chunk_of(&p.k, (group, &range), true, transposed_keys),
-                    transposed_values: p.chunk_of(&p.v, (group, &range), true, transposed_values),
-                    keys: p.chunk_of(&p.k, (group, &range), false, keys),
-                    range,
-                    gradients,
-                };
-                for slab in self.slabs.iter().filter(|&slab| round == 0 || slab == kept) {
-                    for (head, block, places) in self.blocks(group, slab) {
-                        let dq = (slab == kept).then(|| dq_of(head));
-                        // SAFETY: the chunk is packed, and its gradients and the slab are open.
-                        unsafe {
-                            self.add_block((head, block), &queries[places], &chunk, dq, memory)
-                        };
-                    }
-                }
-                opened.into_iter().flatten().for_each(|gradient| gradient.close());
-            }
-            dq.close();
+impl<'a, T> Buffers<'a, T> {
+    fn new(buffers: [&'a mut [T]; 13]) -> Self {
+        let [keys, key_columns, dk, values, value_columns, dv, rest @ ..] = buffers;
+        let [dq, q, dy, y, weights, slopes, line] = rest;
+        Self {
+            keys,
+            values,
+            key_columns,
+            value_columns,
+            dk,
+            dv,
+            dq,
+            q,
+            dy,
+            y,
+            weights,
+            slopes,
+            line,
         }
     }
+}
 
-    /// Takes what each query needs from y and lse.
-    fn read_queries(
-        &self,
-        group: Head,
-        queries: &mut [Query],
-        [y, lse]: [&mut [T]; 2],
-        memory: &mut QueryBuffers<T>,
-    ) {
-        for (head, block, places) in self.blocks(group, Region::first(self.slabs.shape)) {
-            let dy = Matrix::read(&self.dy, head, &block, memory.dy);
-            let y = Matrix::read(&self.y, head, &block, y);
-            let lse = self.lse.read(&positions(head, &block), lse).0;
-            let rows = block.zip(lse).zip(&mut queries[places]);
-            simd!(self.problem.isa, T, |l| for ((position, lse), query) in rows {
-                // SAFETY: these rows have just been read.
-                let (dy, y) = unsafe { (&*dy.row(position), &*y.row(position)) };
+impl<T: Real> Backward<'_, T> {
+    /// In the order in which [`Buffers::new`] names them.
+    fn buffer_lens(&self) -> [usize; 13] {
+        let p = &self.problem;
+        let [keys, values] = [&p.k, &p.v].map(|operand| p.chunk_len(operand));
+        let [q, y] = [&p.q, &self.dy].map(|operand| p.block_len(operand));
+        let (dq, scores) = (p.span * padded(p.q.width), p.scores_len());
+        [keys, keys, keys, values, values, values, dq, q, y, y, scores, scores, p.pitch]
+    }
+
+    /// Works out the statistics of a part that has all the keys.
+    fn survey(&self, part: &Part, statistics: &mut [Statistics<T>], buffers: &mut Buffers<T>) {
+        let (p, Some([y, lse])) = (&self.problem, &self.saved) else { return };
+        for (block, statistics) in p.blocks(part).zip(statistics.chunks_mut(BLOCK)) {
+            let Part { group, rows, .. } = &block;
+            let mut softmaxes = [Softmax::EMPTY; BLOCK];
+            let softmaxes = &mut softmaxes[..rows.len()];
+            for (softmax, lse) in softmaxes.iter_mut().zip(lse.numbers::<T>(*group, rows)) {
+                *softmax = Softmax { largest: lse.get(), sum: 1.0 };
+            }
+            if softmaxes.iter().any(|it| (LARGE_LSE..f64::INFINITY).contains(&it.largest.abs())) {
+                self.redo_softmaxes(&block, softmaxes, buffers);
+            }
+            let dy = self.dy.borrow(*group, rows, buffers.dy);
+            let y = y.borrow(*group, rows, buffers.y);
+            simd!(p.isa, T, |l| for (row, softmax) in softmaxes.iter().enumerate() {
+                let (dy, y) = (dy.row(row), y.row(row));
                 let [level] = l.sums(
                     y.len(),
                     #[inline(always)]
                     |at| [at.load(dy) * at.load(y)],
                 );
-                *query = Query { softmax: Softmax { largest: lse.get(), sum: 1.0 }, level };
+                statistics[row] = [T::of(softmax.shift()), T::of(softmax.share()), T::of(level)];
             });
         }
     }
 
-    /// Works out the softmax again for each block that has a [large](LARGE_LSE) log-sum-exp.
-    fn redo_large_softmaxes(
-        &self,
-        group: Head,
-        queries: &mut [Query],
-        packed: &mut [T],
-        memory: &mut QueryBuffers<T>,
-    ) {
+    fn redo_softmaxes(&self, block: &Part, softmaxes: &mut [Softmax], buffers: &mut Buffers<T>) {
         let p = &self.problem;
-        let is_large =
-            |query: &Query| (LARGE_LSE..f64::INFINITY).contains(&query.softmax.largest.abs());
-        for (head, block, places) in self.blocks(group, Region::first(self.slabs.shape)) {
-            let queries = &mut queries[places];
-            if !queries.iter().any(is_large) {
-                continue;
-            }
-            queries.iter_mut().for_each(|query| query.softmax = Softmax::EMPTY);
-            let q = Matrix::read(&p.q, head, &block, memory.q);
-            for chunk in pieces(0..p.seen(block.end, &(0..p.keys)), p.chunk) {
-                let keys = p.chunk_of(&p.k, (group, &chunk), true, packed);
-                // SAFETY: the block has just been read, and the chunk packed.
-                unsafe {
-                    p.score(q.left(&block), keys, chunk.len(), memory.weights, memory.scratch)
-                };
-                let rows = block.clone().zip(memory.weights.chunks_mut(p.pitch)).zip(&mut *queries);
-                simd!(p.isa, T, |l| for ((position, row), query) in rows {
-                    let row =
-                        p.masked(l, (head, position, &chunk), &mut row[..chunk.len()], memory.line);
-                    query.softmax.add(l, row);
-                });
-            }
+        softmaxes.fill(Softmax::EMPTY);
+        let q = p.q.read(block.group, &block.rows, buffers.q);
+        for chunk in p.chunks(block) {
+            let keys = p.k.borrow(chunk.group, &chunk.keys, buffers.keys);
+            p.score(&chunk, q, p.columns_of(keys, buffers.key_columns), buffers.weights);
+            p.weigh(&chunk, softmaxes, buffers.weights, buffers.line);
         }
     }
 
-    /// Adds what a block of queries and a chunk give to the chunk's gradients and to dq, where each
-    /// is wanted. The first chunk overwrites dq.
+    /// Computes a part's dq unless the keys are divided, and its dk and dv unless the rows are.
     ///
     /// # Safety
-    /// The chunk and dq are valid, and the gradients are the caller's alone.
-    unsafe fn add_block(
+    /// Nothing else uses those meanwhile.
+    unsafe fn differentiate(
         &self,
-        (head, block): (Head, Range<usize>),
-        queries: &[Query],
-        chunk: &Chunk<T>,
-        dq: Option<Matrix<T>>,
-        QueryBuffers { q, dy, weights, slopes, line, scratch }: &mut QueryBuffers<T>,
+        part: &Part,
+        divided: Axis,
+        statistics: &[Statistics<T>],
+        buffers: &mut Buffers<T>,
     ) {
-        let p = &self.problem;
-        let (seen, is_first) = (p.seen(block.end, &chunk.range), chunk.range.start == 0);
-        if seen == 0 && !is_first {
-            return;
-        }
-        let (q, dy) =
-            (Matrix::read(&p.q, head, &block, q), Matrix::read(&self.dy, head, &block, dy));
-        // SAFETY: the block has just been read, and the caller vouches for the chunk.
-        unsafe {
-            p.score(q.left(&block), chunk.transposed_keys, seen, weights, scratch);
-            p.score(dy.left(&block), chunk.transposed_values, seen, slopes, scratch);
-        }
-        let rows = weights.chunks_mut(p.pitch).zip(slopes.chunks_mut(p.pitch));
-        let rows = block.clone().zip(queries).zip(rows);
-        simd!(p.isa, T, |l| for ((position, query), (weights, slopes)) in rows {
-            let scores = p.masked(l, (head, position, &chunk.range), &mut weights[..seen], line);
-            query.differentiate(l, scores, &mut slopes[..seen], p.scale);
-        });
-        // SAFETY: the caller's promise, and the weights and slopes have this shape.
-        let mut add =
-            |a, b, c, columns| unsafe { p.gemm.serial(&Product { a, b, c, columns }, scratch) };
-        if let Some(dq) = dq {
-            let a = Left::matrix(slopes.as_ptr(), [block.len(), seen], [p.pitch, 1]);
-            add(
-                a,
-                chunk.keys,
-                dq.target(block.start, if is_first { T::ZERO } else { T::ONE }),
-                dq.width,
-            );
-        }
-        if let Some([dk, dv]) = chunk.gradients {
-            for (scores, b, gradient) in [(slopes, q, dk), (weights, dy, dv)] {
-                let a = Left::matrix(scores.as_ptr(), [seen, block.len()], [1, p.pitch]);
-                add(a, b.right(block.start), gradient.target(chunk.range.start, T::ONE), b.width);
+        let (p, group) = (&self.problem, part.group);
+        let (wants_dq, wants_dk) = (divided != Axis::Keys, divided != Axis::Rows);
+        let [key_step, value_step] = [p.k.width, p.v.width].map(padded);
+        let keeps_dq = part.rows.len() <= p.span;
+        let keys = if wants_dk { part.keys.clone() } else { p.visible(part.clone()).keys };
+        for chunk in pieces(&keys, p.chunk).map(|keys| Part { keys, ..part.clone() }) {
+            let keys = p.rows_of(&p.k, &chunk, buffers.keys);
+            let key_columns = p.columns_of(keys, buffers.key_columns);
+            let values = p.v.borrow(group, &chunk.keys, buffers.values);
+            let value_columns = p.columns_of(values, buffers.value_columns);
+            if wants_dk {
+                buffers.dk[..chunk.keys.len() * key_step].fill(T::ZERO);
+                buffers.dv[..chunk.keys.len() * value_step].fill(T::ZERO);
+            }
+            let is_first = wants_dq && chunk.keys.start == 0;
+            for block in p.blocks(&chunk).filter(|block| is_first || !block.keys.is_empty()) {
+                let first = block.rows.start - part.rows.start;
+                let q = p.q.read(group, &block.rows, buffers.q);
+                let dy = self.dy.read(group, &block.rows, buffers.dy);
+                let (next_group, next_keys) = p.keys_ahead(&chunk, &block);
+                p.prefetch_rows(&p.q, &block);
+                p.k.prefetch(next_group, &next_keys);
+                p.score(&block, q, key_columns, buffers.weights);
+                p.v.prefetch(next_group, &next_keys);
+                self.dy.prefetch(group + 1, &block.rows);
+                p.score(&block, dy, value_columns, buffers.slopes);
+                let scores = [&mut *buffers.weights, &mut *buffers.slopes];
+                let [weights, slopes] =
+                    self.slopes(&block, &statistics[first..], scores, buffers.line);
+                if wants_dk {
+                    self.dk.prefetch(next_group, &next_keys);
+                    self.dv.prefetch(next_group, &next_keys);
+                    p.combine(slopes.transposed(), q, buffers.dk, true);
+                    self.dq.prefetch(group, &block.rows);
+                    self.saved.iter().for_each(|[y, _]| y.prefetch(group + 1, &block.rows));
+                    p.combine(weights.transposed(), dy, buffers.dv, true);
+                }
+                if wants_dq && keeps_dq {
+                    p.combine(slopes, keys, &mut buffers.dq[first * key_step..], !is_first);
+                } else if wants_dq {
+                    if !is_first {
+                        self.dq.read(group, &block.rows, buffers.dq);
+                    }
+                    p.combine(slopes, keys, buffers.dq, !is_first);
+                    // SAFETY: the caller's promise.
+                    unsafe { self.dq.write(group, &block.rows, buffers.dq, key_step) };
+                }
+            }
+            if wants_dk {
+                // SAFETY: the caller's promise.
+                unsafe {
+                    self.dk.write(group, &chunk.keys, buffers.dk, key_step);
+                    self.dv.write(group, &chunk.keys, buffers.dv, value_step);
+                }
             }
         }
+        if wants_dq && keeps_dq {
+            // SAFETY: the caller's promise.
+            unsafe { self.dq.write(group, &part.rows, buffers.dq, key_step) };
+        }
+    }
+
+    /// Turns a block's products into weights, and the weights' gradients into those of the products.
+    fn slopes<'b>(
+        &self,
+        block: &Part,
+        statistics: &[Statistics<T>],
+        [weights, slopes]: [&'b mut [T]; 2],
+        line: &mut [T],
+    ) -> [Matrix<'b, T>; 2] {
+        let p = &self.problem;
+        simd!(p.isa, T, |l| p.each_row(
+            l,
+            block,
+            line,
+            #[inline(always)]
+            |row, scorer| {
+                let [shift, share, level] = statistics[row];
+                let weights = &mut weights[row * p.pitch..][..p.pitch];
+                let slopes = &mut slopes[row * p.pitch..][..p.pitch];
+                each_vector(
+                    l,
+                    block.keys.len(),
+                    #[inline(always)]
+                    |at| {
+                        let weight = weight(l, scorer.scores(at, weights) - shift) * share;
+                        at.store(weights, weight);
+                        at.store(slopes, weight * (at.load(slopes) - level) * p.scale);
+                    },
+                );
+            },
+        ));
+        [p.matrix_of(block, weights), p.matrix_of(block, slopes)]
     }
 }
 
-impl Query {
-    /// Turns the scores that it sees into weights, and all the weights' gradients into those of
-    /// the scores before they were scaled.
-    #[inline(always)]
-    fn differentiate<L: Lanes>(
-        &self,
-        l: L,
-        mut scores: &mut [L::T],
-        slopes: &mut [L::T],
-        scale: L::T,
-    ) {
-        if self.softmax.largest == f64::NEG_INFINITY && !self.softmax.sum.is_nan() {
-            scores.fill(L::T::ZERO);
-            scores = &mut [];
-        }
-        slopes[scores.len()..].fill(L::T::ZERO);
-        let [shift, share, level] =
-            [self.softmax.largest, self.softmax.sum.recip(), self.level].map(L::T::of);
-        l.each(
-            scores.len(),
-            #[inline(always)]
-            |at| {
-                let distance = at_most::<L>(at.load(scores) - shift, l.constant(88.0));
-                let weight = exp_bounded(l, distance) * share;
-                at.store(scores, weight);
-                at.store(slopes, weight * (at.load(slopes) - level) * scale);
-            },
-        );
-    }
+/// `exp` of a score's distance from an lse that the caller may have got wrong.
+#[inline(always)]
+fn weight<L: Lanes>(l: L, distance: L::V) -> L::V {
+    exp_bounded(l, at_most::<L>(distance, l.constant(88.0)))
 }

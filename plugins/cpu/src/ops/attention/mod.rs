@@ -1,282 +1,193 @@
-//! Attention, a block of queries and a chunk of keys at a time.
+//! Attention, a block of rows and a chunk of keys at a time.
 //!
-//! A thread packs one chunk of a head's keys and values for the matrix kernel, and holds the scores
-//! of one block of queries against it, so its memory does not grow with the number of positions. A
-//! causal block stops at the last key that it sees.
+//! A thread copies one chunk of a group's keys and values into its cache, and holds the scores of
+//! one block against it, so its memory does not grow with the number of positions. A causal block
+//! stops at the last key that it sees. Between a block's steps, it prefetches a little of what comes
+//! next. [`plan::Shape`] says what groups and rows are.
 
 mod backward;
 mod forward;
+mod matrix;
+mod operand;
+mod plan;
+mod softmax;
 
 pub use backward::attention_backward;
 pub use forward::attention;
 
-use super::softmax::{largest, scale};
-use crate::engine::read_line;
-use crate::gemm::{Gemm, Left, Product, Right, Target};
-use crate::grid::Region;
-use crate::simd::math::exp_bounded;
-use crate::simd::{Isa, Lanes, Real};
-use crate::staging::{BLOCK_LEN, Input, Needs};
-use crate::view::View;
+use crate::simd::{Isa, MOST_LANES, Real};
+use crate::staging::Output;
 use crate::work::Work;
-use bytemuck::{Pod, Zeroable};
+use matrix::{Matrix, Target, multiply, padded};
+use nn_plugin_api::operands;
 use nn_plugin_api::params::Attention;
-use nn_plugin_api::sdk::Result;
-use nn_plugin_api::{DType, Dims, Layout, operands};
+use nn_plugin_api::sdk::{Error, Result};
+use operand::Operand;
+use plan::{BLOCK, Part, Shape};
 use std::ops::Range;
 
-/// How many queries a block has.
-const BLOCK: usize = 36;
-/// So few queries read a chunk only once, so packing it would not pay.
-const FEW_QUERIES: usize = 3;
-
-/// The batch and the head.
-type Head = [usize; 2];
-
-/// Some positions of one head.
-fn positions([batch, head]: Head, range: &Range<usize>) -> Region {
-    Region::new([batch..batch + 1, head..head + 1, range.clone()])
-}
+/// The most keys in a chunk.
+const LONGEST_CHUNK: usize = 512;
+/// The most elements of k or v in a chunk, and of y or dq in a span, unless rows are very wide.
+const CACHED: usize = 32 << 10;
+/// So few rows use a chunk too briefly to pay for copying it.
+const FEW_ROWS: usize = 6;
 
 /// Cuts a range into pieces of `len`. An empty range has one.
-fn pieces(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
-    let firsts = (range.start..range.end.max(range.start + 1)).step_by(len.max(1));
-    firsts.map(move |first| first..range.end.min(first + len))
+fn pieces(range: &Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+    let Range { start, end } = *range;
+    (start..end.max(start + 1)).step_by(len).map(move |first| first..end.min(first + len))
 }
 
-/// Contiguous rows, one for each position of a head from `first` on.
-#[derive(Clone, Copy)]
-struct Matrix<T> {
-    start: *mut T,
-    step: usize,
-    width: usize,
-    first: usize,
-}
-
-impl<T: Real> Matrix<T> {
-    /// From a region of `[batch, heads, positions, width]` that [`Needs::Rows`].
-    fn new(start: *const T, layout: &Layout, first: usize) -> Self {
-        Self { start: start.cast_mut(), step: layout.strides()[2], width: layout.shape()[3], first }
-    }
-
-    /// Stages some positions of a head. The result lasts until the buffer is next used.
-    fn read(input: &Input<T>, head: Head, range: &Range<usize>, buffer: &mut [T]) -> Self {
-        let (elements, layout) = input.read(&positions(head, range), buffer);
-        Self::new(elements.as_ptr(), &layout, range.start)
-    }
-
-    fn at(&self, position: usize) -> *mut T {
-        self.start.wrapping_add((position - self.first) * self.step)
-    }
-
-    fn left(&self, range: &Range<usize>) -> Left<T> {
-        Left::matrix(self.at(range.start), [range.len(), self.width], [self.step, 1])
-    }
-
-    fn right(&self, position: usize) -> Right<T> {
-        Right::matrix(self.at(position), [self.step, 1])
-    }
-
-    fn target(&self, position: usize, factor: T) -> Target<T> {
-        Target::new(self.at(position), self.step, factor)
-    }
-
-    /// The row of a position. It dangles where rows are empty.
-    fn row(&self, position: usize) -> *mut [T] {
-        let start = if self.width == 0 { std::ptr::dangling_mut() } else { self.at(position) };
-        std::ptr::slice_from_raw_parts_mut(start, self.width)
-    }
-}
-
-/// The softmax of the scores that a query has had so far: the largest, and the sum of the
-/// exponentials of their distances from it.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Softmax {
-    largest: f64,
-    sum: f64,
-}
-
-impl Softmax {
-    const EMPTY: Self = Self { largest: f64::NEG_INFINITY, sum: 0.0 };
-
-    /// Takes in more scores, and turns them into their exponentials. It gives what the earlier
-    /// ones now add up to.
-    #[inline(always)]
-    fn add<L: Lanes>(&mut self, l: L, scores: &mut [L::T]) -> f64 {
-        let shift = L::T::of(largest(l, scores).get().max(self.largest));
-        if shift == -L::T::INFINITY && scores.iter().all(|&score| score == shift) {
-            scores.fill(L::T::ZERO);
-            return self.sum;
-        }
-        let [sum] = l.sums(
-            scores.len(),
-            #[inline(always)]
-            |at| {
-                let weight = exp_bounded(l, at.load(scores) - shift);
-                at.store(scores, weight);
-                [weight]
-            },
-        );
-        let earlier =
-            if self.sum == 0.0 { 0.0 } else { self.sum * (self.largest - shift.get()).exp() };
-        *self = Self { largest: shift.get(), sum: earlier + sum };
-        earlier
-    }
+/// An output that has `served` heads for each group.
+fn output<'a, T: Real>(work: &Work<'a>, index: usize, served: usize) -> Result<Operand<'a>> {
+    let view = Output::<T>::new(work, index)?.view().copied();
+    let view = view.ok_or_else(|| Error::invalid("attention needs all of its outputs"))?;
+    Ok(Operand::new(view, work.isa, served))
 }
 
 /// What both directions share.
 struct Problem<'a, T> {
-    gemm: Gemm<T>,
     isa: Isa,
-    q: Input<'a, T>,
-    k: View<'a>,
-    v: View<'a>,
-    mask: Option<View<'a>>,
-    batch: usize,
-    heads: usize,
-    /// How many heads k and v have.
-    groups: usize,
-    queries: usize,
-    keys: usize,
-    key_width: usize,
-    value_width: usize,
+    shape: Shape,
+    q: Operand<'a>,
+    k: Operand<'a>,
+    v: Operand<'a>,
+    mask: Option<Operand<'a>>,
+    scale: T,
     /// How many keys a chunk has.
     chunk: usize,
+    /// How many rows go through the chunks together, with their results in the cache.
+    span: usize,
     /// The distance between rows of scores: an odd number of cache lines.
     pitch: usize,
-    causal: bool,
-    scale: T,
 }
 
 impl<'a, T: Real> Problem<'a, T> {
     fn new(work: &Work<'a>, mask: usize) -> Result<Self> {
         use operands::attention::{K, Q, V};
-        let call = work.call;
+        let Work { call, isa, .. } = *work;
         let [batch, heads, queries, key_width] = call.input(Q)?.dims()?;
-        let [_, groups, keys, value_width] = call.input(V)?.dims()?;
+        let [_, key_heads, keys, value_width] = call.input(V)?.dims()?;
         let Attention { causal, scale, .. } = call.params()?;
-        let longest = (BLOCK_LEN / key_width.max(value_width).max(1)).clamp(32, 1024);
-        let chunk = keys.div_ceil(keys.div_ceil(longest).max(1)).next_multiple_of(32).min(keys);
+        let served = (heads / key_heads.max(1)).max(1);
+        let queries = if heads == 0 { 0 } else { queries };
+        let groups = batch * key_heads;
+        let shape = Shape { groups, served, queries, keys, key_width, value_width, causal };
+
+        let cached = CACHED / padded(key_width.max(value_width));
+        let chunks = keys.div_ceil(cached.clamp(BLOCK, LONGEST_CHUNK));
+        let chunk = padded(keys.div_ceil(chunks.max(1)).max(1));
         Ok(Self {
-            gemm: Gemm::new(work),
-            isa: work.isa,
-            q: Input::new(work, Q).needs(Needs::Rows),
-            k: call.input(K)?.into(),
-            v: call.input(V)?.into(),
-            mask: call.optional_input(mask).map(View::from),
-            batch,
-            heads,
-            groups,
-            queries,
-            keys,
-            key_width,
-            value_width,
-            chunk,
-            pitch: chunk.next_multiple_of(32) + 16,
-            causal,
+            isa,
+            shape,
+            q: Operand::new(call.input(Q)?.into(), isa, served),
+            k: Operand::new(call.input(K)?.into(), isa, 1),
+            v: Operand::new(call.input(V)?.into(), isa, 1),
+            mask: call.optional_input(mask).map(|mask| Operand::new(mask.into(), isa, served)),
             scale: T::of(scale.unwrap_or(1.0)),
+            chunk,
+            span: (2 * cached).next_multiple_of(BLOCK).max(2 * BLOCK).min(shape.rows().max(1)),
+            pitch: chunk | MOST_LANES,
         })
     }
 
-    /// About how many elements' worth of work one head is.
-    fn cost(&self) -> usize {
-        let width = self.key_width + self.value_width;
-        self.queries.max(4).saturating_mul(self.keys + 1).saturating_mul(width) / 8
+    fn has_few_rows(&self) -> bool {
+        self.shape.rows() <= FEW_ROWS
     }
 
-    /// The shape of the first `len` queries of a head.
-    fn first_queries(&self, len: usize) -> Dims {
-        [1, self.heads.min(1), self.queries.min(len)].into()
+    /// The elements of a block of scores.
+    fn scores_len(&self) -> usize {
+        BLOCK.min(self.span) * self.pitch
     }
 
-    /// How many keys of a chunk the query before `end` sees.
-    fn seen(&self, end: usize, chunk: &Range<usize>) -> usize {
-        let last =
-            if self.causal { (end + self.keys).saturating_sub(self.queries) } else { self.keys };
-        last.clamp(chunk.start, chunk.end) - chunk.start
+    /// The elements of a block of an operand.
+    fn block_len(&self, operand: &Operand) -> usize {
+        BLOCK.min(self.span) * padded(operand.width)
     }
 
-    /// How many elements a packed chunk of k or v takes, in either orientation.
-    fn packed_len(&self) -> usize {
-        let width = self.key_width.max(self.value_width);
-        let len =
-            self.gemm.packed_len(width, self.chunk).max(self.gemm.packed_len(self.chunk, width));
-        if self.queries > FEW_QUERIES { len } else { 0 }
+    /// The elements of a chunk of k or v, as it is or transposed.
+    fn chunk_len(&self, operand: &Operand) -> usize {
+        self.pitch * padded(operand.width)
     }
 
-    /// A chunk of one head of k or v as `[positions, width]`, or transposed.
-    fn chunk_of(
+    /// A chunk of k or v as the right side of a product.
+    fn rows_of<'b>(
         &self,
-        view: &View,
-        (group, chunk): (Head, &Range<usize>),
-        transposed: bool,
-        memory: &mut [T],
-    ) -> Right<T> {
-        let View { start, dtype, layout, .. } = view.region(&positions(group, chunk));
-        let (mut shape, mut strides) = super::products::matrix(&layout);
-        if transposed {
-            shape.reverse();
-            strides.reverse();
+        operand: &'b Operand,
+        chunk: &Part,
+        buffer: &'b mut [T],
+    ) -> Matrix<'b, T> {
+        match self.has_few_rows() {
+            true => operand.borrow(chunk.group, &chunk.keys, buffer),
+            false => operand.read(chunk.group, &chunk.keys, buffer),
         }
-        let matrix = Right::Matrix { start, dtype, strides };
-        if self.queries <= FEW_QUERIES {
-            return matrix;
-        }
-        // SAFETY: this is a region of an input.
-        unsafe { self.gemm.pack(matrix, shape, memory) }
     }
 
-    /// Sets the first `columns` of a block of scores to `a * b`.
-    ///
-    /// # Safety
-    /// Both are valid, and `a` has a block's rows at most.
-    unsafe fn score(
-        &self,
-        a: Left<T>,
-        b: Right<T>,
-        columns: usize,
-        scores: &mut [T],
-        scratch: &mut [T],
-    ) {
-        let c = Target::new(scores[..BLOCK * self.pitch].as_mut_ptr(), self.pitch, T::ZERO);
-        // SAFETY: the caller's promise, and a row of scores has room for a chunk.
-        unsafe { self.gemm.serial(&Product { a, b, c, columns }, scratch) };
+    /// The same, transposed. The method decides how scores round, so it depends on the whole
+    /// call and not on a task's part: the backward pass computes some scores more than once.
+    fn columns_of<'b>(&self, rows: Matrix<'b, T>, buffer: &'b mut [T]) -> Matrix<'b, T> {
+        match self.has_few_rows() {
+            true => rows.transposed(),
+            false => rows.transpose_into(self.isa, buffer, self.pitch),
+        }
     }
 
-    /// Scales one query's scores against a chunk and applies its mask, which may pass through
-    /// `line`. It clears those of the keys that the query does not see, and gives the others.
-    #[inline(always)]
-    fn masked<'r, L: Lanes<T = T>>(
-        &self,
-        l: L,
-        ([batch, head], query, chunk): (Head, usize, &Range<usize>),
-        row: &'r mut [T],
-        line: &mut [T],
-    ) -> &'r mut [T] {
-        let (seen, hidden) = row.split_at_mut(self.seen(query + 1, chunk));
-        hidden.fill(T::ZERO);
-        scale(l, seen, self.scale);
-        let Some(mask) = self.mask.as_ref().filter(|_| !seen.is_empty()) else { return seen };
-        let strides = mask.layout.strides();
-        let offset =
-            [batch, head, query, chunk.start].into_iter().zip(strides).map(|(i, step)| i * step);
-        let start = mask.start.wrapping_add(offset.sum::<usize>() * mask.dtype.size());
-        if mask.dtype == DType::Bool {
-            for (key, score) in seen.iter_mut().enumerate() {
-                // SAFETY: the mask has an element for each head, query and key.
-                let is_hidden = unsafe { *start.add(key * strides[3]) == 0 };
-                *score = if is_hidden { -T::INFINITY } else { *score };
-            }
-            return seen;
-        }
-        // SAFETY: as above.
-        unsafe { read_line(self.isa, mask.dtype, (start, strides[3]), &mut line[..seen.len()]) };
-        l.each(
-            seen.len(),
-            #[inline(always)]
-            |at| at.store(seen, at.load(seen) + at.load(line)),
+    /// The chunks of a part that any of its rows sees, or one with no keys.
+    fn chunks(&self, part: &Part) -> impl Iterator<Item = Part> {
+        pieces(&self.visible(part.clone()).keys, self.chunk)
+            .map(|keys| Part { keys, ..part.clone() })
+    }
+
+    /// The blocks of a chunk, each with the keys that it sees.
+    fn blocks(&self, chunk: &Part) -> impl Iterator<Item = Part> {
+        let blocks = pieces(&chunk.rows, BLOCK).filter(|rows| !rows.is_empty());
+        blocks.map(|rows| self.visible(Part { rows, ..chunk.clone() }))
+    }
+
+    /// The keys to prefetch beside a block: its share of the next chunk, which may be the next group's.
+    fn keys_ahead(&self, chunk: &Part, block: &Part) -> (usize, Range<usize>) {
+        let Part { group, rows, keys } = chunk;
+        let all = self.shape.keys;
+        let (group, first) = if keys.end < all { (*group, keys.end) } else { (group + 1, 0) };
+        let len = if self.has_few_rows() { 0 } else { self.chunk.min(all - first) };
+        let key = |row: usize| first + len * (row - rows.start) / rows.len();
+        (group, key(block.rows.start)..key(block.rows.end))
+    }
+
+    /// Prefetches the rows of an operand that come after a block's.
+    fn prefetch_rows(&self, operand: &Operand, block: &Part) {
+        let (Part { group, rows, .. }, all) = (block, self.shape.rows());
+        let (group, first) = if rows.end < all { (*group, rows.end) } else { (group + 1, 0) };
+        operand.prefetch(group, &(first..all.min(first + BLOCK)));
+    }
+
+    /// A part without the keys that none of its rows sees.
+    fn visible(&self, mut part: Part) -> Part {
+        part.keys.end = self.shape.seen_before(part.rows.end).clamp(part.keys.start, part.keys.end);
+        part
+    }
+
+    /// The products of a block's rows with the columns of its keys.
+    fn score(&self, block: &Part, rows: Matrix<T>, columns: Matrix<T>, scores: &mut [T]) {
+        let columns = columns.corner(columns.shape()[0], block.keys.len());
+        multiply(
+            self.isa,
+            rows,
+            columns,
+            Target { elements: scores, step: self.pitch, adds: false },
         );
-        seen
+    }
+
+    /// A block's scores, or what has become of them.
+    fn matrix_of<'b>(&self, block: &Part, scores: &'b [T]) -> Matrix<'b, T> {
+        Matrix::new(scores, [block.rows.len(), block.keys.len()], self.pitch)
+    }
+
+    /// Multiplies `a` by the first rows of `b`, into padded rows.
+    fn combine(&self, a: Matrix<T>, b: Matrix<T>, elements: &mut [T], adds: bool) {
+        let width = b.shape()[1];
+        let target = Target { elements, step: padded(width), adds };
+        multiply(self.isa, a, b.corner(a.shape()[1], width), target);
     }
 }

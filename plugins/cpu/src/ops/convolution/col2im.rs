@@ -1,65 +1,113 @@
 //! The gradient of the image for any stride: each pixel of dy times the weights gives a whole
-//! window, which is added to its place. A task owns a band of an image's rows.
+//! window, which is added to its place. A task owns some of the rows of all images.
 
 use super::slabs::{Cut, Images, Part, Slabs};
-use super::{Geometry, Job};
+use super::taps::Taps;
+use super::{Filter, Geometry, Job};
 use crate::gemm::{Gemm, Left, Product, Right, Target};
 use crate::simd::{Isa, Lanes, Real, simd};
-use crate::threads::{Scratch, SharedSlice, Split, share};
+use crate::threads::{Scratch, SharedSlice, Split};
 use crate::work::Work;
 use std::ops::Range;
+use std::rc::Rc;
 
 /// The bounds on how many pixels' windows are computed at a time.
 const FEWEST_PIXELS: usize = 6;
-const MOST_PIXELS: usize = 48;
+const MOST_PIXELS: usize = 96;
+/// How many outputs' weights are put in order at a time.
+const LINES: usize = 16;
 
-/// The tasks of a slab, and into how many bands they cut each image.
-fn tasks<'a>(work: &Work<'a>, geometry: &Geometry) -> (Split<'a>, usize) {
-    let Geometry { batch, input: [height, width], output: [rows, columns], .. } = *geometry;
-    let bands = (2 * work.pool.threads()).div_ceil(batch).min(height);
-    let products = rows * columns / bands * geometry.taps() * geometry.per_group().0;
-    (
-        work.pool.split(batch * bands, products * geometry.outputs / 8 + width * geometry.inputs),
-        bands,
-    )
+/// The rows of all images of dx, divided among tasks. Each reads all the weights, and computes the
+/// windows on its borders too, so there are few.
+fn tasks<'a>(work: &Work<'a>, geometry: &Geometry) -> Split<'a> {
+    let (lines, threads) = (geometry.batch * geometry.input[0], work.pool.threads());
+    let products = geometry.pixels() * geometry.taps() * geometry.per_group().0 * geometry.outputs;
+    let cost = products / 8 / lines.max(1) + geometry.input[1] * geometry.inputs;
+    let most = threads * (geometry.pixels() / (2 * MOST_PIXELS * threads)).max(1);
+    work.pool.split_into(lines, work.pool.split(lines, cost).parts.min(most))
+}
+
+/// Packs each group's weights as a matrix of outputs by taps and inputs.
+///
+/// # Safety
+/// The weights are valid.
+unsafe fn pack<T: Real>(
+    work: &Work,
+    groups: usize,
+    w: Taps<T>,
+    scratch: &mut Scratch<T>,
+    to: &mut [T],
+) {
+    let (gemm, isa) = (Gemm::<T>::new(work), work.isa);
+    let [taps, inputs, outputs] = w.group(0, groups, false).shape;
+    let (len, pieces) = (taps * inputs, outputs.div_ceil(LINES));
+    let (each, to) = (gemm.packed_len(outputs, len), SharedSlice::new(to));
+    work.pool.split(groups * pieces, 2 * LINES * len).ranges_with_scratch(scratch, |all, lines| {
+        for (group, top) in all.map(|piece| (piece / pieces, piece % pieces * LINES)) {
+            let count = LINES.min(outputs - top);
+            let from = w.group(group, groups, false).block([0..inputs, top..top + count]);
+            let lines = &mut lines[..count * len];
+            // SAFETY: the caller's promise, and the lines are borrowed mutably.
+            unsafe {
+                from.copy_to(
+                    isa,
+                    Taps::new(lines.as_mut_ptr(), from.shape, [inputs, 1, len]),
+                    T::ZERO,
+                )
+            };
+            simd!(isa, T, |l| for left in (0..len).step_by(gemm.width) {
+                let first = group * each + left * outputs + top * gemm.width;
+                // SAFETY: these rows of this panel are this piece's alone.
+                let panel = unsafe { to.part(first, count * gemm.width) };
+                for (to, line) in panel.chunks_mut(gemm.width).zip(lines.chunks(len)) {
+                    l.each(
+                        gemm.width.min(len - left),
+                        #[inline(always)]
+                        |at| l.at(at.start).store(to, at.load(&line[left..])),
+                    );
+                }
+            });
+        }
+    });
 }
 
 pub fn image_gradient<'a, T: Real>(
     work: &'a Work,
     geometry: Geometry,
     images: Images<'a, T>,
-    w: &'a [T],
-    factor: T,
+    Filter { w, factor, .. }: Filter<'a, T>,
 ) -> Job<'a, T> {
-    let slabs = Slabs::new(work, geometry, images, Cut { is_backward: true, ..Cut::FORWARD });
+    let slabs =
+        Slabs::new(work, geometry, Rc::new(images), Cut { is_backward: true, ..Cut::FORWARD });
     let (gemm, isa, (inputs, outputs)) = (Gemm::<T>::new(work), work.isa, geometry.per_group());
     let (taps, groups) = (geometry.taps() * inputs, geometry.conv.groups);
-    let pixels = (work.allowance() / size_of::<T>() / taps).clamp(FEWEST_PIXELS, MOST_PIXELS);
-    let (each, workers) = (gemm.packed_len(outputs, taps), tasks(work, &slabs.first()).0.workers());
-    let lens = [slabs.buffer_len(), groups * each, Scratch::<T>::len(workers, pixels * taps)];
-    Job::new(lens, move |[staged, packed, scratch]| {
-        for group in (0..groups).filter(|_| outputs > 0) {
-            let transposed = Right::matrix(w[group * outputs..].as_ptr(), [1, geometry.outputs]);
-            // SAFETY: these are the group's columns of w.
-            unsafe { gemm.pack(transposed, [outputs, taps], &mut packed[group * each..]) };
-        }
-        let mut scratch = Scratch::new(scratch, workers);
-        slabs.each(staged, |Part { geometry, source: dy, result, .. }| {
-            let col2im = Col2im { gemm, isa, geometry, dy, packed, pixels };
-            let ((split, bands), dx) = (tasks(work, &geometry), SharedSlice::new(result));
-            let [height, line] = [geometry.input[0], geometry.input[1] * geometry.inputs];
-            split.ranges_with_scratch(&mut scratch, |tasks, windows| {
-                for task in tasks {
-                    let (image, band) = (task / bands, share(height, bands, task % bands));
-                    let start = (image * height + band.start) * line;
+    // The windows stay in the cache, unless the weights do not.
+    let room = if outputs * taps * size_of::<T>() > work.cache {
+        work.allowance()
+    } else {
+        work.cache / 4
+    };
+    let pixels = (room / size_of::<T>() / taps.max(1) / 6 * 6).clamp(FEWEST_PIXELS, MOST_PIXELS);
+    let (each, workers) =
+        (gemm.packed_len(outputs, taps), tasks(work, &slabs.first()).workers().max(1));
+    let scratch = Scratch::<T>::len(workers, pixels.max(LINES.min(outputs)) * taps);
+    Job::new(
+        [slabs.buffer_len(), w.buffer_len(), groups * each, scratch],
+        move |[staged, weights, packed, scratch]| {
+            let mut scratch = Scratch::new(scratch, workers);
+            // SAFETY: the taps are valid.
+            unsafe { pack(work, groups, w.taps(work, weights), &mut scratch, packed) };
+            slabs.each(staged, |Part { geometry, source: dy, result, .. }| {
+                let col2im = Col2im { gemm, isa, geometry, dy, packed, pixels };
+                let (dx, line) = (SharedSlice::new(result), geometry.input[1] * geometry.inputs);
+                tasks(work, &geometry).ranges_with_scratch(&mut scratch, |lines, windows| {
                     // SAFETY: no other task has these rows of dx.
-                    let dx = unsafe { dx.part(start, band.len() * line) };
-                    dx.iter_mut().for_each(|old| old.accumulate(factor, T::ZERO));
-                    col2im.add_to_band(image, band, dx, windows);
-                }
+                    let dx = unsafe { dx.part(lines.start * line, lines.len() * line) };
+                    col2im.add_to_lines(lines, (dx, factor), windows);
+                });
             });
-        });
-    })
+        },
+    )
 }
 
 /// What the tasks of a slab share.
@@ -75,21 +123,42 @@ struct Col2im<'a, T> {
 }
 
 impl<T: Real> Col2im<'_, T> {
-    fn add_to_band(&self, image: usize, band: Range<usize>, dx: &mut [T], windows: &mut [T]) {
+    /// Computes some rows of dx, which are counted through the batch.
+    fn add_to_lines(&self, lines: Range<usize>, (dx, factor): (&mut [T], T), windows: &mut [T]) {
         let Self { gemm, ref geometry, .. } = *self;
         let ([rows, columns], (inputs, outputs)) = (geometry.output, geometry.per_group());
-        let (taps, lines) = (geometry.taps() * inputs, geometry.along(0).touching(band.clone()));
-        let (windows, end) = (&mut windows[..self.pixels * taps], lines.end * columns);
-        for start in (lines.start * columns..end).step_by(self.pixels) {
-            let pixels = start..end.min(start + self.pixels);
+        let (taps, down) = (geometry.taps() * inputs, geometry.along(0));
+        let (height, line) = (geometry.input[0], geometry.input[1] * geometry.inputs);
+        let touching = |line: usize| {
+            let own = down.touching(line % height..line % height + 1);
+            [own.start, own.end].map(|row| (line / height * rows + row) * columns)
+        };
+        let (first, end) = (touching(lines.start)[0], touching(lines.end - 1)[1]);
+        let count = end.saturating_sub(first);
+        let step = count.div_ceil(count.div_ceil(self.pixels).max(1)).next_multiple_of(6).max(1);
+        // Rows are scaled just before their first window, so that they are in the cache for it.
+        let mut scaled = 0;
+        let mut scale_to = |dx: &mut [T], end: usize| {
+            let end = (end.clamp(lines.start, lines.end) - lines.start) * line;
+            let fresh = &mut dx[scaled..end.max(scaled)];
+            match factor == T::ZERO {
+                true => fresh.fill(T::ZERO),
+                false if factor == T::ONE => {}
+                false => fresh.iter_mut().for_each(|old| *old = *old * factor),
+            }
+            scaled = end.max(scaled);
+        };
+        for start in (first..end).step_by(step) {
+            let pixels = start..end.min(start + step);
+            let last = (pixels.end - 1) / columns;
+            scale_to(dx, last / rows * height + down.sources(0..last % rows + 1).end);
             for group in 0..geometry.conv.groups {
-                let dy = &self.dy
-                    [(image * rows * columns + start) * geometry.outputs + group * outputs..];
+                let dy = &self.dy[start * geometry.outputs + group * outputs..];
                 let weights = &self.packed[group * gemm.packed_len(outputs, taps)..];
                 let product = Product {
                     a: Left::matrix(dy.as_ptr(), [pixels.len(), outputs], [geometry.outputs, 1]),
                     b: Right::Packed { start: weights.as_ptr(), depth: outputs },
-                    c: Target::new(windows.as_mut_ptr(), taps, T::ZERO),
+                    c: Target::new(windows[..pixels.len() * taps].as_mut_ptr(), taps, T::ZERO),
                     columns: taps,
                 };
                 // SAFETY: these are pixels of dy, and `windows` has room for theirs.
@@ -100,15 +169,16 @@ impl<T: Real> Col2im<'_, T> {
                     geometry,
                     pixels.clone(),
                     windows,
-                    band.clone(),
+                    lines.clone(),
                     dx
                 ));
             }
         }
+        scale_to(dx, lines.end);
     }
 }
 
-/// Adds the parts of one group's windows that fall in a band.
+/// Adds the parts of one group's windows that fall in a band of rows, counted through the batch.
 #[inline(always)]
 fn add_windows<L: Lanes>(
     l: L,
@@ -118,10 +188,17 @@ fn add_windows<L: Lanes>(
     band: Range<usize>,
     dx: &mut [L::T],
 ) {
-    let Geometry { input: [_, width], output: [_, columns], window, conv, inputs: pitch, .. } =
-        *geometry;
+    let Geometry {
+        input: [height, width],
+        output: [rows, columns],
+        window,
+        conv,
+        inputs: pitch,
+        ..
+    } = *geometry;
     let inputs = geometry.per_group().0;
-    let (mut row, mut column) = (pixels.start / columns, pixels.start % columns);
+    let (mut row, mut column) = (pixels.start / columns % rows, pixels.start % columns);
+    let mut top = pixels.start / columns / rows * height;
     for values in windows.chunks(window[0] * window[1] * inputs).take(pixels.len()) {
         // The taps of a window's row that lie in the image, and how many of them form one run.
         let left = column * conv.stride[1];
@@ -137,14 +214,18 @@ fn add_windows<L: Lanes>(
         for (i, values) in values.chunks(window[1] * inputs).enumerate() {
             let y = (row * conv.stride[0] + i * conv.dilation[0]).wrapping_sub(conv.padding[0]);
             let mut j = first;
-            while j < end && band.contains(&y) {
-                let at = ((y - band.start) * width + left + j * conv.dilation[1] - conv.padding[1])
+            while j < end && y < height && band.contains(&(top + y)) {
+                let at = ((top + y - band.start) * width + left + j * conv.dilation[1]
+                    - conv.padding[1])
                     * pitch;
                 add_run(l, &values[j * inputs..][..joined * inputs], &mut dx[at..]);
                 j += joined;
             }
         }
         (row, column) = if column + 1 == columns { (row + 1, 0) } else { (row, column + 1) };
+        if row == rows {
+            (top, row) = (top + height, 0);
+        }
     }
 }
 

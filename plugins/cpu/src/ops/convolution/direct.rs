@@ -5,11 +5,13 @@
 //! with pixels and taps exchanged.
 
 use super::slabs::{Cut, Images, Slabs};
-use super::{Filter, Geometry, Job, Weights};
-use crate::gemm::{Gemm, Left, Product, Right, Target};
+use super::taps::Taps;
+use super::{Filter, Geometry, Gradient, Job, Method};
+use crate::gemm::{Gemm, Left, Product, ROWS, Right, Target};
 use crate::simd::Real;
 use crate::threads::Scratch;
 use crate::work::Work;
+use std::rc::Rc;
 
 const CUT: Cut = Cut { pads: true, ..Cut::FORWARD };
 
@@ -44,59 +46,72 @@ fn buffer_lens<T: Real>(work: &Work, slabs: &Slabs<T>) -> ([usize; 3], usize) {
     let covered = [0, 1].map(|axis| first.along(axis).covered(first.output[axis]));
     let padded = covered.into_iter().fold(first.batch * first.inputs, usize::saturating_mul);
     let (inputs, outputs) = first.per_group();
-    let size = [first.batch * first.output[0] * first.output[1], outputs, first.taps() * inputs];
+    let size = [first.pixels(), outputs, first.taps() * inputs];
     let workers = gemm.workers(work, first.conv.groups, size);
     let padded = if slabs.geometry.padded().is_some() { padded } else { 0 };
     ([slabs.buffer_len(), padded, Scratch::<T>::len(workers, gemm.scratch_len())], workers)
 }
 
-/// Computes all the groups of `product`. Each further one has the next channels of A, and the next
-/// columns of B and C.
+/// Computes all the groups of `product`. Each further one has the next channels of A, the next
+/// columns of C, and a B that starts `b_step` elements further on.
 ///
 /// # Safety
-/// Every group is as [`Gemm::serial`] needs, and B is a matrix with contiguous rows or else
-/// each group's panels in turn.
+/// Every group is as [`Gemm::serial`] needs.
 unsafe fn run_groups<T: Real>(
     work: &Work,
     geometry: &Geometry,
     scratch: &mut Scratch<T>,
-    product: &Product<T>,
+    (product, b_step): (&Product<T>, usize),
 ) {
-    let gemm = Gemm::new(work);
-    let inputs = geometry.per_group().0;
-    let b_step = match product.b {
-        Right::Packed { depth, .. } => gemm.packed_len(depth, product.columns),
-        _ => product.columns,
-    };
+    /// The rows that go through all groups before the next ones do.
+    const BAND: usize = 16 * ROWS;
+    let (gemm, groups, inputs) = (Gemm::new(work), geometry.conv.groups, geometry.per_group().0);
     let group = |index: usize| {
-        let column = index * product.columns;
-        Product {
-            c: product.c.at(0, column),
-            ..product.offset_by([index * inputs, index * b_step, 0])
-        }
+        let c = product.c.at(0, index * product.columns);
+        Product { c, ..product.offset_by([index * inputs, index * b_step, 0]) }
     };
-    // SAFETY: the caller's promise; the groups have separate columns of C.
-    unsafe { gemm.run(work, scratch, geometry.conv.groups, &group) };
+    let (rows, depth) = (product.a.rows.len(), product.a.depth.len());
+    let strips = rows.div_ceil(ROWS);
+    if groups == 1 || !matches!(product.b, Right::Narrow { .. }) || strips < 8 * scratch.workers {
+        // SAFETY: the caller's promise; the groups have separate columns of C.
+        return unsafe { gemm.run(work, scratch, groups, &group) };
+    }
+    // Narrow groups share their cache lines, so one pass over the image serves them all.
+    work.pool.split(strips, groups * depth * ROWS).ranges_with_scratch(
+        scratch,
+        |strips, scratch| {
+            let end = rows.min(strips.end * ROWS);
+            for top in (strips.start * ROWS..end).step_by(BAND) {
+                for index in 0..groups {
+                    let part = [top..end.min(top + BAND), 0..product.columns, 0..depth];
+                    // SAFETY: the caller's promise, and these rows are this task's alone.
+                    unsafe { gemm.part(&group(index), part, scratch) };
+                }
+            }
+        },
+    );
 }
 
 pub fn correlate<'a, T: Real>(
     work: &'a Work,
     geometry: Geometry,
-    images: Images<'a, T>,
-    filter: Filter<'a, T>,
+    images: Rc<Images<'a, T>>,
+    filter @ Filter { w, .. }: Filter<'a, T>,
 ) -> Job<'a, T> {
-    let slabs = Slabs::new(work, geometry, images, CUT);
+    let (slabs, gemm) = (Slabs::new(work, geometry, images, CUT), Gemm::new(work));
     let ([staged, padded, scratch], workers) = buffer_lens(work, &slabs);
+    let each = w.panels_len(&gemm);
+    let ready =
+        w.packed(work, Method::Direct).map(|panels| w.panels(&gemm, panels)).or(w.as_matrix());
+    let [weights, panels] =
+        if ready.is_some() { [0; 2] } else { [w.buffer_len(), w.groups * each] };
     Job::new(
-        [staged, padded, scratch, filter.w.buffer_len()],
-        move |[staged, padded, scratch, w]| {
-            let start = filter.w.elements(work, w).as_ptr();
-            let b = match filter.w {
-                Weights::Packed(_) => {
-                    Right::Packed { start, depth: geometry.taps() * geometry.per_group().0 }
-                }
-                _ => Right::matrix(start, [geometry.outputs, 1]),
-            };
+        [staged, padded, scratch, weights, panels],
+        move |[staged, padded, scratch, weights, panels]| {
+            let b = ready.unwrap_or_else(|| {
+                w.pack_panels(work, weights, panels);
+                w.panels(&gemm, panels)
+            });
             let mut scratch = Scratch::new(scratch, workers);
             slabs.each(staged, |mut part| {
                 let start = pad(work, &part.geometry, part.source, padded).as_ptr();
@@ -104,7 +119,7 @@ pub fn correlate<'a, T: Real>(
                 let (a, c) = (Left { start, rows, depth }, filter.target(&mut part));
                 let product = Product { a, b, c, columns: geometry.per_group().1 };
                 // SAFETY: every window lies in the padded image, and the result is borrowed mutably.
-                unsafe { run_groups(work, &geometry, &mut scratch, &product) };
+                unsafe { run_groups(work, &geometry, &mut scratch, (&product, each)) };
             });
         },
     )
@@ -113,25 +128,34 @@ pub fn correlate<'a, T: Real>(
 pub fn weight_gradient<'a, T: Real>(
     work: &'a Work,
     geometry: Geometry,
-    images: Images<'a, T>,
-    (dw, factor): (&'a mut [T], T),
+    images: Rc<Images<'a, T>>,
+    (dw, factor): Gradient<T>,
 ) -> Job<'a, T> {
     let slabs = Slabs::new(work, geometry, images, CUT);
-    let (lens, workers) = buffer_lens(work, &slabs);
-    Job::new(lens, move |[staged, padded, scratch]| {
+    let ([staged, padded, scratch], workers) = buffer_lens(work, &slabs);
+    let copy = if dw.is_ordered() { 0 } else { dw.len() };
+    Job::new([staged, padded, scratch, copy], move |[staged, padded, scratch, copy]| {
+        let (sums, first_factor) = match dw.is_ordered() {
+            true => (dw, factor),
+            false => (Taps::ordered(copy.as_mut_ptr(), dw.shape), T::ZERO),
+        };
         let mut scratch = Scratch::new(scratch, workers);
         slabs.each(staged, |part| {
             let start = pad(work, &part.geometry, part.source, padded).as_ptr();
             let (depth, rows) = part.geometry.axes();
-            let factor = if part.is_first { factor } else { T::ONE };
+            let factor = if part.is_first { first_factor } else { T::ONE };
             let product = Product {
                 a: Left { start, rows, depth },
                 b: Right::matrix(part.beside.as_ptr(), [geometry.outputs, 1]),
-                c: Target::new(dw.as_mut_ptr(), geometry.outputs, factor),
+                c: Target::new(sums.start, geometry.outputs, factor),
                 columns: geometry.per_group().1,
             };
-            // SAFETY: every window lies in the padded image, and dw is borrowed mutably.
-            unsafe { run_groups(work, &geometry, &mut scratch, &product) };
+            // SAFETY: every window lies in the padded image, and the sums are this job's.
+            unsafe { run_groups(work, &geometry, &mut scratch, (&product, product.columns)) };
         });
+        if !dw.is_ordered() {
+            // SAFETY: both are this job's.
+            unsafe { sums.share_copy(work, dw, factor) };
+        }
     })
 }

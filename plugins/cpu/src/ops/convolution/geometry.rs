@@ -41,6 +41,11 @@ impl Geometry {
         self.window[0] * self.window[1]
     }
 
+    /// Of y.
+    pub fn pixels(&self) -> usize {
+        self.batch * self.output[0] * self.output[1]
+    }
+
     pub fn along(&self, axis: usize) -> Window {
         Window {
             input: self.input[axis],

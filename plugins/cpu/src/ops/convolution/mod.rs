@@ -8,6 +8,7 @@ mod depthwise;
 mod direct;
 mod geometry;
 mod slabs;
+mod taps;
 mod weights;
 mod winograd;
 
@@ -23,7 +24,9 @@ use geometry::Geometry;
 use nn_plugin_api::operands;
 use nn_plugin_api::sdk::Result;
 use slabs::{Images, Part};
-use weights::{Weights, ordered_weights};
+use std::rc::Rc;
+use taps::Taps;
+use weights::Weights;
 
 /// Weights are stored as `[height, width, inputs, outputs]`: a row-major matrix of taps by outputs.
 pub const WEIGHT_ORDER: [usize; 4] = [2, 3, 1, 0];
@@ -35,16 +38,34 @@ struct Job<'a, T> {
     run: Box<Body<'a, T>>,
 }
 
-type Body<'a, T> = dyn FnOnce(&mut [T]) + 'a;
+/// It says whether its results stand.
+type Body<'a, T> = dyn FnOnce(&mut [T]) -> bool + 'a;
 
-impl<'a, T> Job<'a, T> {
+impl<'a, T: 'a> Job<'a, T> {
     /// `run` gets buffers of these lengths.
     fn new<const N: usize>(lens: [usize; N], run: impl FnOnce([&mut [T]; N]) + 'a) -> Self {
+        Self::attempt(lens, move |buffers| {
+            run(buffers);
+            true
+        })
+    }
+
+    /// The same for a `run` that can give up, and then says false.
+    fn attempt<const N: usize>(
+        lens: [usize; N],
+        run: impl FnOnce([&mut [T]; N]) -> bool + 'a,
+    ) -> Self {
         Self { len: carved_len(&lens), run: Box::new(move |memory| run(carve(memory, lens))) }
+    }
+
+    fn or(self, other: Self) -> Self {
+        let len = self.len.max(other.len);
+        Self { len, run: Box::new(move |memory| (self.run)(memory) || (other.run)(memory)) }
     }
 }
 
 /// What turns a source into a result: `activation(factor * old + source * w + bias + residual)`.
+#[derive(Clone, Copy)]
 struct Filter<'a, T> {
     w: Weights<'a, T>,
     bias: &'a [T],
@@ -64,24 +85,38 @@ fn image<'a, T: Real>(work: &Work<'a>, index: usize) -> Input<'a, T> {
     Input::new(work, index).ordered(&CHANNELS_LAST)
 }
 
-/// The convolution of the source with the call's weights, or with their mirror image.
+/// Winograd's method and its fallback, if that suits these operands, or else the direct one.
+///
+/// The transforms can overflow, and spread infinities beyond their windows. That shows in the
+/// results, which are then computed again. Only where those are added to something are the operands
+/// read beforehand.
+fn fastest<'a, T: Real>(
+    work: &Work,
+    (geometry, factor): (&Geometry, T),
+    operands: [Input<T>; 2],
+    direct: Job<'a, T>,
+    by_tiles: impl FnOnce(winograd::Tiling) -> Job<'a, T>,
+) -> Result<Job<'a, T>> {
+    let Some(tiling) = winograd::tiling::<T>(work, geometry) else { return Ok(direct) };
+    if factor == T::ZERO {
+        return Ok(by_tiles(tiling).or(direct));
+    }
+    let [first, second] = operands;
+    let is_moderate = winograd::is_moderate(work, first)? && winograd::is_moderate(work, second)?;
+    Ok(if is_moderate { by_tiles(tiling) } else { direct })
+}
+
 fn correlate<'a, T: Real>(
     work: &'a Work,
     geometry: Geometry,
-    images: Images<'a, T>,
-    is_mirrored: bool,
-    (bias, factor): (&'a [T], T),
+    images: Rc<Images<'a, T>>,
+    filter: Filter<'a, T>,
 ) -> Result<Job<'a, T>> {
-    let groups = geometry.conv.groups;
-    let filter = |w| Filter { w, bias, factor };
-    if winograd::suits(work, &geometry)
-        && winograd::is_moderate(work, images.source)?
-        && let Some(w) = Weights::for_winograd(work, is_mirrored)?
-    {
-        return Ok(winograd::correlate(work, geometry, images, filter(w)));
-    }
-    let w = Weights::for_direct(work, is_mirrored, groups)?;
-    Ok(direct::correlate(work, geometry, images, filter(w)))
+    let operands = [images.source, Input::new(work, operands::conv2d::W)];
+    let direct = direct::correlate(work, geometry, images.clone(), filter);
+    fastest(work, (&geometry, filter.factor), operands, direct, |tiling| {
+        winograd::correlate(work, (geometry, tiling), images, filter)
+    })
 }
 
 /// The convolution that takes dy to dx, where that is the best way to it.
@@ -98,10 +133,11 @@ pub fn conv2d<T: Real>(work: &Work) -> Result<()> {
     let geometry = Geometry::new(x, w, y, call.params()?);
     let result = Output::new(work, out::Y)?.ordered(&CHANNELS_LAST);
     let images = Images::<T> { source: image(work, X), beside: image(work, RESIDUAL), result };
-    let bias = work.vector(B)?;
+    let w = Weights::new(work, geometry.conv.groups, false);
+    let filter = Filter { w, bias: work.vector(B)?, factor: T::ZERO };
     let job = match depthwise::suits(&geometry) {
-        true => depthwise::forward(work, geometry, images, ordered_weights(work)?, bias),
-        false => correlate(work, geometry, images, false, (bias, T::ZERO))?,
+        true => depthwise::forward(work, geometry, images, filter),
+        false => correlate(work, geometry, Rc::new(images), filter)?,
     };
     (job.run)(work.buffer(job.len)?);
     Ok(())
@@ -111,41 +147,43 @@ fn image_gradient<'a, T: Real>(work: &'a Work, geometry: Geometry) -> Result<Job
     use operands::conv2d_backward::{DY, out};
     let result = Output::new(work, out::DX)?.ordered(&CHANNELS_LAST);
     let images = Images { source: image(work, DY), beside: Input::absent(work), result };
-    let factor = work.factor(out::DX);
+    let w = Weights::new(work, geometry.conv.groups, true);
+    let filter = Filter { w, bias: &[], factor: work.factor(out::DX) };
     if depthwise::suits(&geometry) {
-        return Ok(depthwise::image_gradient(
-            work,
-            geometry,
-            images,
-            ordered_weights(work)?,
-            factor,
-        ));
+        return Ok(depthwise::image_gradient(work, geometry, images, filter));
     }
     match mirrored(&geometry) {
-        Some(mirrored) => correlate(work, mirrored, images, true, (&[], factor)),
-        None => Ok(col2im::image_gradient(work, geometry, images, ordered_weights(work)?, factor)),
+        Some(mirrored) => correlate(work, mirrored, Rc::new(images), filter),
+        None => Ok(col2im::image_gradient(work, geometry, images, filter)),
     }
 }
+
+/// dw, which stays valid for the call and which only its job uses, and the factor of what it holds.
+type Gradient<T> = (Taps<T>, T);
 
 fn weight_gradient<'a, T: Real>(work: &'a Work, geometry: Geometry) -> Result<Job<'a, T>> {
     use operands::conv2d_backward::{DY, X, out};
     let (x, dy) = (image(work, X), image(work, DY));
     let images = Images { source: x, beside: dy, result: Output::absent(work) };
-    let dw = (
-        Output::<T>::new(work, out::DW)?.ordered(&WEIGHT_ORDER).whole(work)?,
-        work.factor(out::DW),
-    );
-    Ok(if geometry.batch == 0 {
-        Job::new([], move |[]| dw.0.iter_mut().for_each(|old| old.accumulate(dw.1, T::ZERO)))
-    } else if depthwise::suits(&geometry) {
-        depthwise::weight_gradient(work, geometry, images, dw)
-    } else if winograd::suits(work, &geometry)
-        && winograd::is_moderate(work, x)?
-        && winograd::is_moderate(work, dy)?
-    {
-        winograd::weight_gradient(work, geometry, images, dw)
-    } else {
-        direct::weight_gradient(work, geometry, images, dw)
+    let (output, factor) = (Output::<T>::new(work, out::DW)?, work.factor(out::DW));
+    let shape = [geometry.taps(), geometry.per_group().0, geometry.outputs];
+    let dw = match output.view().and_then(Taps::of) {
+        Some(taps) => taps,
+        None => Taps::ordered(output.ordered(&WEIGHT_ORDER).whole(work)?.as_mut_ptr(), shape),
+    };
+    if geometry.batch == 0 {
+        // SAFETY: dw is this job's, and each element of the other side is the one zero.
+        return Ok(Job::new([], move |[]| unsafe {
+            Taps::new(&T::ZERO, shape, [0; 3]).share_copy(work, dw, factor);
+        }));
+    }
+    if depthwise::suits(&geometry) {
+        return Ok(depthwise::weight_gradient(work, geometry, images, (dw, factor)));
+    }
+    let images = Rc::new(images);
+    let direct = direct::weight_gradient(work, geometry, images.clone(), (dw, factor));
+    fastest(work, (&geometry, factor), [x, dy], direct, |tiling| {
+        winograd::weight_gradient(work, (geometry, tiling), images, (dw, factor))
     })
 }
 
@@ -163,6 +201,6 @@ pub fn conv2d_backward<T: Real>(work: &Work) -> Result<()> {
     }
     let memory = work.buffer(jobs.iter().flatten().map(|job| job.len).max().unwrap_or(0))?;
     bias_gradient::<T>(work)?;
-    jobs.into_iter().flatten().for_each(|job| (job.run)(memory));
+    jobs.into_iter().flatten().for_each(|job| _ = (job.run)(memory));
     Ok(())
 }

@@ -8,6 +8,7 @@ use crate::threads::Pool;
 use crate::work::Work;
 use nn_plugin_api::Dims;
 use std::ops::Range;
+use std::rc::Rc;
 
 /// The images of one pass, as `[batch, rows, columns, channels]`.
 pub struct Images<'a, T> {
@@ -26,12 +27,12 @@ pub struct Cut {
     pub is_backward: bool,
     /// Whether the method pads a copy of the source.
     pub pads: bool,
-    /// The most rows and columns of the result.
-    pub sides: [usize; 2],
+    /// Whether it makes a copy of the result.
+    pub copies: bool,
 }
 
 impl Cut {
-    pub const FORWARD: Self = Self { is_backward: false, pads: false, sides: [usize::MAX; 2] };
+    pub const FORWARD: Self = Self { is_backward: false, pads: false, copies: false };
 }
 
 /// One slab of each image, and the convolution between them.
@@ -46,7 +47,7 @@ pub struct Part<'a, T> {
 pub struct Slabs<'a, T> {
     pool: &'a Pool,
     pub geometry: Geometry,
-    images: Images<'a, T>,
+    images: Rc<Images<'a, T>>,
     is_backward: bool,
     /// Of the result's `[batch, rows, columns]`.
     grid: Grid,
@@ -55,15 +56,14 @@ pub struct Slabs<'a, T> {
 impl<'a, T: Real> Slabs<'a, T> {
     /// Where nothing is copied, the whole is one slab. A slab keeps as many rows and columns as a
     /// window reaches over, since its neighbours read those again.
-    pub fn new(work: &'a Work, geometry: Geometry, images: Images<'a, T>, cut: Cut) -> Self {
+    pub fn new(work: &'a Work, geometry: Geometry, images: Rc<Images<'a, T>>, cut: Cut) -> Self {
         let Geometry { batch, input, output, inputs, outputs, .. } = geometry;
         let ([rows, columns], channels) =
             if cut.is_backward { (input, [outputs, inputs]) } else { (output, [inputs, outputs]) };
         let windows = [0, 1].map(|axis| geometry.along(axis));
-        let Images { source, beside, result } = &images;
+        let Images { source, beside, result } = &*images;
         let is_ready = source.is_ready() && beside.is_ready() && result.is_ready();
-        let copies = !is_ready || (cut.pads && geometry.padded().is_some());
-        let is_within_sides = |step: &Dims| step[1] <= cut.sides[0] && step[2] <= cut.sides[1];
+        let copies = !is_ready || cut.copies || (cut.pads && geometry.padded().is_some());
         let is_small = |step: &Dims| {
             let sources = [0, 1].map(|axis| match (windows[axis], step[1 + axis]) {
                 (window, len) if cut.is_backward => {
@@ -79,11 +79,8 @@ impl<'a, T: Real> Slabs<'a, T> {
         };
         let least = windows.map(|w| if cut.is_backward { w.extent } else { w.extent / w.stride });
         let mut grid = Grid::whole([batch, rows, columns].into());
-        if copies || !is_within_sides(&grid.step) {
+        if copies {
             grid = grid.halved(&[(0, 1), (1, least[0].max(1)), (2, least[1].max(1))], is_small);
-            grid.step =
-                [grid.step[0], grid.step[1].min(cut.sides[0]), grid.step[2].min(cut.sides[1])]
-                    .into();
         }
         Self { pool: work.pool, geometry, images, is_backward: cut.is_backward, grid }
     }
@@ -121,7 +118,7 @@ impl<'a, T: Real> Slabs<'a, T> {
 
     /// For the source, the image beside the result, and the result.
     fn buffer_lens(&self) -> [usize; 3] {
-        let (Images { source, beside, result }, step) = (&self.images, &self.grid.step);
+        let (Images { source, beside, result }, step) = (&*self.images, &self.grid.step);
         let longest = self.grid.longest(|axis, range| self.sources(axis, range));
         // A slab at the edge can have gaps where the longest has none.
         let has_gaps = self.grid.is_cut(2) || (self.grid.is_cut(1) && step[0] > 1);
@@ -142,7 +139,7 @@ impl<'a, T: Real> Slabs<'a, T> {
     /// Calls `body` with one slab after another. The result has its old contents if it has a factor.
     pub fn each(&self, memory: &mut [T], mut body: impl FnMut(Part<T>)) {
         let [source_buffer, beside_buffer, result_buffer] = carve(memory, self.buffer_lens());
-        let (Images { source, beside, result }, pool) = (&self.images, self.pool);
+        let (Images { source, beside, result }, pool) = (&*self.images, self.pool);
         for (index, region) in self.grid.iter().enumerate() {
             let (geometry, sources) = self.part(&region);
             // SAFETY: the output was taken for these slabs, and one is open at a time.

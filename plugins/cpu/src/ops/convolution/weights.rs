@@ -1,16 +1,18 @@
-//! A convolution's weights: put in order for one call, or packed once for many.
+//! A convolution's weights: where they lie, or packed once for many calls.
 
-use super::{Geometry, WEIGHT_ORDER, depthwise, mirrored, winograd};
-use crate::engine::convert;
-use crate::gemm::Gemm;
+use super::taps::{Taps, each_block};
+use super::winograd::{self, Tiling};
+use super::{Geometry, WEIGHT_ORDER, depthwise, mirrored};
+use crate::gemm::{Gemm, Right};
+use crate::grid::Region;
 use crate::ops::packing::Form;
 use crate::simd::Real;
 use crate::staging::Input;
-use crate::view::{View, in_order, row_major};
+use crate::threads::SharedSlice;
 use crate::work::Work;
 use nn_plugin_api::operands::conv2d::W;
 use nn_plugin_api::sdk::Result;
-use nn_plugin_api::{Op, operands};
+use nn_plugin_api::{Dims, Op, operands};
 
 /// What a packed form is for.
 #[derive(Clone, Copy)]
@@ -19,102 +21,157 @@ pub enum Method {
     Any,
     /// The direct one: the matrix kernel's panels of each group in turn.
     Direct,
-    /// Winograd's planes, and then 1 if the weights are moderate and 0 if not.
-    Winograd,
+    /// Winograd's, with small or large tiles.
+    SmallTiles,
+    LargeTiles,
 }
 
 impl Method {
-    pub const ALL: [Self; 3] = [Self::Any, Self::Direct, Self::Winograd];
+    pub const ALL: [Self; 4] = [Self::Any, Self::Direct, Self::SmallTiles, Self::LargeTiles];
 
-    /// The call's weights as they were packed for this method, if it brings them.
-    fn find<'a, T: Real>(
-        self,
-        work: &Work<'a>,
-        is_mirrored: bool,
-        groups: usize,
-    ) -> Option<&'a [T]> {
-        self.form(is_mirrored, groups).find(work).map(bytemuck::cast_slice)
-    }
-
-    /// Only the order of mirrored weights and the panels depend on the groups.
-    fn form(self, is_mirrored: bool, groups: usize) -> Form {
-        let groups = if is_mirrored || matches!(self, Self::Direct) { groups } else { 1 };
-        Form::Filter { method: self, is_mirrored, groups }
+    pub(super) fn winograd(tiling: Tiling) -> Self {
+        match tiling {
+            Tiling::Small => Self::SmallTiles,
+            Tiling::Large => Self::LargeTiles,
+        }
     }
 }
 
+/// The weights of one pass.
 #[derive(Clone, Copy)]
-pub(super) enum Weights<'a, T> {
-    /// In [`WEIGHT_ORDER`].
-    Ordered(&'a [T]),
-    /// The call's w, which has this many groups, for the convolution from dy to dx.
-    ToMirror(View<'a>, usize),
-    /// As the method that gets them reads them.
-    Packed(&'a [T]),
-}
-
-/// The call's weights in [`WEIGHT_ORDER`].
-pub(super) fn ordered_weights<'a, T: Real>(work: &'a Work) -> Result<&'a [T]> {
-    match Method::Any.find(work, false, 1) {
-        Some(packed) => Ok(packed),
-        None => Input::new(work, W).ordered(&WEIGHT_ORDER).whole(work),
-    }
+pub(super) struct Weights<'a, T> {
+    operand: Input<'a, T>,
+    /// Its taps, and the inputs of a group, and all outputs.
+    shape: [usize; 3],
+    /// Unless they have to be staged.
+    in_place: Option<Taps<T>>,
+    pub groups: usize,
+    /// Whether the pass takes dy to dx.
+    pub is_mirrored: bool,
 }
 
 impl<'a, T: Real> Weights<'a, T> {
-    fn unpacked(work: &'a Work, is_mirrored: bool, groups: usize) -> Result<Self> {
-        if !is_mirrored {
-            return ordered_weights(work).map(Self::Ordered);
+    fn of(operand: Input<'a, T>, groups: usize, is_mirrored: bool) -> Self {
+        let view = operand.view().expect("the pass has weights");
+        let [outputs, inputs, height, width] =
+            std::array::from_fn(|axis| view.layout.shape()[axis]);
+        let shape = [height * width, inputs, outputs];
+        Self { operand, shape, in_place: Taps::of(view), groups, is_mirrored }
+    }
+
+    /// The call's w, or the ordered copy that it brings.
+    pub fn new(work: &Work<'a>, groups: usize, is_mirrored: bool) -> Self {
+        let own = Self::of(Input::new(work, W), groups, is_mirrored);
+        let ordered = own.packed(work, Method::Any).map(|w| Taps::ordered(w.as_ptr(), own.shape));
+        Self { in_place: ordered.or(own.in_place), ..own }
+    }
+
+    fn form(&self, method: Method) -> Form {
+        match method {
+            Method::Any => Form::Filter { method, is_mirrored: false, groups: 1 },
+            _ => Form::Filter { method, is_mirrored: self.is_mirrored, groups: self.groups },
         }
-        Ok(match Method::Any.find(work, true, groups) {
-            Some(mirrored) => Self::Ordered(mirrored),
-            None => Self::ToMirror(work.call.input(W)?.into(), groups),
+    }
+
+    /// As they were packed for this method, if the call brings that.
+    pub fn packed<'w>(&self, work: &Work<'w>, method: Method) -> Option<&'w [T]> {
+        self.form(method).find(work).map(bytemuck::cast_slice)
+    }
+
+    /// The taps, inputs and outputs of each group in this pass.
+    fn group_shape(&self) -> [usize; 3] {
+        Taps::ordered(std::ptr::null::<T>(), self.shape)
+            .group(0, self.groups, self.is_mirrored)
+            .shape
+    }
+
+    /// How much memory [`taps`](Self::taps) needs.
+    pub fn buffer_len(&self) -> usize {
+        if self.in_place.is_some() { 0 } else { self.shape.iter().product() }
+    }
+
+    /// All groups, not mirrored. They are valid for as long as the call and `memory` are.
+    pub fn taps(&self, work: &Work, memory: &mut [T]) -> Taps<T> {
+        self.in_place.unwrap_or_else(|| {
+            let ordered = self.operand.ordered(&WEIGHT_ORDER);
+            let staged = ordered.read_on(work.pool, &Region::first(Dims::default()), memory).0;
+            Taps::ordered(staged.as_ptr(), self.shape)
         })
     }
 
-    pub fn for_direct(work: &'a Work, is_mirrored: bool, groups: usize) -> Result<Self> {
-        match Method::Direct.find(work, is_mirrored, groups) {
-            Some(panels) => Ok(Self::Packed(panels)),
-            None => Self::unpacked(work, is_mirrored, groups),
+    /// How much memory [`ordered`](Self::ordered) needs.
+    pub fn ordered_len(&self) -> usize {
+        if self.in_place.is_some_and(|taps| taps.is_ordered()) {
+            0
+        } else {
+            self.shape.iter().product()
         }
     }
 
-    /// None if they are too large for that method.
-    pub fn for_winograd(work: &'a Work, is_mirrored: bool) -> Result<Option<Self>> {
-        let packed = Method::Winograd.find::<T>(work, is_mirrored, 1);
-        if let Some((&is_moderate, planes)) = packed.and_then(<[T]>::split_last) {
-            return Ok((is_moderate == T::ONE).then_some(Self::Packed(planes)));
-        }
-        let is_moderate = winograd::is_moderate(work, Input::<T>::new(work, W))?;
-        is_moderate.then(|| Self::unpacked(work, is_mirrored, 1)).transpose()
-    }
-
-    /// How much memory [`elements`](Self::elements) needs.
-    pub fn buffer_len(&self) -> usize {
-        match self {
-            Self::Ordered(_) | Self::Packed(_) => 0,
-            Self::ToMirror(w, _) => w.layout.len(),
+    /// The elements in [`WEIGHT_ORDER`].
+    pub fn ordered<'b>(&'b self, work: &Work, memory: &'b mut [T]) -> &'b [T] {
+        let mut taps = self.taps(work, memory);
+        // SAFETY: the taps are valid. Those that are not ordered are the call's, and apart from `memory`.
+        unsafe {
+            if !taps.is_ordered() {
+                let ordered = Taps::ordered(memory[..taps.len()].as_mut_ptr(), taps.shape);
+                taps.share_copy(work, ordered, T::ZERO);
+                taps = ordered;
+            }
+            if taps.len() == 0 { &[] } else { std::slice::from_raw_parts(taps.start, taps.len()) }
         }
     }
 
-    /// The weights in [`WEIGHT_ORDER`], unless they are packed. Mirroring reverses the window, and
-    /// transposes each group.
-    pub fn elements<'b>(&'b self, work: &Work, memory: &'b mut [T]) -> &'b [T] {
-        let (w, groups) = match *self {
-            Self::Ordered(w) | Self::Packed(w) => return w,
-            Self::ToMirror(w, groups) => (w, groups),
-        };
-        let [outputs, inputs, _, width] = std::array::from_fn(|axis| w.layout.shape()[axis]);
-        let mirrored = &mut memory[..w.layout.len()];
-        for (tap, to) in mirrored.chunks_mut(outputs * inputs).rev().enumerate() {
-            let from = w.narrow(2, tap / width, 1).narrow(3, tap % width, 1);
-            let grouped = from.layout.reshape(&[groups, outputs / groups, inputs]);
-            let from = from.with(in_order(&grouped.expect("an axis can be split"), &[1, 0, 2]));
-            let to = View::of(to, row_major(from.layout.shape()));
-            // SAFETY: the memory is borrowed mutably, and nothing writes an input.
-            unsafe { convert(work.pool, work.isa, from, to, 0.0) };
+    /// The only group as the matrix kernel's B, if that can read it where it lies.
+    pub fn as_matrix(&self) -> Option<Right<T>> {
+        let taps = self.in_place.filter(|_| self.groups == 1)?.group(0, 1, self.is_mirrored);
+        Some(Right::matrix(taps.start, taps.as_matrix()?))
+    }
+
+    /// The columns of a panel, which are fewer than usual in a narrow group.
+    fn panel_width(&self, gemm: &Gemm<T>) -> usize {
+        self.group_shape()[2].max(1).next_multiple_of(gemm.lanes).min(gemm.width)
+    }
+
+    /// How many elements the panels of one group have.
+    pub fn panels_len(&self, gemm: &Gemm<T>) -> usize {
+        let [taps, inputs, outputs] = self.group_shape();
+        taps * inputs * outputs.next_multiple_of(self.panel_width(gemm))
+    }
+
+    /// Fills `to` with the panels of each group in turn.
+    pub fn pack_panels(&self, work: &Work, memory: &mut [T], to: &mut [T]) {
+        let (gemm, isa) = (Gemm::<T>::new(work), work.isa);
+        let (width, each) = (self.panel_width(&gemm), self.panels_len(&gemm));
+        let (all, shape @ [taps, inputs, _]) = (self.taps(work, memory), self.group_shape());
+        let (groups, is_mirrored) = (self.groups, self.is_mirrored);
+        let start = Taps::ordered(to[..groups * each].as_mut_ptr(), shape);
+        let to = SharedSlice::new(to);
+        each_block(work, groups, shape, width, &|group, [near, columns]| {
+            let from = all.group(group, groups, is_mirrored).block([near.clone(), columns.clone()]);
+            let first = group * each + columns.start * taps * inputs + near.start * width;
+            // SAFETY: the taps are valid, and these rows of this panel are this block's alone.
+            unsafe {
+                for tap in (0..taps).filter(|_| columns.len() < width) {
+                    to.part(first + tap * inputs * width, near.len() * width).fill(T::ZERO);
+                }
+                let start = { &start }.start.add(first);
+                from.copy_to(
+                    isa,
+                    Taps::new(start, from.shape, [inputs * width, width, 1]),
+                    T::ZERO,
+                );
+            }
+        });
+    }
+
+    /// The first group of those panels as the matrix kernel's B.
+    pub fn panels(&self, gemm: &Gemm<T>, panels: &[T]) -> Right<T> {
+        let (start, [taps, inputs, _]) = (panels.as_ptr(), self.group_shape());
+        match self.panel_width(gemm) {
+            step if step < gemm.width => Right::Narrow { start, step },
+            _ => Right::Packed { start, depth: taps * inputs },
         }
-        mirrored
     }
 }
 
@@ -142,24 +199,37 @@ pub fn describe<T: Real>(work: &Work) -> Option<(Form, usize)> {
         true => mirrored(&forward),
         false => Some(forward),
     };
-    let is_mirrored = is_backward && correlation.is_some();
-    let is_ready = !is_mirrored && Input::<T>::new(work, W).ordered(&WEIGHT_ORDER).is_ready();
-    let for_method = correlation.and_then(|geometry| for_method::<T>(work, &geometry));
-    let (method, len) = for_method.or((!is_ready).then_some((Method::Any, len)))?;
-    Some((method.form(is_mirrored, forward.conv.groups), len * size_of::<T>()))
+    let weights = Weights::<T>::of(Input::new(work, W), forward.conv.groups, is_backward);
+    let (method, len) = match correlation {
+        Some(geometry) => for_method(work, &geometry, &weights)?,
+        None => (weights.ordered_len() > 0).then_some((Method::Any, len))?,
+    };
+    Some((weights.form(method), len * size_of::<T>()))
 }
 
 /// The method of a convolution, if it has a packed form that pays, and that form's elements.
-fn for_method<T: Real>(work: &Work, geometry: &Geometry) -> Option<(Method, usize)> {
+fn for_method<T: Real>(
+    work: &Work,
+    geometry: &Geometry,
+    w: &Weights<T>,
+) -> Option<(Method, usize)> {
     let gemm = Gemm::<T>::new(work);
     let (inputs, outputs) = geometry.per_group();
-    if winograd::suits(work, geometry) {
-        return Some((Method::Winograd, winograd::weights_len(&gemm, [inputs, outputs]) + 1));
+    if let Some(tiling) = winograd::tiling::<T>(work, geometry) {
+        return Some((
+            Method::winograd(tiling),
+            winograd::weights_len(&gemm, tiling, [inputs, outputs]),
+        ));
     }
-    let pixels = geometry.batch * geometry.output[0] * geometry.output[1];
-    let depth = geometry.taps() * inputs;
-    let gains = gemm.gains_from_packing(pixels, T::DTYPE, [depth, outputs], [geometry.outputs, 1]);
-    gains.then(|| (Method::Direct, geometry.conv.groups * gemm.packed_len(depth, outputs)))
+    let gains = match w.as_matrix() {
+        // The images of a convolution are so large that even a tall product is worth a copy.
+        Some(Right::Matrix { dtype, strides, .. }) => {
+            let shape = [geometry.taps() * inputs, outputs];
+            gemm.gains_from_packing(geometry.pixels().min(1024), dtype, shape, strides)
+        }
+        _ => true,
+    };
+    gains.then(|| (Method::Direct, w.groups * w.panels_len(&gemm)))
 }
 
 /// Packs the weights that are the call's one input.
@@ -170,33 +240,23 @@ pub fn pack<T: Real>(
     groups: usize,
     to: &mut [u8],
 ) -> Result<()> {
-    let input = Input::<T>::new(work, 0);
-    let operand = work.call.input(0)?;
-    let [outputs, inputs, height, width] = operand.dims()?;
-    let [inputs, outputs] =
-        if is_mirrored { [outputs / groups, inputs * groups] } else { [inputs, outputs] };
-    let weights = match is_mirrored {
-        true => Weights::ToMirror(operand.into(), groups),
-        false => Weights::Ordered(input.ordered(&WEIGHT_ORDER).whole(work)?),
+    let weights = Weights::<T>::of(Input::new(work, 0), groups, is_mirrored);
+    let to = bytemuck::cast_slice_mut::<u8, T>(to);
+    let memory = work.buffer(weights.buffer_len())?;
+    let mut transform = |tiling| {
+        let taps = weights.taps(work, memory).group(0, 1, is_mirrored);
+        // SAFETY: the taps are valid.
+        unsafe { winograd::transform_weights(work, tiling, taps, to) };
     };
-    let w = weights.elements(work, work.buffer(weights.buffer_len())?);
     match method {
-        Method::Any => to.copy_from_slice(bytemuck::cast_slice(w)),
-        Method::Direct => {
-            let matrix = View::of_shared(w, row_major(&[height * width * inputs, outputs]));
-            let columns = outputs / groups;
-            let each = to.len() / groups;
-            for (group, to) in to.chunks_mut(each).enumerate() {
-                let b = matrix.narrow(1, group * columns, columns);
-                Gemm::<T>::new(work).pack_weights(work.pool, b, to);
-            }
-        }
-        Method::Winograd => {
-            let is_moderate = winograd::is_moderate(work, input)?;
-            let to = bytemuck::cast_slice_mut::<u8, T>(to);
-            let (last, planes) = to.split_last_mut().expect("a packed form is not empty");
-            winograd::transform_weights(work, [inputs, outputs], w, planes);
-            *last = if is_moderate { T::ONE } else { T::ZERO };
+        Method::SmallTiles => transform(Tiling::Small),
+        Method::LargeTiles => transform(Tiling::Large),
+        Method::Direct => weights.pack_panels(work, memory, to),
+        Method::Any => {
+            let taps = weights.taps(work, memory);
+            let ordered = Taps::ordered(to[..taps.len()].as_mut_ptr(), taps.shape);
+            // SAFETY: the taps are valid, and `to` is borrowed mutably.
+            unsafe { taps.share_copy(work, ordered, T::ZERO) };
         }
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use super::{half_distance, or_filled};
 use crate::engine::steps::activate;
-use crate::reduction::{Gradients, Moments, Reduction, Variance};
+use crate::reduction::{Gradients, Moments, Reduction, SampledVariance};
 use crate::simd::math::relu;
 use crate::simd::{Real, SimdFloat, simd};
 use crate::staging::{Input, Output, Rows};
@@ -110,7 +110,7 @@ pub fn batch_norm<T: Real>(work: &Work) -> Result<()> {
         (work.vector_output::<T>(out::RUNNING_MEAN)?, work.vector_output::<T>(out::RUNNING_VAR)?);
     let statistics = work.buffer::<Moments>(channels.count)?;
     if training {
-        Reduction::new(work, inputs, &channels.results())?.collect(&Variance, statistics);
+        Reduction::new(work, inputs, &channels.results())?.collect(&SampledVariance, statistics);
     } else {
         for (channel, moments) in statistics.iter_mut().enumerate() {
             *moments = Moments::given(running_means[channel].get(), running_vars[channel].get());

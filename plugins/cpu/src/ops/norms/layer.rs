@@ -10,6 +10,9 @@ use nn_plugin_api::params::{LayerNorm, RmsNorm};
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{Op, operands};
 
+/// The most rows that go through a stage before the next.
+const TOGETHER: usize = 8;
+
 /// The kernel of layer_norm and rms_norm.
 pub fn layer_norm<T: Real>(work: &Work) -> Result<()> {
     use operands::layer_norm::{BETA, GAMMA, X, out};
@@ -28,23 +31,36 @@ pub fn layer_norm<T: Real>(work: &Work) -> Result<()> {
     let outputs = [Output::<T>::new(work, out::Y)?, mean, Output::new(work, rstd)?];
     let rows = Rows::new(work, [rows], 3 * width + 64, [Input::new(work, X)], outputs)?;
     rows.run(|_, [x], [y, means, rstds]| {
-        simd!(isa, T, |l| {
-            for (i, (x, y)) in x.chunks(width).zip(y.chunks_mut(width)).enumerate() {
-                let moments =
-                    if is_rms { Moments::round_zero(l, x) } else { Moments::of_row(l, x) };
-                let ((mean, excess), rstd) = (moments.rounded_mean::<T>(), moments.rstd(eps));
-                rstds[i] = T::of(rstd);
-                if !is_rms {
-                    means[i] = mean;
+        // Each stage ends in a chain of divisions and sums. A few rows at a time let those overlap.
+        let together = (2048 / width).clamp(1, TOGETHER);
+        simd!(isa, T, |l| for first in (0..rstds.len()).step_by(together) {
+            let rows = first..rstds.len().min(first + together);
+            let (mut centres, mut constants) = ([T::ZERO; TOGETHER], [[T::ZERO; 3]; TOGETHER]);
+            if !is_rms {
+                for (centre, row) in centres.iter_mut().zip(rows.clone()) {
+                    *centre = Moments::centre(l, &x[row * width..][..width]);
                 }
-                let centre = l.constant(-0.5 * mean.get());
-                let slope = T::of(2.0 * rstd);
+            }
+            for ((constants, centre), row) in constants.iter_mut().zip(centres).zip(rows.clone()) {
+                let x = &x[row * width..][..width];
+                let moments =
+                    if is_rms { Moments::round_zero(l, x) } else { Moments::round(l, x, centre) };
+                let ((mean, excess), rstd) = (moments.rounded_mean::<T>(), moments.rstd(eps));
+                rstds[row] = T::of(rstd);
+                if !is_rms {
+                    means[row] = mean;
+                }
                 let rest = if is_rms { -T::ZERO } else { T::of(excess * rstd) };
+                *constants = [T::of(-0.5 * mean.get()), T::of(2.0 * rstd), rest];
+            }
+            for ([centre, slope, rest], row) in constants.into_iter().zip(rows) {
+                let (x, y) = (&x[row * width..][..width], &mut y[row * width..][..width]);
+                let (gamma, beta, centre) = (&gamma[..width], &beta[..width], l.splat(centre));
                 l.each(
                     width,
                     #[inline(always)]
                     |at| {
-                        prefetch(x.as_ptr().wrapping_add(width + at.start));
+                        prefetch(x.as_ptr().wrapping_add(together * width + at.start));
                         let normal = half_distance(l, at.load(x), centre).mul_add(slope, rest);
                         at.store(y, normal.mul_add(at.load(gamma), at.load(beta)));
                     },

@@ -1,4 +1,7 @@
-//! Softmax, a row at a time while the row is in the cache. Other axes are staged as rows.
+//! Softmax, a row at a time while the row is in the cache. Short rows, and most other axes, go
+//! by [`columns`].
+
+mod columns;
 
 use crate::simd::math::{at_least, exp_bounded};
 use crate::simd::{At, Lanes, Real, SimdBase, SimdFloat, V, prefetch, simd};
@@ -56,6 +59,9 @@ pub fn softmax<T: Real>(work: &Work) -> Result<()> {
     use operands::softmax_backward::{DY, Y, out};
     const ROWS: [usize; 3] = [0, 2, 1];
     let [outer, len, inner] = work.call.input(Y)?.dims()?;
+    if let Some(order) = columns::order(work.call.input(Y)?.layout()) {
+        return columns::softmax::<T>(work, order);
+    }
     let (op, isa) = (work.call.op(), work.isa);
     let inputs = [Y, DY].map(|index| Input::<T>::new(work, index).ordered(&ROWS));
     let y = Output::new(work, out::DX)?.ordered(&ROWS);

@@ -1,6 +1,9 @@
 //! Average pooling, plain or adaptive, and upsampling: weighted sums whose weights factor by axis.
 //! Their gradients are the same sums, transposed. They go a box at a time, with the channels in
-//! vectors.
+//! vectors, or where those are few, by [`rows`].
+
+mod rows;
+mod taps;
 
 use super::reduce::reduce;
 use super::window::Window;
@@ -8,216 +11,19 @@ use crate::engine::{Recipe, Source, map};
 use crate::grid::Region;
 use crate::simd::math::{at_least, at_most};
 use crate::simd::{At, Lanes, Real, Select, SimdBase, SimdFloat, V, prefetch, simd};
-use crate::staging::{BOX_LEN, Boxes, Image, Patch, Pieces};
+use crate::staging::{Arrangement, BOX_LEN, Boxes, Image, Patch, Pieces};
 use crate::view::View;
 use crate::work::Work;
-use bytemuck::{Pod, Zeroable, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 use nn_plugin_api::params::{AdaptivePool2d, Pool2d, Upsample2d};
 use nn_plugin_api::sdk::Result;
-use nn_plugin_api::{Dims, Interpolation, Op, operands};
-use std::ops::Range;
+use nn_plugin_api::{Dims, Op, operands};
+use taps::{Axis, Forward, Terms};
 
 /// The most terms along an axis that are summed in `T`. The sums of longer windows add up in f64.
 const SHORT: usize = 32;
 /// The most rows or columns that taps are listed for at a time.
 const SIDE: usize = 2048;
-
-/// How the outputs of the forward pass are made of its inputs, along one axis.
-#[derive(Clone, Copy)]
-enum Forward {
-    Average { window: Window, counts_padding: bool },
-    Adaptive { input: usize, output: usize },
-    Sample { input: usize, output: usize, mode: Interpolation, align_corners: bool },
-}
-
-impl Forward {
-    /// The inputs that an output takes from. They move on as the output does.
-    fn sources(&self, at: usize) -> Range<usize> {
-        match *self {
-            Self::Average { window, .. } => window.sources(at..at + 1),
-            Self::Adaptive { input, output } => overlapping(at, output, input),
-            Self::Sample { input, mode, .. } => {
-                let below = (self.place(at) as usize).min(input - 1);
-                below..input.min(below + 1 + usize::from(mode == Interpolation::Bilinear))
-            }
-        }
-    }
-
-    /// The outputs that take from an input.
-    fn takers(&self, at: usize) -> Range<usize> {
-        match *self {
-            Self::Average { window, .. } => window.touching(at..at + 1),
-            Self::Adaptive { input, output } => overlapping(at, input, output),
-            Self::Sample { output, .. } => {
-                let first = partition_point(output, |taker| self.sources(taker).end <= at);
-                first..partition_point(output, |taker| self.sources(taker).start <= at)
-            }
-        }
-    }
-
-    /// Where among the inputs an output is sampled.
-    fn place(&self, at: usize) -> f64 {
-        let Self::Sample { input, output, mode, align_corners } = *self else { return 0.0 };
-        match mode {
-            Interpolation::Nearest => (at * input / output) as f64,
-            Interpolation::NearestExact => ((2 * at + 1) * input / (2 * output)) as f64,
-            _ if align_corners => (at * (input - 1)) as f64 / (output - 1).max(1) as f64,
-            _ => ((at as f64 + 0.5) * input as f64 / output as f64 - 0.5).max(0.0),
-        }
-    }
-
-    /// The weight of one of an output's sources. In an average, all have the same.
-    fn weight(&self, at: usize, source: usize) -> f64 {
-        let sources = self.sources(at);
-        match *self {
-            Self::Average {
-                window: Window { input, extent, stride, padding, .. },
-                counts_padding: true,
-            } => 1.0 / extent.min(input + 2 * padding - at * stride) as f64,
-            Self::Average { .. } | Self::Adaptive { .. } => 1.0 / sources.len() as f64,
-            Self::Sample { .. } if sources.len() == 1 => 1.0,
-            Self::Sample { .. } => {
-                let share = self.place(at) - sources.start as f64;
-                if source == sources.start { 1.0 - share } else { share }
-            }
-        }
-    }
-}
-
-/// Where a length is cut into `own` equal parts and into `other`, those of the second kind that
-/// overlap one of the first.
-fn overlapping(at: usize, own: usize, other: usize) -> Range<usize> {
-    at * other / own..((at + 1) * other).div_ceil(own)
-}
-
-/// The first number below `len` of which `is_before` is false, or else `len`.
-fn partition_point(len: usize, is_before: impl Fn(usize) -> bool) -> usize {
-    let mut range = 0..len;
-    while !range.is_empty() {
-        let middle = range.start.midpoint(range.end);
-        range = if is_before(middle) { middle + 1..range.end } else { range.start..middle };
-    }
-    range.start
-}
-
-/// One axis of the call, in either direction.
-#[derive(Clone, Copy)]
-struct Axis {
-    forward: Forward,
-    is_transposed: bool,
-    /// What an average's weights are multiplied by. Across, that is a half, and the result is
-    /// [`doubled`]: rounded weights can add up to more than 1, and take the largest floats beyond.
-    share: f64,
-}
-
-/// The terms of one position's sum along an axis.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Run {
-    first: usize,
-    len: usize,
-    /// Where its weights start, and what they are multiplied by.
-    weights: usize,
-    scale: f64,
-}
-
-/// The terms of some positions. Windows that overlap share their weights.
-struct Taps<'a, T> {
-    runs: &'a [Run],
-    weights: &'a [T],
-}
-
-impl Axis {
-    fn terms(&self, at: usize) -> Range<usize> {
-        if self.is_transposed { self.forward.takers(at) } else { self.forward.sources(at) }
-    }
-
-    /// All that some positions' sums read.
-    fn sources(&self, positions: Range<usize>) -> Range<usize> {
-        let start = self.terms(positions.start).start;
-        start..self.terms(positions.end - 1).end.max(start)
-    }
-
-    /// How many elements of `T` the taps of this many positions and sources take.
-    fn taps_len<T>(positions: usize, sources: usize) -> usize {
-        positions * size_of::<Run>() / size_of::<T>() + 2 * positions.max(sources)
-    }
-
-    /// Lists the terms of some positions that lie among `sources`.
-    fn taps<'a, T: Real>(
-        &self,
-        positions: Range<usize>,
-        sources: Range<usize>,
-        memory: &'a mut [T],
-    ) -> Taps<'a, T> {
-        let (runs, weights) =
-            memory.split_at_mut(positions.len() * size_of::<Run>() / size_of::<T>());
-        let (runs, forward): (&mut [Run], _) = (cast_slice_mut(runs), self.forward);
-        let is_average = !matches!(forward, Forward::Sample { .. });
-        if is_average {
-            for (weight, source) in weights.iter_mut().zip(sources.clone()) {
-                *weight =
-                    if self.is_transposed { T::of(forward.weight(source, 0)) } else { T::ONE };
-            }
-        }
-        let mut listed = 0;
-        for (run, at) in runs.iter_mut().zip(positions) {
-            let all = self.terms(at);
-            let [first, end] =
-                [all.start, all.end].map(|bound| bound.clamp(sources.start, sources.end));
-            *run = Run { first, len: end - first, weights: listed, scale: 1.0 };
-            if is_average {
-                run.weights = first - sources.start;
-                run.scale =
-                    if self.is_transposed { 1.0 } else { forward.weight(at, 0) * self.share };
-                continue;
-            }
-            for source in first..end {
-                let [output, input] = if self.is_transposed { [source, at] } else { [at, source] };
-                weights[listed] = T::of(forward.weight(output, input));
-                listed += 1;
-            }
-        }
-        Taps { runs, weights }
-    }
-}
-
-/// Neighbouring sources, and their weights.
-#[derive(Clone, Copy, PartialEq)]
-struct Terms<'a, T> {
-    first: usize,
-    weights: &'a [T],
-    scale: T,
-}
-
-impl<'a, T: Real> Taps<'a, T> {
-    /// Whether a position has the terms of the one before it.
-    #[inline(always)]
-    fn repeats(&self, index: usize) -> bool {
-        index > 0
-            && self.runs[index].first == self.runs[index - 1].first
-            && self.of(index) == self.of(index - 1)
-    }
-
-    #[inline(always)]
-    fn of(&self, index: usize) -> Terms<'a, T> {
-        let Run { first, len, weights, scale } = self.runs[index];
-        Terms { first, weights: &self.weights[weights..][..len], scale: T::of(scale) }
-    }
-}
-
-impl<T: Real> Terms<'_, T> {
-    #[inline(always)]
-    fn sources(&self) -> Range<usize> {
-        self.first..self.first + self.weights.len()
-    }
-
-    #[inline(always)]
-    fn short_runs(self) -> impl Iterator<Item = Self> {
-        let runs = (self.first..).step_by(SHORT).zip(self.weights.chunks(SHORT));
-        runs.map(move |(first, weights)| Self { first, weights, ..self })
-    }
-}
 
 /// Calls `each` with every vector of one pixel's weighted sum.
 #[inline(always)]
@@ -342,29 +148,52 @@ pub fn resample<T: Real>(work: &Work) -> Result<()> {
     let is_average = matches!(call.op(), Op::AvgPool2d | Op::AdaptiveAvgPool2d);
     let source = if is_transposed { DY } else { X };
     let (input, output) = (call.input(source)?, call.output(out::DX)?);
-    let x = Image::<T>::input(work, source);
-    let [batch, channels, rows, columns] = output.dims()?;
     let axes = axes(work, is_transposed, [input.dims()?, output.dims()?])?;
+    let [_, _, rows, columns] = output.dims()?;
+    let terms =
+        [(0, rows), (1, columns)].map(|(axis, len)| axes[axis].sources(len / 2..len / 2 + 1).len());
+    let has_long_windows = terms.iter().any(|&terms| terms > SHORT);
+    let seen = match Arrangement::of(&[input.layout(), output.layout()]) {
+        _ if has_long_windows => Arrangement::Pixels,
+        // Staging it whole costs less than summing long windows a lane at a time.
+        Arrangement::Planes if terms[1] > 4 && input.dims::<4>()?[1] >= 8 => Arrangement::Pixels,
+        seen => seen,
+    };
+    let (x, shape) = (Image::<T>::input(work, source, seen), *seen.view(output.layout()).shape());
     let sources = |axis: usize, range| match axis {
         1 | 2 => axes[axis - 1].sources(range),
         _ => range,
     };
-    let typical =
-        |step: &Dims| Region::middle(&[batch, rows, columns, channels].into(), step).map(sources);
+    let typical = |step: &Dims| Region::middle(&shape, step).map(sources);
     let fits =
         |shape: &Dims| shape.iter().product::<usize>() <= BOX_LEN && shape[1].max(shape[2]) <= SIDE;
     let cost = input.layout().len() + 4 * output.layout().len();
-    let boxes = Boxes::<T>::new(work, out::DX, cost, [1, 1, usize::MAX], |step| {
+    let boxes = Boxes::<T>::new(work, (out::DX, seen), cost, [1, 1, usize::MAX], |step| {
         fits(step) && fits(&typical(step).shape)
     })?;
     let (step, pieces) = (boxes.grid.step, Pieces::new(boxes.grid.longest(sources), 2 * SIDE));
-    let is_long = pieces.is_cut || typical(&[1; 4].into()).shape.iter().any(|&terms| terms > SHORT);
+    let is_long = pieces.is_cut || has_long_windows;
     let totals = if is_long {
         step.iter().product::<usize>() * size_of::<f64>() / size_of::<T>()
     } else {
         0
     };
     let [down, across] = [1, 2].map(|axis| Axis::taps_len::<T>(step[axis], pieces.step[axis]));
+    if seen != Arrangement::Pixels && !is_long {
+        let between = step[3] * (step[1] * step[2]).max(pieces.step[2]);
+        let lens = [x.buffer_len(&pieces.step), down, across, between];
+        return boxes.run(work, lens, |region, mut y, [buffer, down, across, between]| {
+            let piece = region.map(sources);
+            let pass = rows::Pass {
+                x: Image::read(&x, &piece, buffer),
+                regions: [&piece, region],
+                down: axes[0].taps(region.range(1), piece.range(1), down),
+                across: axes[1].taps(region.range(2), piece.range(2), across),
+                is_average,
+            };
+            simd!(isa, T, |l| pass.run(l, between, &mut y));
+        });
+    }
     boxes.run(work, [x.buffer_len(&pieces.step), down, across, totals], |region, mut y, buffers| {
         let [buffer, down, across, totals] = buffers;
         let (totals, channels): (&mut [f64], _) = (cast_slice_mut(totals), region.shape[3]);
