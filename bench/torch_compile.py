@@ -18,7 +18,7 @@ from turns import PAUSE, Work, median_seconds
 PEERS = ["eager", "channels-last", "inductor"]
 
 
-def prepare(name: str, side: str) -> Work | None:
+def prepare(name: str, side: str) -> Work:
     """One inference or training step, which gives the model's result."""
     import torch
 
@@ -30,8 +30,6 @@ def prepare(name: str, side: str) -> Work | None:
     is_training = name.startswith("train/")
     model.train(is_training)
     if side == "channels-last":
-        if not any(each.ndim == 4 for each in inputs.values()):
-            return None
         model.to(memory_format=torch.channels_last)
         inputs = {key: x.to(memory_format=torch.channels_last) for key, x in inputs.items()}
     forward: Any = model
@@ -56,12 +54,25 @@ def prepare(name: str, side: str) -> Work | None:
     return train if is_training else infer  # type: ignore[no-any-return]
 
 
+def peak_megabytes() -> float:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def load_libraries() -> None:
+    """Compiles a trifle, so that the code which that loads is in no side's figures."""
+    import torch
+    import torch_models  # noqa: F401
+
+    torch.compile(torch.sin, backend="nn")(torch.ones(1, requires_grad=True)).backward()
+
+
 def serve(name: str, side: str) -> None:
     """One side's process. It reports its first call, and then times a turn for each line it gets."""
     answers, sys.stdout = sys.stdout, sys.stderr
+    load_libraries()
+    idle = peak_megabytes()
     work = prepare(name, side)
-    if work is None:
-        return
     start = time.perf_counter()
     output: Any = work()
     first = time.perf_counter() - start
@@ -71,9 +82,8 @@ def serve(name: str, side: str) -> None:
     for line in sys.stdin:
         time.sleep(PAUSE)
         seconds = median_seconds(work, float(line), None)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        megabytes = peak / (1e6 if sys.platform == "darwin" else 1e3)
-        print(json.dumps({"seconds": seconds, "peak": megabytes}), file=answers, flush=True)
+        report = {"seconds": seconds, "peak": peak_megabytes() - idle}
+        print(json.dumps(report), file=answers, flush=True)
 
 
 class Side:
@@ -98,7 +108,7 @@ class Side:
         assert self.process.stdout
         if answer := self.process.stdout.readline():
             self.report.update(json.loads(answer))
-        elif self.process.wait():
+        else:
             sys.exit(f"{self.process.args!r} failed")
 
     def turn(self, seconds: float) -> None:
@@ -107,11 +117,17 @@ class Side:
         self.times.append(self.report["seconds"])
 
 
+def has_images(name: str) -> bool:
+    from torch_models import WORKLOADS
+
+    return any(each.ndim == 4 for each in WORKLOADS[name]().inputs.values())
+
+
 def compare(name: str, args: argparse.Namespace) -> float:
     """Prints a model's row, and gives its ratio."""
     with contextlib.ExitStack() as stack:
-        sides = {side: Side(name, side, stack) for side in ["nn", *args.peers]}
-        sides = {key: side for key, side in sides.items() if side.report}
+        peers = [peer for peer in args.peers if peer != "channels-last" or has_images(name)]
+        sides = {side: Side(name, side, stack) for side in ["nn", *peers]}
         for _ in range(args.rounds):
             for side in sides.values():
                 side.turn(args.seconds)
