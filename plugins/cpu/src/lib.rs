@@ -43,7 +43,7 @@ const MOST_THREADS: usize = 1024;
 pub struct Cpu {
     isa: Isa,
     cache: usize,
-    winograd: bool,
+    winograd_tile: usize,
     pool: threads::Pool,
 }
 
@@ -92,15 +92,19 @@ impl Plugin for Cpu {
         let (name, isa) =
             Isa::choose(asked.as_deref().map(str::trim).filter(|name| !name.is_empty()))?;
         let winograd = request.option::<String>("winograd")?;
-        let winograd = match winograd.map(|text| text.to_lowercase()).as_deref() {
-            None | Some("on" | "true" | "yes" | "1") => true,
-            Some("off" | "false" | "no" | "0") => false,
+        let tile = request.option::<usize>("winograd_tile")?.unwrap_or(2);
+        if !matches!(tile, 2 | 4) {
+            return Err(Error::invalid(format!("winograd_tile must be 2 or 4, not {tile}")));
+        }
+        let winograd_tile = match winograd.map(|text| text.to_lowercase()).as_deref() {
+            None | Some("on" | "true" | "yes" | "1") => tile,
+            Some("off" | "false" | "no" | "0") => 0,
             Some(other) => {
                 return Err(Error::invalid(format!("winograd must be on or off, not {other:?}")));
             }
         };
         log(Level::Info, &format!("cpu runs {name} on {threads} threads"));
         let pool = threads::Pool::with_grain(threads, grain);
-        Ok(Self { isa, cache: machine::cache(), winograd, pool })
+        Ok(Self { isa, cache: machine::cache(), winograd_tile, pool })
     }
 }

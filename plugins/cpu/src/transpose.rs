@@ -5,15 +5,15 @@ use fearless_simd::{Simd, u8x16, u16x8, u32x4, u32x16, u64x2, u64x8};
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 /// The first element of a matrix whose rows are contiguous, and the distance between them.
-type From<T> = (*const T, usize);
-type To<T> = (*mut T, usize);
+type Source<T> = (*const T, usize);
+type Target<T> = (*mut T, usize);
 
 /// `to[column * to_step + row] = from[row * from_step + column]`, bit for bit.
 ///
 /// # Safety
 /// Those elements are valid, and the two sides do not overlap.
 #[inline(always)]
-pub unsafe fn transpose<L: Lanes>(l: L, from: From<L::T>, to: To<L::T>, size: [usize; 2]) {
+pub unsafe fn transpose<L: Lanes>(l: L, from: Source<L::T>, to: Target<L::T>, size: [usize; 2]) {
     // SAFETY: the caller's promise.
     unsafe { by_squares::<_, <L::V as SimdBase<L::S>>::Block>(l.token(), from, to, size) }
 }
@@ -23,7 +23,7 @@ pub unsafe fn transpose<L: Lanes>(l: L, from: From<L::T>, to: To<L::T>, size: [u
 ///
 /// # Safety
 /// As for [`transpose`].
-pub unsafe fn transpose_any<T>(isa: Isa, from: From<T>, to: To<T>, size: [usize; 2]) {
+pub unsafe fn transpose_any<T>(isa: Isa, from: Source<T>, to: Target<T>, size: [usize; 2]) {
     macro_rules! of {
         ($l:ident, $Row:ident) => {{
             let (from, to) = ((from.0.cast(), from.1), (to.0.cast(), to.1));
@@ -55,8 +55,8 @@ pub unsafe fn transpose_any<T>(isa: Isa, from: From<T>, to: To<T>, size: [usize;
 #[inline(always)]
 unsafe fn by_squares<S: Simd, Row: SimdBase<S>>(
     token: S,
-    (from, from_step): From<Row::Element>,
-    (to, to_step): To<Row::Element>,
+    (from, from_step): Source<Row::Element>,
+    (to, to_step): Target<Row::Element>,
     [rows, columns]: [usize; 2],
 ) {
     let side = Row::LEN;

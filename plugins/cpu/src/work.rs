@@ -19,8 +19,8 @@ pub struct Work<'a> {
     pub isa: Isa,
     /// The bytes of second-level cache for each thread.
     pub cache: usize,
-    /// Whether convolutions may take Winograd's path.
-    pub winograd: bool,
+    /// The longest side of a tile in Winograd's method, or 0 if convolutions may not take it.
+    pub winograd_tile: usize,
     held: RefCell<SmallVec<[ScratchBuffer<'a>; 8]>>,
     /// Results that were staged whole, and the outputs that they go to.
     staged: RefCell<Vec<(View<'a>, View<'a>)>>,
@@ -29,9 +29,9 @@ pub struct Work<'a> {
 impl<'a> Work<'a> {
     #[inline]
     pub fn new(cpu: &'a Cpu, call: &'a Call<'a>) -> Self {
-        let Cpu { isa, cache, winograd, ref pool } = *cpu;
+        let Cpu { isa, cache, winograd_tile, ref pool } = *cpu;
         let (held, staged) = Default::default();
-        Self { call, pool, isa, cache, winograd, held, staged }
+        Self { call, pool, isa, cache, winograd_tile, held, staged }
     }
 
     /// Runs a kernel, and then delivers the results that it staged whole.

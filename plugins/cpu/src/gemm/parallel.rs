@@ -164,7 +164,7 @@ impl<T: Real> Job<'_, '_, T> {
         memory: &mut [T],
     ) {
         let (gemm, width) = (self.gemm, self.gemm.width);
-        let (start, shared) = (memory.as_mut_ptr(), SharedSlice::new(memory));
+        let shared = SharedSlice::new(memory);
         let panel = depth.len() * width;
         self.work.pool.split(columns.len().div_ceil(width), 2 * panel).ranges(|panels| {
             let left = columns.start + panels.start * width;
@@ -175,6 +175,7 @@ impl<T: Real> Job<'_, '_, T> {
                 gemm.panels(product.b, [depth.clone(), own], usize::MAX, to);
             }
         });
+        let start = memory.as_ptr();
         let slab = Product {
             a: product.a,
             // It is addressed as if it started at a depth of 0.

@@ -42,11 +42,10 @@ unsafe fn multiply<T: Copy + Default>(
     let [([m, k], a_steps), ([_, n], b_steps), (_, y_steps)] = layouts.map(matrix);
     let batches = batches(layouts);
     let (bands, isa) = (m.div_ceil(BAND), work.isa);
-    work.pool.split(batches[0].len() * bands, k.saturating_mul(n * m.min(BAND))).ranges(|tasks| {
+    let (pieces, cost) = (n.div_ceil(PIECE), k.saturating_mul(n.min(PIECE) * m.min(BAND)));
+    work.pool.split(batches[0].len() * bands * pieces, cost).ranges(|tiles| {
         let (mut sums, mut gathered) = ([[T::default(); PIECE]; BAND], [T::default(); PIECE]);
-        for (task, left) in
-            tasks.flat_map(|task| (0..n).step_by(PIECE).map(move |left| (task, left)))
-        {
+        for (task, left) in tiles.map(|tile| (tile / pieces, tile % pieces * PIECE)) {
             let start = |i: usize| {
                 views[i].start.cast::<T>().wrapping_add(batches[i].position(task / bands))
             };
@@ -56,7 +55,7 @@ unsafe fn multiply<T: Copy + Default>(
             let y = start(2).wrapping_add(top * y_steps[0] + left * y_steps[1]);
             let sums = &mut sums[..BAND.min(m - top)];
             sums.iter_mut().for_each(|sums| sums[..width].fill(T::default()));
-            // SAFETY: these follow the operands' layouts, and these rows of y are this part's alone.
+            // SAFETY: these follow the operands' layouts, and this tile of y is this part's alone.
             simd!(isa, f32, |l| unsafe {
                 for p in 0..k {
                     let mut line = b.add(p * b_steps[0]);

@@ -17,12 +17,21 @@ fn row_share(reduction: Reduction, counted: usize) -> f64 {
     if reduction == Reduction::Mean { 1.0 / counted.max(1) as f64 } else { 1.0 }
 }
 
+/// What a loss is computed on at a time.
+#[derive(Clone, Copy, PartialEq)]
+enum Grouping {
+    Rows,
+    /// Any run of rows, as if it were one.
+    Runs,
+}
+
 /// Calls `row` with each row's number, its part of each input, and its gradient, which may be empty.
-/// It stores the losses that this gives, or their sum. If `joins`, a run of rows is passed as one.
+/// It stores the losses that this gives, or their sum.
 fn by_rows<T: Real, const I: usize>(
     work: &Work,
     reduction: Reduction,
-    (cost, joins): (usize, bool),
+    cost: usize,
+    grouping: Grouping,
     inputs: [Input<T>; I],
     row: impl Fn(usize, [&[T]; I], &mut [T]) -> f64 + Sync,
 ) -> Result<()> {
@@ -36,7 +45,7 @@ fn by_rows<T: Real, const I: usize>(
     let sums = work.buffer::<f64>(rows.parts())?;
     sums.fill(0.0);
     rows.run_with_partials(sums, &|rows, inputs, [losses, gradient], sum| {
-        if joins {
+        if grouping == Grouping::Runs {
             return sum[0] += row(rows.start, inputs, gradient);
         }
         let (widths, width) = (inputs.map(|x| x.len() / rows.len()), gradient.len() / rows.len());
@@ -66,7 +75,7 @@ pub fn nll_loss<T: Real>(work: &Work) -> Result<()> {
     let (logp, isa) = (&View::from(work.call.input(LOGP)?), work.isa);
     let labels = Indices::new(work, LABELS, logp.layout.shape()[1], ignore_index)?;
     let factor = -scale * row_share(reduction, labels.counted);
-    by_rows::<T, 0>(work, reduction, (16, false), [], move |row, [], _| {
+    by_rows::<T, 0>(work, reduction, 16, Grouping::Rows, [], move |row, [], _| {
         let Some(label) = labels.get(row) else { return 0.0 };
         let place = row * logp.layout.strides()[0] + label * logp.layout.strides()[1];
         let mut picked = [T::ZERO];
@@ -103,32 +112,39 @@ pub fn cross_entropy<T: Real>(work: &Work) -> Result<()> {
     let labels = Indices::new(work, LABELS, classes, ignore_index)?;
     let share = row_share(reduction, labels.counted);
     let inputs = [LOGITS, WEIGHTS].map(|index| Input::<T>::new(work, index));
-    by_rows(work, reduction, (4 * classes + 128, false), inputs, |row, [x, weights], gradient| {
-        let Some(label) = labels.get(row) else {
-            gradient.fill(T::ZERO);
-            return 0.0;
-        };
-        let weight = share * weight(weights);
-        simd!(isa, T, |l| {
-            let shift = largest(l, x);
-            let sum = exponentials(
-                l,
-                x,
-                shift,
-                #[inline(always)]
-                |at, value| {
-                    if !gradient.is_empty() {
-                        at.store(gradient, value);
-                    }
-                },
-            );
-            if let Some(own) = gradient.get(label).map(|own| own.get()) {
-                scale(l, gradient, T::of(weight / sum));
-                gradient[label] = T::of(weight * (own / sum - 1.0));
-            }
-            weight * (sum.ln() - (x[label].get() - shift.get()))
-        })
-    })
+    by_rows(
+        work,
+        reduction,
+        4 * classes + 128,
+        Grouping::Rows,
+        inputs,
+        |row, [x, weights], gradient| {
+            let Some(label) = labels.get(row) else {
+                gradient.fill(T::ZERO);
+                return 0.0;
+            };
+            let weight = share * weight(weights);
+            simd!(isa, T, |l| {
+                let shift = largest(l, x);
+                let sum = exponentials(
+                    l,
+                    x,
+                    shift,
+                    #[inline(always)]
+                    |at, value| {
+                        if !gradient.is_empty() {
+                            at.store(gradient, value);
+                        }
+                    },
+                );
+                if let Some(own) = gradient.get(label).map(|own| own.get()) {
+                    scale(l, gradient, T::of(weight / sum));
+                    gradient[label] = T::of(weight * (own / sum - 1.0));
+                }
+                weight * (sum.ln() - (x[label].get() - shift.get()))
+            })
+        },
+    )
 }
 
 pub fn mse<T: Real>(work: &Work) -> Result<()> {
@@ -137,30 +153,37 @@ pub fn mse<T: Real>(work: &Work) -> Result<()> {
     let reduction = work.call.params::<Mse>()?.reduction;
     let inputs = [OUT, TARGET, WEIGHTS].map(|index| Input::<T>::new(work, index));
     let joins = reduction != Reduction::None && work.call.optional_input(WEIGHTS).is_none();
-    let cost = 4 * columns + if joins { 0 } else { 128 };
-    by_rows(work, reduction, (cost, joins), inputs, |_, [out, target, weights], gradient| {
-        let weight = row_share(reduction, rows) * weight(weights);
-        let share = weight / columns as f64;
-        let slope = T::of(2.0 * share);
-        let [sum] = simd!(isa, T, |l| l.sums(
-            out.len(),
-            #[inline(always)]
-            |at| {
-                let error = at.load(out) - at.load(target);
-                if !gradient.is_empty() {
-                    at.store(gradient, error * slope);
+    let (overhead, grouping) = if joins { (0, Grouping::Runs) } else { (128, Grouping::Rows) };
+    by_rows(
+        work,
+        reduction,
+        4 * columns + overhead,
+        grouping,
+        inputs,
+        |_, [out, target, weights], gradient| {
+            let weight = row_share(reduction, rows) * weight(weights);
+            let share = weight / columns as f64;
+            let slope = T::of(2.0 * share);
+            let [sum] = simd!(isa, T, |l| l.sums(
+                out.len(),
+                #[inline(always)]
+                |at| {
+                    let error = at.load(out) - at.load(target);
+                    if !gradient.is_empty() {
+                        at.store(gradient, error * slope);
+                    }
+                    [error * error]
                 }
-                [error * error]
+            ));
+            if sum.is_finite() {
+                return weight * sum / columns as f64;
             }
-        ));
-        if sum.is_finite() {
-            return weight * sum / columns as f64;
-        }
-        // An error or its square overflows, which its share of the loss need not.
-        let errors = out.iter().zip(target).map(|(out, target)| out.get() - target.get());
-        for (to, error) in gradient.iter_mut().zip(errors.clone()) {
-            *to = T::of(2.0 * share * error);
-        }
-        errors.map(|error| share * error * error).sum()
-    })
+            // An error or its square overflows, which its share of the loss need not.
+            let errors = out.iter().zip(target).map(|(out, target)| out.get() - target.get());
+            for (to, error) in gradient.iter_mut().zip(errors.clone()) {
+                *to = T::of(2.0 * share * error);
+            }
+            errors.map(|error| share * error * error).sum()
+        },
+    )
 }

@@ -130,7 +130,7 @@ fn reduce_plainly<T: Real + Ranked>(
         let set = move |y: &mut T, value: T| y.accumulate(factor, alpha * value);
         if op == Op::Add {
             let reduction = Reduction::<T, _>::of(work, elements, shape, results)?;
-            let set = move |y: &mut T, sum| set(y, T::of(first.get() + Sums::value(sum)));
+            let set = move |y: &mut T, sum| set(y, T::of(Sums::plus(sum, first.get())));
             runs.push(Box::new(move || reduction.store(&Sums::PLAIN, y, set)));
         } else {
             let reduction = Reduction::<T, _>::of(work, elements, shape, results)?;

@@ -191,6 +191,12 @@ impl Sums {
         unscaled(sum, unit)
     }
 
+    /// A total and a number, whose sum may fit although the total does not.
+    #[inline(always)]
+    pub fn plus([sum, unit]: [f64; 2], number: f64) -> f64 {
+        unscaled(number * unit + sum, unit)
+    }
+
     #[inline(always)]
     fn sum([a, a_unit]: [f64; 2], [b, b_unit]: [f64; 2]) -> [f64; 2] {
         match a_unit == b_unit && (a + b).is_finite() {
@@ -299,7 +305,7 @@ impl Moments {
     /// Those of a row that is not empty.
     #[inline(always)]
     pub fn of_row<L: Lanes>(l: L, x: &[L::T]) -> Self {
-        Self::round(l, x, Self::centre(l, x))
+        Self::around(l, x, Self::centre(l, x))
     }
 
     /// The mean of such a row, to within the rounding of its sum.
@@ -312,7 +318,7 @@ impl Moments {
 
     /// Those of such a row, from its centre.
     #[inline(always)]
-    pub fn round<L: Lanes>(l: L, x: &[L::T], centre: L::T) -> Self {
+    pub fn around<L: Lanes>(l: L, x: &[L::T], centre: L::T) -> Self {
         let quick = fold_row::<_, Squares>(l, x, x, centre);
         let (totals, unit) = checked::<_, Squares>(quick, [x, x], [x.len(), 1], centre);
         Self::new(x.len(), centre.get(), totals, unit)
@@ -320,7 +326,7 @@ impl Moments {
 
     /// Those of a row whose mean is taken to be 0.
     #[inline(always)]
-    pub fn round_zero<L: Lanes>(l: L, x: &[L::T]) -> Self {
+    pub fn around_zero<L: Lanes>(l: L, x: &[L::T]) -> Self {
         let quick = fold_row::<_, Squares>(l, x, x, L::T::ZERO);
         let ([_, squares], unit) = checked::<_, Squares>(quick, [x, x], [x.len(), 1], L::T::ZERO);
         Self::new(x.len(), 0.0, [0.0, squares], unit)
@@ -408,6 +414,10 @@ fn add_moments<T: Real>(isa: Isa, block: &InputBlock<T>, sample: usize, totals: 
         |([sum, _], unit): ([f64; 2], f64)| T::of(Sums::quotient([sum, unit], sample as f64));
     let centres: Numbers<T> = fold_block::<T, Sum>(isa, &start, &[]).iter().map(mean).collect();
     let folded = fold_block::<T, Squares>(isa, block, &centres);
+    // An infinity or a NaN reaches the mean only through the centre.
+    if sample < len && !folded.units.is_empty() {
+        return add_moments(isa, block, len, totals);
+    }
     for ((total, centre), (sums, unit)) in totals.iter_mut().zip(&centres).zip(folded.iter()) {
         *total = total.merge(Moments::new(len, centre.get(), sums, unit));
     }

@@ -4,13 +4,20 @@ use super::InputBlock;
 use super::plan::Plan;
 use crate::engine::{Formula, Source, convert};
 use crate::grid::Region;
-use crate::simd::Isa;
+use crate::simd::{Isa, MOST_LANES};
 use crate::threads::Pool;
 use crate::view::{View, in_order, row_major};
 use bytemuck::Pod;
 use nn_plugin_api::{DType, Dims, Element, Layout};
 use smallvec::SmallVec;
 use std::ops::Range;
+
+/// The fewest elements of a row, and of a few columns, that are worth summing by themselves.
+const SHORTEST_ROW: usize = 24;
+const SMALLEST_BLOCK: usize = 192;
+/// A block and a contiguous run of this many elements repay their set-up without being staged.
+const LONG_BLOCK: usize = 2048;
+const LONG_RUN: usize = 128;
 
 /// What is folded.
 pub struct Elements<'a> {
@@ -38,8 +45,8 @@ fn grouped_order(x: &Layout, results: &Layout) -> Dims {
     let end = order.iter().rposition(is_reduced).map_or(0, |last| last + 1);
     let inner: usize = order[end..].iter().map(|&axis| shape[axis]).product();
     let (items, outer) = (x.len() / results.len(), results.len() / inner);
-    let is_short = inner < 16 && items * inner < if inner == 1 { 24 } else { 192 };
-    let goes_first = is_short && outer >= 16;
+    let shortest = if inner == 1 { SHORTEST_ROW } else { SMALLEST_BLOCK };
+    let goes_first = inner < MOST_LANES && items * inner < shortest && outer >= MOST_LANES;
     order[..end].sort_by_key(|axis| is_reduced(axis) != goes_first);
     order
 }
@@ -49,14 +56,14 @@ fn has_long_runs(layout: &Layout, reduced: &Range<usize>) -> bool {
     let (shape, rank) = (layout.shape(), layout.rank());
     let groups = [0..reduced.start, reduced.clone(), reduced.end..rank];
     let [outer, len, inner] = groups.map(|axes| shape[axes].last().copied().unwrap_or(1));
-    let is_long = outer * len * inner >= layout.len().min(2048);
+    let is_long = outer * len * inner >= layout.len().min(LONG_BLOCK);
     let has_long_lines = match (reduced.len(), rank - reduced.end) {
-        (2.., 0) => len >= 128,
+        (2.., 0) => len >= LONG_RUN,
         (_, 0) => true,
         (_, 1) if layout.strides()[rank.saturating_sub(2)] == inner => {
-            len * inner >= 128 || reduced.len() < 2
+            len * inner >= LONG_RUN || reduced.len() < 2
         }
-        _ => inner >= 16,
+        _ => inner >= MOST_LANES,
     };
     layout.strides().last() == Some(&1) && is_long && has_long_lines
 }

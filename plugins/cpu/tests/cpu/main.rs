@@ -5,6 +5,7 @@ mod axes;
 #[cfg(unix)]
 mod fences;
 mod memory;
+mod narrow;
 mod numbers;
 mod packing;
 mod staging;
@@ -36,8 +37,8 @@ fn the_kit_and_the_case_files_pass_on_every_instruction_set() -> Result<()> {
         nn_check::run_cases(&registry(), "cpu", &options)?.assert_passed();
         // An emulator is too slow for the large sizes.
         let kit = Kit::new().options(options).small(std::env::var_os("NN_TEST_SMALL").is_some());
-        // Only f32 differs between instruction sets.
-        let kit = if index == 0 { kit } else { kit.dtypes([DType::F32]) };
+        // The other dtypes go through these, or through loops that the compiler vectorizes.
+        let kit = if index == 0 { kit } else { kit.dtypes([DType::F32, DType::F64]) };
         kit.run(&registry(), "cpu")?.assert_passed();
     }
     Ok(())

@@ -1,7 +1,7 @@
 //! Wrong numbers that are particular to this backend's methods. The kit has those of all backends.
 
 use crate::open;
-use nn_host::params::{Attention, Conv2d, Pool2d};
+use nn_host::params::{Attention, BatchNorm, Conv2d, Pool2d};
 use nn_host::{DType, Options, Out, Result};
 
 #[test]
@@ -17,6 +17,52 @@ fn without_winograd_a_pixel_under_a_zero_weight_changes_nothing() -> Result<()> 
     assert_eq!([corner(Options::new(), 47)?, corner(Options::new(), 48)?], [48.0, 0.0]);
     let error = open(Options::new().set("winograd", "perhaps")).unwrap_err().to_string();
     assert!(error.contains("winograd") && error.contains("perhaps"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn large_tiles_are_near_the_plain_sums_and_come_only_on_request() -> Result<()> {
+    let results =
+        |options: Options, [inputs, outputs, side]: [usize; 3]| -> Result<Vec<Vec<f32>>> {
+            let backend = open(options.threads(3))?;
+            let x = crate::whole(&backend, &[2, inputs, side, side + 3], 1)?;
+            let w = crate::whole(&backend, &[outputs, inputs, 3, 3], 2)?;
+            let conv = Conv2d::new().padding([1, 1]);
+            let y = x.conv2d(&w, None, conv)?;
+            let dy = crate::whole(&backend, y.shape(), 3)?;
+            let gradients =
+                dy.conv2d_backward(Some(&x), Some(&w), conv, [Out::New, Out::New, Out::Skip])?;
+            gradients.iter().flatten().chain([&y]).map(|result| result.to_vec()).collect()
+        };
+    for size in [[32, 32, 28], [70, 45, 21], [130, 96, 13]] {
+        let exact = results(Options::new().set("winograd", "off"), size)?;
+        assert!(results(Options::new(), size)? == exact, "{size:?}");
+        for isa in crate::instruction_sets()? {
+            let large = results(Options::new().set("winograd_tile", 4).set("isa", &isa), size)?;
+            for (large, exact) in large.iter().zip(&exact) {
+                let largest = exact.iter().fold(0.0, |most, x| x.abs().max(most));
+                let is_near = large.iter().zip(exact).all(|(a, b)| (a - b).abs() < 1e-5 * largest);
+                assert!(is_near && large != exact, "{size:?} on {isa}");
+            }
+        }
+    }
+    assert!(open(Options::new().set("winograd_tile", 3)).is_err());
+    Ok(())
+}
+
+#[test]
+fn an_infinity_or_nan_anywhere_in_a_channel_reaches_its_mean() -> Result<()> {
+    for (threads, place) in
+        [1, 2].into_iter().flat_map(|threads| [0, 20, 63].map(|at| (threads, at)))
+    {
+        let backend = open(Options::new().threads(threads).set("grain", 1))?;
+        for value in [f32::NAN, f32::NEG_INFINITY] {
+            let x = backend.ones([64, 1], DType::F32)?;
+            x.select(0, place)?.fill_(value)?;
+            let mean = x.batch_norm(None, None, None, BatchNorm::new(true))?.1.item::<f32>()?;
+            assert_eq!(mean.to_string(), value.to_string(), "at {place} on {threads} threads");
+        }
+    }
     Ok(())
 }
 

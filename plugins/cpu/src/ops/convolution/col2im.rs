@@ -88,9 +88,10 @@ pub fn image_gradient<'a, T: Real>(
         work.cache / 4
     };
     let pixels = (room / size_of::<T>() / taps.max(1) / 6 * 6).clamp(FEWEST_PIXELS, MOST_PIXELS);
-    let (each, workers) =
-        (gemm.packed_len(outputs, taps), tasks(work, &slabs.first()).workers().max(1));
-    let scratch = Scratch::<T>::len(workers, pixels.max(LINES.min(outputs)) * taps);
+    let (each, own) = (gemm.packed_len(outputs, taps), pixels.max(LINES.min(outputs)) * taps);
+    let affordable = work.pool.threads() * work.allowance() / size_of::<T>() / own.max(1);
+    let workers = tasks(work, &slabs.first()).workers().min(affordable).max(1);
+    let scratch = Scratch::<T>::len(workers, own);
     Job::new(
         [slabs.buffer_len(), w.buffer_len(), groups * each, scratch],
         move |[staged, weights, packed, scratch]| {

@@ -8,7 +8,6 @@ use crate::grid::Region;
 use crate::ops::packing::Form;
 use crate::simd::Real;
 use crate::staging::Input;
-use crate::threads::SharedSlice;
 use crate::work::Work;
 use nn_plugin_api::operands::conv2d::W;
 use nn_plugin_api::sdk::Result;
@@ -145,17 +144,16 @@ impl<'a, T: Real> Weights<'a, T> {
         let (width, each) = (self.panel_width(&gemm), self.panels_len(&gemm));
         let (all, shape @ [taps, inputs, _]) = (self.taps(work, memory), self.group_shape());
         let (groups, is_mirrored) = (self.groups, self.is_mirrored);
-        let start = Taps::ordered(to[..groups * each].as_mut_ptr(), shape);
-        let to = SharedSlice::new(to);
+        let to = &Taps::ordered(to[..groups * each].as_mut_ptr(), shape);
         each_block(work, groups, shape, width, &|group, [near, columns]| {
             let from = all.group(group, groups, is_mirrored).block([near.clone(), columns.clone()]);
             let first = group * each + columns.start * taps * inputs + near.start * width;
             // SAFETY: the taps are valid, and these rows of this panel are this block's alone.
             unsafe {
+                let start = to.start.add(first);
                 for tap in (0..taps).filter(|_| columns.len() < width) {
-                    to.part(first + tap * inputs * width, near.len() * width).fill(T::ZERO);
+                    start.add(tap * inputs * width).write_bytes(0, near.len() * width);
                 }
-                let start = { &start }.start.add(first);
                 from.copy_to(
                     isa,
                     Taps::new(start, from.shape, [inputs * width, width, 1]),

@@ -21,7 +21,7 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The bounds on the tiles of a run.
-const SHORT_RUN: usize = 4 * ROWS;
+pub(super) const SHORT_RUN: usize = 4 * ROWS;
 const LONG_RUN: usize = 11 * ROWS;
 
 /// What the tasks share.

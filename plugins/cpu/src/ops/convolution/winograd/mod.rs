@@ -6,7 +6,7 @@
 //!
 //! A result carries the rounding errors of its whole window, and in a large tile those of its
 //! neighbours' too, whatever the weights: a pixel of 1e8 under a weight of 0 swamps neighbours of 1,
-//! which the plain sum would keep. The `winograd` option turns the method off.
+//! which the plain sum would keep. So large tiles are an option, and so is doing without.
 
 mod forward;
 mod gradient;
@@ -84,10 +84,12 @@ fn plane_len(len: usize) -> usize {
 pub fn tiling<T: Real>(work: &Work, geometry: &Geometry) -> Option<Tiling> {
     /// Reading or transforming a weight takes as long as multiplying this many rows by it.
     const WEIGHT_ROWS: f64 = 12.0;
+    /// What a thread may take for its shortest run of tiles.
+    const MOST_BYTES: usize = 4 << 20;
     let Geometry { window, inputs, outputs, conv, .. } = *geometry;
     let is_plain =
         window == [3, 3] && conv.stride == [1, 1] && conv.dilation == [1, 1] && conv.groups == 1;
-    if !work.winograd || !is_plain {
+    if !is_plain {
         return None;
     }
     let channels = inputs.min(outputs);
@@ -99,7 +101,10 @@ pub fn tiling<T: Real>(work: &Work, geometry: &Geometry) -> Option<Tiling> {
         let transforms = 6.0 * (1.0 / inputs as f64 + 1.0 / outputs as f64);
         let cost = points * (tiles as f64 * (1.0 + transforms) + WEIGHT_ROWS);
         let is_enough = channels >= fewest && tiles.saturating_mul(channels) >= 48 * 16;
-        if is_enough && cost < best.1 && (T::SINGLE || tiling == Tiling::Small) {
+        let run = (forward::SHORT_RUN * tiling.points() * size_of::<T>()).saturating_mul(inputs);
+        let is_allowed =
+            tiling.side() <= work.winograd_tile && (T::SINGLE || tiling == Tiling::Small);
+        if is_allowed && is_enough && run <= MOST_BYTES && cost < best.1 {
             best = (Some(tiling), cost);
         }
     }
