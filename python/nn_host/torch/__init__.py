@@ -7,7 +7,7 @@ PyTorch finds the backend by that name, so this module need not be imported.
 
 import torch
 
-_OLDEST = "2.8"
+_OLDEST = "2.9"
 if torch.__version__ < _OLDEST:
     raise ImportError(
         f"nn_host.torch needs PyTorch {_OLDEST} or later, not {torch.__version__}. Upgrade it."

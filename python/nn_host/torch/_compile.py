@@ -18,7 +18,7 @@ import nn_host
 
 from ._decompositions import decompositions
 from ._loops import bundle_saved, join_gradients
-from ._nodes import FROZEN, LOOSE, placeholders, results
+from ._nodes import FROZEN, LOOSE, is_tensor, placeholders, results
 from ._ops.attention import share_heads
 from ._ops.pooling import drop_pool_indices
 from ._options import Options
@@ -41,10 +41,17 @@ def backend(
     """
     if mode is not None:
         raise nn_host.InvalidError(f"nn has no modes, so none called {mode!r}. Leave it out.")
-    compiler = functools.partial(_compile, Options.parse(options or {}))
+    parsed = Options.parse(options or {})
+    freeze = functools.partial(_freeze, list(map(_is_watched, example_inputs)), parsed)
+
+    def prepare_inference(graph: fx.Graph) -> None:
+        share_heads(graph)
+        freeze(graph, is_training=False)
+
+    compiler = functools.partial(_compile, parsed)
     compiled: Callable[..., Any] = aot_autograd(
-        inference_compiler=functools.partial(compiler, _prepare_inference),
-        fw_compiler=functools.partial(compiler, _prepare_forward),
+        inference_compiler=functools.partial(compiler, prepare_inference),
+        fw_compiler=functools.partial(compiler, functools.partial(freeze, is_training=True)),
         bw_compiler=functools.partial(compiler, _prepare_backward),
         partition_fn=_split_joint,
         decompositions=decompositions(),
@@ -55,11 +62,11 @@ def backend(
 
 def _compile(
     options: Options,
-    prepare: Callable[[fx.Graph, Options], None],
+    prepare: Callable[[fx.Graph], None],
     module: fx.GraphModule,
     _example_inputs: Sequence[Any],
 ) -> Callable[[list[Any]], Any]:
-    prepare(module.graph, options)
+    prepare(module.graph)
     run = partition(module, options)
 
     def boxed(inputs: list[Any]) -> Any:
@@ -88,32 +95,30 @@ def _split_joint(
     return forward, backward
 
 
-def _prepare_inference(graph: fx.Graph, options: Options) -> None:
-    share_heads(graph)
-    _freeze(graph, options, is_training=False)
-
-
-def _prepare_forward(graph: fx.Graph, options: Options) -> None:
-    _freeze(graph, options, is_training=True)
-
-
-def _prepare_backward(graph: fx.Graph, _options: Options) -> None:
+def _prepare_backward(graph: fx.Graph) -> None:
     for node in graph.nodes:
         node.meta[LOOSE] = node.op == "placeholder"
         node.meta[FROZEN] = False
 
 
-def _freeze(graph: fx.Graph, options: Options, is_training: bool) -> None:
+def _is_watched(value: Any) -> bool:
+    """Whether it is a parameter, or counts its writes. What inference mode makes does not."""
+    return isinstance(value, torch.nn.Parameter) or not (
+        torch.is_tensor(value) and value.is_inference()
+    )
+
+
+def _freeze(are_watched: list[bool], options: Options, graph: fx.Graph, is_training: bool) -> None:
     """Marks the parameters and buffers that this graph neither writes nor trains."""
     metadata = TracingContext.get().fw_metadata if options.freeze else None
     if metadata is None:
         return
     inputs = placeholders(graph)
     # Tokens and tensor subclasses shift the positions.
-    if len(inputs) != len(metadata.input_info):
+    if not len(inputs) == len(metadata.input_info) == len(are_watched):
         return
     for position in metadata.static_input_indices:
         node = inputs[position]
         info = metadata.input_info[position]
         changes = info.mutates_data or info.mutates_metadata or (is_training and info.requires_grad)
-        node.meta[FROZEN] = isinstance(node.meta.get("val"), torch.Tensor) and not changes
+        node.meta[FROZEN] = is_tensor(node) and are_watched[position] and not changes

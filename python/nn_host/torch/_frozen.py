@@ -10,13 +10,13 @@ import nn_host
 from nn_host._native import Recorder
 
 
-def versions(tensors: Sequence[torch.Tensor]) -> list[int]:
-    """Numbers that grow with each write that PyTorch sees."""
-    return [0 if each.is_inference() else each._version for each in tensors]
+def versions(tensors: Sequence[torch.Tensor]) -> list[tuple[int, int]]:
+    """Each one's address, and a number that grows with each write that PyTorch sees."""
+    return [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in tensors]
 
 
 def _name(tensor: torch.Tensor) -> Hashable:
-    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), *versions([tensor])
+    return tensor.dtype, tensor.shape, tensor.stride(), *versions([tensor])
 
 
 class Frozen:

@@ -1,5 +1,6 @@
 """Turns a segment's ATen graph into a function on nn's tensors."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ _MOST_AXES = 8
 
 # The graph is valid, so with these nn only says that a call is not its kind.
 _REFUSALS = (Declined, nn_host.DTypeError, nn_host.ShapeError, nn_host.InvalidError)
+_BAD_INDEX = re.compile(r"(index|label) -?\d+.* out of range")
 
 
 class Refused(Exception):
@@ -107,7 +109,10 @@ def _call(node: fx.Node, backend: nn_host.Backend) -> Callable[..., Any]:
                 ]
             return result
         except _REFUSALS as why:
-            reason = str(why)
+            reason = str(why).rstrip(".")
+            # That is the fault of one input's values, and the next may be right.
+            if isinstance(why, nn_host.InvalidError) and _BAD_INDEX.search(reason):
+                raise
         raise Refused(node, reason)
 
     return call

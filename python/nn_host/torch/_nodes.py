@@ -74,15 +74,17 @@ def is_symbolic(tensor: torch.Tensor) -> bool:
 
 def stride_order(tensor: torch.Tensor) -> list[int]:
     """A fake tensor's axes, outermost first. No guard comes of asking."""
+    sizes = [*tensor.shape, *tensor.stride()]
+    hints = [each if isinstance(each, int) else each.node.hint for each in sizes]
+    # Sizes that depend on values have no hint, and any length gives their order.
+    if None in hints:
+        hints = [each if isinstance(each, int) else _at_eight(each.node.expr) for each in sizes]
+    shape, strides = hints[: tensor.ndim], hints[tensor.ndim :]
+    return sorted(range(tensor.ndim), key=lambda axis: (-strides[axis], shape[axis] == 1))
 
-    def hint(size: int | torch.SymInt) -> int | None:
-        return size if isinstance(size, int) else size.node.hint
 
-    strides = [hint(stride) for stride in tensor.stride()]
-    axes = list(range(tensor.ndim))
-    if None in strides:
-        return axes
-    return sorted(axes, key=lambda axis: (-(strides[axis] or 0), hint(tensor.shape[axis]) == 1))
+def _at_eight(size: Any) -> int:
+    return int(size.subs(dict.fromkeys(size.free_symbols, 8)))
 
 
 def is_dense(tensor: torch.Tensor) -> bool:

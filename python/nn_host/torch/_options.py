@@ -31,20 +31,24 @@ class Options:
                     f"nn's option {name!r} takes a {_TYPES[name][0].__name__}, not {value!r}"
                 )
         strict = given.get("strict", False)
+        freeze = given.get("freeze", False)
         backend = given.get("backend") or os.environ.get("NN_BACKEND") or "cpu"
         if isinstance(backend, str):
-            backend = _open(backend, strict, torch.get_num_threads())
+            backend = _open(backend, strict, freeze, torch.get_num_threads())
         elif strict and not backend.is_strict:
             raise nn_host.InvalidError(
                 "with 'strict', a given backend must be opened as strict too"
             )
-        return Options(backend, strict or backend.is_strict, given.get("freeze", False))
+        return Options(backend, strict or backend.is_strict, freeze)
 
 
 @functools.cache
-def _open(request: str, strict: bool, threads: int) -> nn_host.Backend:
+def _open(request: str, strict: bool, freeze: bool, threads: int) -> nn_host.Backend:
     """One backend for all graphs, so that they share its memory and its threads."""
     options: dict[str, Any] = {"strict": True} if strict else {}
-    if request.lower() == "cpu" and "NN_THREADS" not in os.environ:
-        options["threads"] = threads
+    if request.lower() == "cpu":
+        # Larger tiles round more, which a gradient would magnify.
+        options["winograd_tile"] = 4 if freeze else 2
+        if "NN_THREADS" not in os.environ:
+            options["threads"] = threads
     return nn_host.open(request, **options)

@@ -62,16 +62,21 @@ class Segment:
     def run(self, *inputs: Any) -> Any:
         if self._divided is None:
             instance = self._instance([inputs[at] for at in self._constants])
+            generator = torch.get_rng_state() if self._draws else None
             try:
                 return self._run(instance, inputs)
             except Reads:
                 instance.recordings.most = 0
-                return self.run(*inputs)
             except Refused as refused:
                 node = refused.node
                 alike = (each for each in self._graph.nodes if _form(each) == _form(node))
                 reasons = dict.fromkeys(alike, refused.reason)
-            self._divided = self._partition(fx.GraphModule({}, self._graph), self._options, reasons)
+                module = fx.GraphModule({}, self._graph)
+                self._divided = self._partition(module, self._options, reasons)
+            # The second attempt draws what any later run would.
+            if generator is not None:
+                torch.set_rng_state(generator)
+            return self.run(*inputs)
         return self._divided(*inputs)
 
     def _run(self, instance: _Instance, inputs: Sequence[Any]) -> list[Any]:
@@ -100,7 +105,7 @@ class Segment:
 
     def _instance(self, constants: Sequence[torch.Tensor]) -> _Instance:
         instances = self._instances
-        key = tuple(map(torch.Tensor.data_ptr, constants))
+        key = tuple(map(id, constants))
         instance = instances.get(key)
         if instance is None or instance.versions != versions(constants):
             most = MOST_SIZES + self._lowered.pieces

@@ -1,5 +1,6 @@
 """What a user of torch.compile relies on, whatever the model."""
 
+import contextlib
 import copy
 import gc
 import os
@@ -194,7 +195,7 @@ def test_sizes_change(backend):
 
 def test_numbers_change():
     def function(x, count, scale):
-        return x[:count] * scale + count, count * 2
+        return x[:count] * scale + count, 1 / (x * scale), count * 2
 
     ours = compiled(function)
     x = torch.randn(9)
@@ -224,6 +225,7 @@ def test_a_growing_cache_needs_no_new_graphs(backend, freeze):
             return self.after(y.reshape(1, 8).repeat(1, 3) + x), cache
 
     model = Decoder().requires_grad_(False)
+    backend = nn_host.open(backend, strict=True)
     ours = compiled(model, backend=backend, freeze=freeze)
     cache, steps, counts = torch.randn(1, 2, 3, 2), torch.zeros(()), []
     for _ in range(6):
@@ -233,6 +235,17 @@ def test_a_growing_cache_needs_no_new_graphs(backend, freeze):
         cache = found[1]
         counts.append(recordings())
     assert steps == 6 and counts[0] < counts[1] == counts[-1]
+    assert backend.counters().operations["attention"].kernels == 6
+
+
+def test_keys_are_not_repeated_for_their_groups_of_heads():
+    def function(q, k):
+        k = k[:, :, None].expand(-1, -1, 64, -1, -1).flatten(1, 2)
+        return nn.functional.scaled_dot_product_attention(q, k, k)
+
+    backend, k = nn_host.open("cpu", strict=True, threads=1), torch.randn(1, 2, 4096, 16)
+    assert_same(function, torch.randn(1, 128, 1, 16), k, backend=backend)
+    assert backend.memory().peak < 16 * k.nbytes
 
 
 def test_the_graphs_of_many_sizes_are_bounded():
@@ -259,12 +272,13 @@ def test_graph_breaks():
 
 @BACKENDS
 def test_shapes_may_depend_on_values(backend):
-    ours = compiled(
-        lambda x: x[x > 0].exp() * (x < 0).nonzero().sum(), fullgraph=True, backend=backend
-    )
+    def function(x):
+        return x[x > 0].exp(), (x < 0).nonzero().t().reshape(-1)
+
+    ours = compiled(function, fullgraph=True, backend=backend)
     for _ in range(3):
         x = torch.randn(4, 5)
-        assert_near(ours(x), x[x > 0].exp() * (x < 0).nonzero().sum())
+        assert_near(ours(x), function(x))
 
 
 @BACKENDS
@@ -350,12 +364,14 @@ def test_an_unrolled_loop_has_eagers_gradients_and_saves_few_tensors(backend, ce
             total = total + (state[0] if cell is nn.LSTMCell else state)
         return total
 
-    model, saved = cell(5, 6), []
+    model, saved, backend = cell(5, 6), [], nn_host.open(backend, strict=True)
     x = torch.randn(11, 40, 5, requires_grad=True)
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
         ours = compiled(function, backend=backend, fullgraph=True)(x)
     assert len(saved) < 2 * len(x)
     assert_near(*(gradients(each, [x, *model.parameters()]) for each in (ours, function(x))))
+    served = backend.counters().operations
+    assert served["sum"].kernels + served["sum"].composed < len(x)
 
 
 def test_checkpointing():
@@ -404,6 +420,45 @@ def test_an_error_in_a_kernel_is_an_exception_and_the_process_goes_on(mock):
         with pytest.raises(nn_host.PluginError, match="the fuse has blown"):
             compiled(torch.relu, backend=backend, strict=False)(torch.ones(3))
     assert compiled(torch.neg, backend=backend, strict=False)(torch.ones(1)).item() == -1
+
+
+def test_a_bad_index_between_recorded_pieces_is_no_fallback():
+    w, table = torch.randn(4, 4), torch.randn(5, 3)
+    ours = compiled(lambda i: ((w @ w).relu() @ w).sin() * 2 + table[i].sum(), dynamic=None)
+    for places in ([1, 2], [1, 2, 3], [1, 2, 99], [1, -2, 0]):
+        with pytest.raises(IndexError, match="99") if 99 in places else contextlib.nullcontext():
+            ours(torch.tensor(places))
+
+
+def test_a_run_that_starts_over_draws_what_later_ones_do():
+    def function(x):
+        return nn.functional.dropout(x, 0.5) * (torch.randint(2**50, x.shape) >= 0)
+
+    ours, results = compiled(function, strict=False), []
+    for _ in range(2):
+        torch.manual_seed(1)
+        results.append(ours(torch.ones(64)))
+    assert torch.equal(*results)
+
+
+@torch.inference_mode()
+def test_freeze_leaves_alone_what_may_change_unseen():
+    model, x = mlp(), torch.randn(5, 24)
+    torch._dynamo.mark_static_address(x)
+    ours = compiled(model, freeze=True)
+    for changed in (x, x, model[1].running_mean):
+        changed.add_(1)
+        assert_near(ours(x), model(x))
+
+
+def test_freeze_lets_go_of_replaced_weights():
+    model, x = mlp().requires_grad_(False), torch.randn(5, 24)
+    ours, counts = compiled(model, freeze=True), []
+    for _ in range(3):
+        model[0].weight.data = torch.randn(40, 24)
+        assert_near(ours(x), model(x))
+        counts.append(recordings())
+    assert len(set(counts)) == 1
 
 
 def test_threads_share_a_model():

@@ -102,7 +102,7 @@ def result(output):
 def test_inference(name, backend):
     model, inputs = build(name)
     model.eval()
-    ours = compiled(model, backend=backend, freeze=True)
+    ours = compiled(model, backend=backend, freeze=True, fullgraph=True)
     with torch.no_grad():
         for _ in range(2):
             assert_near(result(ours(**inputs)), result(model(**inputs)))
@@ -113,7 +113,7 @@ def test_inference(name, backend):
 def test_training(name, backend):
     model, inputs = build(name)
     twin = copy.deepcopy(model.train())
-    ours = compiled(model, backend=backend)
+    ours = compiled(model, backend=backend, fullgraph=True)
     for _ in range(2):
         outputs = [result(each(**inputs)) for each in (ours, twin)]
         assert_near(*outputs)

@@ -128,3 +128,42 @@ def test_as_strided_sees_pytorchs_layout():
 
     inputs = torch.randn(2, 3, 5, 5), torch.randn(4, 3, 2, 2)
     assert_near(compiled(function)(*inputs), function(*inputs))
+
+
+def test_a_factor_is_not_rounded_to_16_bits():
+    def function(x, scale):
+        return x * scale, x / (1 / scale)
+
+    x, ours = torch.tensor([1e-3, 0.5, -0.25]).half(), compiled(function)
+    for scale in (2.0, 7e4, torch.tensor(65536.0)):
+        assert_near(ours(x, scale), function(x, scale), 1e-3)
+
+
+def test_a_wide_mask_is_not_rounded():
+    q, mask = torch.randn(1, 2, 4, 8).bfloat16(), 500 + torch.randn(4, 4)
+    mask[0] = torch.finfo(mask.dtype).min
+    attend = F.scaled_dot_product_attention
+    assert_near(compiled(attend)(q, q, q, mask), attend(q, q, q, mask), 2e-2)
+
+
+def test_whole_numbers_wrap_into_narrow_dtypes():
+    def function(signed, unsigned):
+        return (
+            signed == 200,
+            signed < 200,
+            signed // 200,
+            signed % 200,
+            unsigned & ~1,
+            unsigned + -1,
+        )
+
+    signed = torch.tensor([-128, -56, 1, 127], dtype=torch.int8)
+    assert_same(function, signed, signed.to(torch.uint8))
+
+
+def test_as_strided_counts_from_the_storage():
+    def function(x):
+        x[0] = 50
+        return x.as_strided((2,), (1,), 3) * 1
+
+    assert compiled(function)(torch.arange(12.0)[2:]).tolist() == [3, 4]

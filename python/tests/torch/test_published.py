@@ -8,7 +8,7 @@ from comparing import assert_near, compiled
 def test_minilm_gives_the_same_embeddings():
     name = "sentence-transformers/all-MiniLM-L6-v2"
     tokenizer, model = hf.AutoTokenizer.from_pretrained(name), hf.AutoModel.from_pretrained(name)
-    ours = compiled(model, freeze=True)
+    ours = compiled(model, freeze=True, fullgraph=True)
     texts = ["A cat sleeps.", "The tide came in before we had left the island.", "Why?", "It rains"]
     for batch in (texts[:2], texts[1:], texts):
         inputs = tokenizer(batch, padding=True, return_tensors="pt")
@@ -25,6 +25,6 @@ def test_smollm_generates_the_same_tokens():
     )
     settings = {"min_new_tokens": 32, "max_new_tokens": 32, "do_sample": False}
     expected = model.generate(**inputs, **settings)
-    model.forward = compiled(model.forward, freeze=True)
+    model.forward = compiled(model.forward, freeze=True, fullgraph=True)
     for _ in range(2):
         assert model.generate(**inputs, **settings).tolist() == expected.tolist()

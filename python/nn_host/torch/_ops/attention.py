@@ -8,7 +8,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from nn_host import Tensor
 
 from .._nodes import fake
-from .table import Declined, Site, aten, cast, lowers, widened
+from .table import HALVES, Declined, Site, aten, cast, lowers, widened
 
 _ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
 
@@ -45,13 +45,20 @@ def _before_repeating(node: Any) -> fx.Node | None:
     return x if is_same else None
 
 
+def _beside(mask: Tensor | None, q: Tensor, *others: Tensor | None) -> list[Tensor | None]:
+    """The operands in one dtype. A mask in f32 is not rounded to the 16 bits of the others."""
+    dtype = "f32" if mask is not None and mask.dtype == "f32" and q.dtype in HALVES else q.dtype
+    return [
+        each if each is None or each.dtype == "bool" else cast(each, dtype) for each in (q, *others)
+    ]
+
+
 def _masking(
     site: Site, q: Tensor, k: Tensor, dropout: float, causal: bool, mask: Tensor | None
 ) -> tuple[Tensor | None, bool]:
     """nn's mask and `causal`. PyTorch aligns the queries with the first keys, and nn with the last."""
     if dropout != 0:
         raise Declined("it has dropout")
-    mask = None if mask is None else cast(mask, q.dtype)
     queries = q.shape[2]
     keys = k.shape[2]
     if not causal or queries == keys:
@@ -72,7 +79,7 @@ def attention(
     scale: float | None,
 ) -> Any:
     mask, causal = _masking(site, q, k, dropout, causal, mask)
-    return site.call("attention", q, k, v, mask, causal=causal, scale=scale)
+    return site.call("attention", *_beside(mask, q, k, v, mask), causal=causal, scale=scale)
 
 
 @lowers(aten._scaled_dot_product_flash_attention_for_cpu_backward.default)
@@ -90,5 +97,5 @@ def attention_backward(
     scale: float | None,
 ) -> Any:
     mask, causal = _masking(site, q, k, dropout, causal, mask)
-    operands = (q, k, v, dy, mask, y, widened(lse))
+    operands = (*_beside(mask, q, k, v, dy, mask, y), widened(lse))
     return site.call("attention_backward", *operands, causal=causal, scale=scale)

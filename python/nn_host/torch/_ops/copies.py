@@ -46,7 +46,7 @@ def as_strided_scatter(
     site: Site, x: Tensor, new: Tensor, shape: Ints, strides: Ints, offset: int | None
 ) -> Tensor:
     y = views.as_traced(site, x).copy()
-    views.strided_view(y, shape, strides, offset).copy_from(cast(new, x.dtype))
+    views.strided_view(site, y, shape, strides, offset).copy_from(cast(new, x.dtype))
     return y
 
 

@@ -15,7 +15,10 @@ def _unary(name: str, site: Site, x: Tensor) -> Any:
 def _binary(name: str, site: Site, a: Operand, b: Operand) -> Any:
     if not isinstance(a, Tensor) and not isinstance(b, Tensor):
         a = site.full((), a)
-    return site.call(name, site.promote(a), site.promote(b))
+    # PyTorch does not round such a factor to 16 bits, and Dynamo makes one of a float that changes.
+    is_factor = name in ("mul", "div") and isinstance(b, Tensor) and b.ndim == 0
+    dtype = "f32" if is_factor and site.dtype in HALVES and b.dtype != site.dtype else None  # type: ignore[union-attr]
+    return site.call(name, site.promote(a, dtype), site.promote(b, dtype))
 
 
 def _compare(name: str, site: Site, a: Tensor, b: Operand) -> Any:

@@ -155,6 +155,8 @@ class _Selection:
             f"y0 = y0 < 0 || at < 0 || at >= w{n} ? -1 : y0 * w{n} + at;"
             for n in range(len(named))
         )
+        if len(named) == 1:
+            code = "y0 = x0 < 0 && x0 >= -w0 ? x0 + w0 : x0;"
         places: Any = site.backend.pointwise(code, *named.values(), weights=lengths, dtypes=["i64"])
         self.places = places.reshape([places.size])
 

@@ -65,6 +65,8 @@ def normal(site: Site, like: Tensor, mean: float, deviation: float, _generator: 
 
 @_draws(aten.bernoulli.p, aten.bernoulli.Tensor)
 def bernoulli(site: Site, like: Tensor, p: Tensor | float, _generator: Any) -> Any:
+    if not isinstance(p, Tensor) and not 0 <= p <= 1:
+        raise Declined("its chance is not from 0 to 1")
     return _chances(site, like) < (p.cast("f32") if isinstance(p, Tensor) else p)
 
 

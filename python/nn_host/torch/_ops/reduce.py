@@ -26,7 +26,9 @@ Axes = Ints | int | None
 def reduce(site: Site, name: str, x: Tensor, axes: Axes, keepdim: bool, **params: Any) -> Any:
     """No axes are all of them, as in most of PyTorch."""
     axes = [] if axes is None or x.ndim == 0 else [axes] if isinstance(axes, int) else axes
-    return site.call(name, cast(x, computed_as(x.dtype)), axes=axes, keepdim=keepdim, **params)
+    return site.call(
+        name, cast(x, computed_as(x.dtype)), axes=axes or None, keepdim=keepdim, **params
+    )
 
 
 @lowers(aten.sum.dim_IntList)

@@ -86,13 +86,9 @@ class Site:
             return operand if operand.dtype == wide == dtype else cast(cast(operand, dtype), wide)
         if operand is None:
             return None
-        return (
-            float(operand)
-            if dtype in FLOATS
-            else bool(operand)
-            if dtype == "bool"
-            else int(operand)
-        )
+        if dtype in FLOATS:
+            return float(operand)
+        return bool(operand) if dtype == "bool" else _wrapped(int(operand), dtype)
 
     def full(self, shape: Ints, value: Number, dtype: str | None = None) -> Tensor:
         """One element, broadcast."""
@@ -105,6 +101,12 @@ class Site:
         room = self.backend.empty(shape, "i64")
         self.backend.pointwise(f"y0 = {formula};", weights=numbers, out=room)
         return room
+
+
+def _wrapped(number: int, dtype: str) -> int:
+    count = 1 << int(dtype[1:])
+    least = 0 if dtype.startswith("u") else -count // 2
+    return (number - least) % count + least
 
 
 def arguments(node: fx.Node) -> tuple[Any, ...]:

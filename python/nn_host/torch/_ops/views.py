@@ -93,7 +93,7 @@ def unfold(site: Site, x: Tensor, axis: int, window: int, step: int) -> Tensor:
 
 @lowers(aten.as_strided.default)
 def as_strided(site: Site, x: Tensor, shape: Ints, strides: Ints, offset: int | None) -> Tensor:
-    return strided_view(as_traced(site, x), shape, strides, offset)
+    return strided_view(site, as_traced(site, x), shape, strides, offset)
 
 
 def as_traced(site: Site, x: Tensor) -> Tensor:
@@ -104,11 +104,15 @@ def as_traced(site: Site, x: Tensor) -> Tensor:
     return arranged(x, stride_order(fake(node)))
 
 
-def strided_view(x: Tensor, shape: Ints, strides: Ints, offset: int | None) -> Tensor:
-    last = (offset or 0) + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
-    if last >= x.size and 0 not in shape:
+def strided_view(site: Site, x: Tensor, shape: Ints, strides: Ints, offset: int | None) -> Tensor:
+    start = fake(site.node.all_input_nodes[0]).storage_offset()
+    if not isinstance(start, int):
+        raise Declined("its tensor has an offset that changes")
+    first = 0 if offset is None else offset - start
+    last = first + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
+    if (first < 0 or last >= x.size) and 0 not in shape:
         raise Declined("the view reaches past its tensor")
-    return _strided(x, shape, strides, offset or 0)
+    return _strided(x, shape, strides, first)
 
 
 def _strided(x: Tensor, shape: Ints, strides: Ints, offset: int = 0) -> Tensor:
