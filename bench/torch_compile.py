@@ -62,6 +62,7 @@ def peak_megabytes() -> float:
 def load_libraries() -> None:
     """Compiles a trifle, so that the code which that loads is in no side's figures."""
     import torch
+
     import torch_models  # noqa: F401
 
     torch.compile(torch.sin, backend="nn")(torch.ones(1, requires_grad=True)).backward()

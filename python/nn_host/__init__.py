@@ -6,7 +6,8 @@
 [[5.0, 11.0], [11.0, 25.0]]
 """
 
-from ._discovery import available, discover, names, open
+from ._discovery import available, discover, names
+from ._discovery import open as open
 from ._errors import (
     DeviceLostError,
     DTypeError,
@@ -54,5 +55,4 @@ __all__ = [
     "available",
     "discover",
     "names",
-    "open",
 ]

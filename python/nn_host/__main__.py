@@ -10,15 +10,16 @@ def main() -> None:
     parser.add_argument("--version", action="version", version=f"nn_host {__version__}")
     parser.parse_args()
     working = set()
-    for name, source, devices, rejection in discover():
-        print(f"{name} ({source})")
-        if rejection:
-            print(f"  not usable: {rejection}")
+    for plugin in discover():
+        name = plugin.name
+        print(f"{name} ({plugin.source})")
+        if plugin.rejection:
+            print(f"  not usable: {plugin.rejection}")
         elif name in working:
             print("  shadowed by the one above")
         else:
             working.add(name)
-            for index, device in enumerate(devices):
+            for index, device in enumerate(plugin.devices):
                 print(f"  {name}:{index}  {device.name}, {device.kind}")
 
 

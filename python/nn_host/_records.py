@@ -1,9 +1,10 @@
 """What backends and plugins report. The native module fills the fields in this order."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 
-class Device(NamedTuple):
+@dataclass(frozen=True)
+class Device:
     """What a backend runs on. Sizes are in bytes, and an order is for `Tensor.copy_in_order`."""
 
     name: str
@@ -15,7 +16,8 @@ class Device(NamedTuple):
     weight_order: tuple[int, ...]
 
 
-class Served(NamedTuple):
+@dataclass(frozen=True)
+class Served:
     """Calls served by the plugin's kernel, by others of its kernels, and by another backend."""
 
     kernels: int
@@ -23,8 +25,9 @@ class Served(NamedTuple):
     fallbacks: int
 
 
-class Counters(NamedTuple):
-    """What a backend has done since it was opened."""
+@dataclass(frozen=True)
+class Counters:
+    """What a backend has done since it was opened. `lists` are the replays that its plugin ran whole."""
 
     kernels: int
     composed: int
@@ -38,7 +41,8 @@ class Counters(NamedTuple):
     plugin: dict[str, int]
 
 
-class Memory(NamedTuple):
+@dataclass(frozen=True)
+class Memory:
     """The bytes that tensors hold, that the pool keeps, and the most that were ever in use."""
 
     in_use: int
@@ -46,7 +50,8 @@ class Memory(NamedTuple):
     peak: int
 
 
-class Plugin(NamedTuple):
+@dataclass(frozen=True)
+class Plugin:
     """A plugin that was found. It has devices, or else a rejection with its cause and remedy."""
 
     name: str

@@ -1,7 +1,9 @@
 """What pip builds with: maturin, once the plugins are in the package."""
 
 import os
+import shutil
 import subprocess
+import sys
 from typing import Any
 
 import maturin
@@ -10,6 +12,9 @@ from maturin import (  # noqa: F401 - pip looks for these hooks here.
     prepare_metadata_for_build_editable,
     prepare_metadata_for_build_wheel,
 )
+
+if shutil.which("cargo") is None:
+    sys.exit("Building nn-host needs Rust. Install it from https://rustup.rs.")
 
 # maturin warns of a build backend that is not itself.
 os.environ["MATURIN_NO_MISSING_BUILD_BACKEND_WARNING"] = "1"

@@ -9,7 +9,8 @@ use crate::values::{Named, items, number};
 use nn_host::{DType, ErrorKind, MAX_RANK, Scalar};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyRange;
+use pyo3::types::{PyInt, PyRange};
+use std::collections::TryReserveError;
 
 #[pymethods]
 impl Backend {
@@ -45,6 +46,10 @@ fn convert(
         Ok(tensor) if tensor.backend() == backend => tensor.clone(),
         Ok(tensor) => compute(py, || tensor.to_backend(backend))?,
         Err(_) if data.hasattr(intern!(py, "__dlpack__"))? => dlpack::import(backend, data, None)?,
+        // One of NumPy's numbers keeps its dtype, as its arrays do.
+        Err(_) if data.hasattr(intern!(py, "__array__"))? => {
+            dlpack::import(backend, &data.call_method0("__array__")?, Some(true))?
+        }
         Err(_) => return from_lists(backend, data, dtype),
     };
     match dtype.filter(|&dtype| dtype != tensor.dtype()) {
@@ -61,12 +66,17 @@ fn from_lists(
     let mut flat = Flattened::default();
     flat.add(data, 0)?;
     let dtype = dtype.unwrap_or(flat.dtype());
-    let mut bytes = Vec::with_capacity(flat.values.len() * dtype.size());
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(flat.values.len() * dtype.size()).map_err(out_of_memory)?;
     for value in flat.values {
         let unfit = || Error::new(ErrorKind::DType, format!("{value} is no value of {dtype}"));
         bytes.extend(&value.to_bits(dtype).ok_or_else(unfit)?.to_le_bytes()[..dtype.size()]);
     }
     compute(data.py(), || backend.from_bytes(&bytes, dtype, flat.shape))
+}
+
+fn out_of_memory(why: TryReserveError) -> Error {
+    Error::new(ErrorKind::OutOfMemory, format!("asarray: {why}"))
 }
 
 /// The numbers of nested lists, in row-major order.
@@ -75,6 +85,7 @@ struct Flattened {
     shape: Vec<usize>,
     values: Vec<Scalar>,
     bools: usize,
+    has_floats: bool,
 }
 
 impl Flattened {
@@ -89,9 +100,21 @@ impl Flattened {
                 data.try_iter()?.collect::<PyResult<_>>()?
             }
             None => {
-                let wanted = || Error::expected("a number, a list of them or an array", data);
+                let wanted = || {
+                    Error::expected(
+                        "an array, or numbers in lists (for arrays in a list, use stack)",
+                        data,
+                    )
+                };
                 let (value, is_bool) = number(data).ok_or_else(wanted)?;
+                if self.values.is_empty() {
+                    let len = self.shape.iter().fold(1, |len, &own| own.saturating_mul(len));
+                    self.values.try_reserve_exact(len).map_err(out_of_memory)?;
+                }
                 self.values.push(value);
+                // An int beyond 64 bits comes as a float.
+                self.has_floats |=
+                    matches!(value, Scalar::Float(_)) && !data.is_instance_of::<PyInt>();
                 self.bools += usize::from(is_bool);
                 return if axis == self.shape.len() { Ok(()) } else { ragged(&self.shape) };
             }
@@ -111,7 +134,7 @@ impl Flattened {
 
     fn dtype(&self) -> DType {
         match self.values.len() {
-            _ if self.values.iter().any(|value| matches!(value, Scalar::Float(_))) => DType::F32,
+            _ if self.has_floats => DType::F32,
             0 => DType::F32,
             count if count == self.bools => DType::Bool,
             _ => DType::I64,

@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::outputs::{Outputs, results};
 use crate::tensor::Tensor;
 use crate::threads::compute;
-use crate::values::{Few, number, parameter};
+use crate::values::{Few, number, parameter, reduced_axes};
 use nn_host::{Call, ErrorKind, Input, Op};
 use nn_plugin_api::OpDef;
 use pyo3::prelude::*;
@@ -30,7 +30,7 @@ impl Backend {
     ) -> Result<Bound<'py, PyAny>> {
         let (mut call, def) = start(&self.0, name)?;
         for (name, value) in params.into_iter().flatten() {
-            call = set(call, name.extract()?, &value)?;
+            call = set(call, def, name.extract()?, &value)?;
         }
         run(inputs.py(), call, def, &inputs.iter().collect::<Few<_>>(), &Outputs::new(out))
     }
@@ -53,8 +53,15 @@ fn start<'a>(backend: &'a nn_host::Backend, name: &str) -> Result<(Call<'a>, &'s
 }
 
 /// Sets a parameter, unless its value is None.
-pub fn set<'a>(call: Call<'a>, name: &str, value: &Bound<PyAny>) -> Result<Call<'a>> {
-    Ok(if value.is_none() { call } else { call.param(name, parameter(name, value)?) })
+pub fn set<'a>(call: Call<'a>, def: &OpDef, name: &str, value: &Bound<PyAny>) -> Result<Call<'a>> {
+    if value.is_none() {
+        return Ok(call);
+    }
+    let mut fields = def.params.iter().flat_map(|params| params.fields);
+    if name == "axes" && fields.any(|field| field.name == "keepdim") {
+        reduced_axes(value.extract().ok())?;
+    }
+    Ok(call.param(name, parameter(name, value)?))
 }
 
 /// A tensor or a number as an input.

@@ -4,7 +4,7 @@ use crate::backend::Backend;
 use crate::error::{Error, Result};
 use crate::tensor::Tensor;
 use crate::threads::compute;
-use crate::values::{Ints, dtype_named, scalar};
+use crate::values::{Ints, dtype_named, reduced_axes, scalar};
 use nn_host::params::{Conv1d, Conv3d, Pool1d, Random};
 use nn_host::{Distribution, ErrorKind, Ints as _};
 use pyo3::prelude::*;
@@ -136,7 +136,7 @@ macro_rules! reductions {
             #[doc = $doc]
             #[pyo3(signature = (axes = None, keepdim = false))]
             fn $name(&self, py: Python, axes: Option<Ints>, keepdim: bool) -> Result<Self> {
-                let axes = &axes.unwrap_or_default().0[..];
+                let axes = &reduced_axes(axes)?[..];
                 compute(py, || if keepdim { self.0.$keepdim(axes) } else { self.0.$name(axes) }).map(Self)
             }
         }
@@ -159,7 +159,7 @@ impl Tensor {
     /// The vector norm `sum(|x|^p)^(1/p)` along these axes, by default all.
     #[pyo3(signature = (p = 2.0, axes = None, keepdim = false))]
     fn norm(&self, py: Python, p: f64, axes: Option<Ints>, keepdim: bool) -> Result<Self> {
-        let axes = &axes.unwrap_or_default().0[..];
+        let axes = &reduced_axes(axes)?[..];
         compute(py, || if keepdim { self.0.norm_keepdim(p, axes) } else { self.0.norm(p, axes) })
             .map(Self)
     }
@@ -218,7 +218,7 @@ impl Tensor {
     /// Moves the elements round along each axis by its shift, or with no axes in row-major order.
     #[pyo3(signature = (shifts, axes = None))]
     fn roll(&self, py: Python, shifts: Ints, axes: Option<Ints>) -> Result<Self> {
-        compute(py, || self.0.roll(&shifts.0[..], &axes.unwrap_or_default().0[..])).map(Self)
+        compute(py, || self.0.roll(&shifts.0[..], &reduced_axes(axes)?[..])).map(Self)
     }
 
     /// The matrices of the last two axes, with zeros above a diagonal.

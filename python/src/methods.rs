@@ -144,7 +144,10 @@ impl Operation {
             )?;
         }
         types.set_item("out", "_Out")?;
-        let results = vec!["Tensor"; self.returned.len()].join(", ");
+        // These give only the gradients that their inputs allow.
+        let is_partial = matches!(self.op, Op::LinearBackward | Op::Conv2dBackward);
+        let result = if is_partial { "Tensor | None" } else { "Tensor" };
+        let results = vec![result; self.returned.len()].join(", ");
         let is_one = self.returned.len() == 1;
         types.set_item("return", if is_one { results } else { format!("tuple[{results}]") })?;
         Ok(types)
@@ -226,7 +229,7 @@ impl Operation {
         for (argument, value) in given {
             match argument {
                 Argument::Input(at, _) => inputs[at] = value,
-                Argument::Param(field) => call = set(call, field.name, &value)?,
+                Argument::Param(field) => call = set(call, def, field.name, &value)?,
             }
         }
         let all = run(py, call, def, &inputs, &Outputs::new(out))?;

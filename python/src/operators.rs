@@ -31,14 +31,18 @@ const AND: Operator = Bits("y0 = x0 & x1;");
 const OR: Operator = Bits("y0 = x0 | x1;");
 const XOR: Operator = Bits("y0 = x0 ^ x1;");
 /// Python's remainder has the divisor's sign, where C's has the dividend's.
-const REMAINDER: Operator =
-    Arithmetic("y0 = fmod(x0, x1); if (y0 != 0 && (y0 < 0) != (x1 < 0)) y0 += x1;");
+const REMAINDER: Operator = Arithmetic(
+    "y0 = fmod(x0, x1);
+     if (y0 == 0) y0 = 0 * sign(x1);
+     else if ((y0 < 0) != (x1 < 0)) y0 += x1;",
+);
 /// Without its remainder the dividend is a whole multiple, so rounding only removes a float's error.
 const FLOOR_DIVIDE: Operator = Arithmetic(
     "dtype rest = fmod(x0, x1);
      y0 = rint((x0 - rest) / x1);
      if (rest != 0 && (rest < 0) != (x1 < 0)) y0 -= 1;
-     if (x1 == 0) y0 = x0 / x1;",
+     if (x1 == 0) y0 = x0 / x1;
+     else if (y0 == 0) y0 = 0 * (x0 / x1);",
 );
 
 #[derive(Clone, Copy, PartialEq)]
@@ -106,6 +110,9 @@ impl Tensor {
             }
             Arithmetic(_) if dtype == DType::Bool => {
                 Err(wrong_dtype("// and % need numbers, not bool".into()))
+            }
+            Bits(_) | Arithmetic(_) if dtype == DType::U64 => {
+                Err(wrong_dtype("//, %, &, |, ^ and ~ do not take u64. Cast it to i64.".into()))
             }
             Bits(code) | Arithmetic(code) => {
                 let other = self.beside(other)?;
@@ -188,6 +195,15 @@ impl Tensor {
 
     fn __rmatmul__<'py>(&self, other: &Object<'py>) -> Result<Object<'py>> {
         self.binary(Matmul, Reflected, other)
+    }
+
+    fn __imatmul__(&self, other: &Object) -> Result {
+        let product = self.apply(Matmul, Plain, other)?;
+        if product.shape() != self.0.shape() {
+            let message = format!("@=: the product has another shape, {:?}", product.shape());
+            return Err(Error::new(ErrorKind::Shape, message));
+        }
+        compute(other.py(), || self.0.copy_from(&product))
     }
 
     fn __pow__<'py>(&self, other: &Object<'py>, modulus: Option<&Object>) -> Result<Object<'py>> {

@@ -5,7 +5,7 @@ use crate::error::{Error, Result};
 use crate::outputs::{Outputs, results};
 use crate::tensor::tensor;
 use crate::threads::compute;
-use crate::values::{Few, Ints, Named, items, one_or_more, scalar};
+use crate::values::{Few, Ints, Named, items, one_or_more, reduced_axes, scalar};
 use nn_host::{ErrorKind, Out, Pointwise};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -51,7 +51,7 @@ impl Backend {
         out: Option<&Bound<'py, PyAny>>,
     ) -> Result<Bound<'py, PyAny>> {
         let mut program = self.0.pointwise_reduce(code, init, combine);
-        program = program.axes(&axes.unwrap_or_default().0[..]);
+        program = program.axes(&reduced_axes(axes)?[..]);
         for alpha in each(alphas) {
             program = program.alpha(alpha.extract()?);
         }

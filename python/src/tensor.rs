@@ -108,9 +108,13 @@ impl Tensor {
         Ok(Self(self.0.transpose()?))
     }
 
-    /// `transpose()`.
+    /// The transpose of a matrix.
     #[getter(T)]
     fn transposed(&self) -> Result<Self> {
+        if self.0.rank() != 2 {
+            let message = "T is for matrices. Use transpose() or permute().";
+            return Err(Error::new(ErrorKind::Shape, message));
+        }
         self.transpose()
     }
 

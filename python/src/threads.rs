@@ -3,7 +3,7 @@
 use crate::error::Result;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 /// Each call holds it for reading, and a fork for writing. A child would otherwise inherit the
@@ -11,7 +11,7 @@ use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 static CALLS: RwLock<()> = RwLock::new(());
 
 thread_local! {
-    static FORKING: Cell<Option<RwLockWriteGuard<'static, ()>>> = const { Cell::new(None) };
+    static FORKING: RefCell<Option<RwLockWriteGuard<'static, ()>>> = const { RefCell::new(None) };
 }
 
 /// Runs work of the host's without the GIL. `work` must not call this again.
@@ -37,7 +37,9 @@ pub struct Call(Option<RwLockReadGuard<'static, ()>>);
 
 impl Call {
     fn begin() -> Self {
-        Self(Some(CALLS.read().unwrap_or_else(PoisonError::into_inner)))
+        // Other hooks and signal handlers run on the thread that forks, which has the lock already.
+        let is_forking = FORKING.try_with(|guard| guard.borrow().is_some()).unwrap_or(false);
+        Self((!is_forking).then(|| CALLS.read().unwrap_or_else(PoisonError::into_inner)))
     }
 
     /// Runs Python code, which may compute or fork. The work holds none of the host's locks.

@@ -65,11 +65,22 @@ impl<'py> FromPyObject<'_, 'py> for Ints {
             Some(items) => items.iter().map(integer).collect(),
             None if value.is_instance_of::<PyInt>() => Ok(Few::from_iter([integer(&value)?])),
             None => match value.try_iter() {
-                Ok(items) => items.map(|item| integer(&item?)).collect(),
+                // Any use refuses so many, and an iterator may be endless.
+                Ok(items) => items.take(1 << 16).map(|item| integer(&item?)).collect(),
                 Err(_) => Ok(Few::from_iter([integer(&value)?])),
             },
         };
         all.map(Self)
+    }
+}
+
+/// The axes of a reduction. To the host an empty list is all of them, and to NumPy none.
+pub fn reduced_axes(axes: Option<Ints>) -> Result<Few<i64>> {
+    match axes {
+        Some(Ints(axes)) if axes.is_empty() => {
+            Err(Error::new(ErrorKind::Invalid, "axes is empty. To reduce them all, leave it out."))
+        }
+        axes => Ok(axes.unwrap_or_default().0),
     }
 }
 
@@ -100,7 +111,8 @@ impl<'py> FromPyObject<'_, 'py> for Named {
     type Error = PyErr;
 
     fn extract(value: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
-        Ok(Self(dtype_named(value.extract()?).map_err(Error::Host)?))
+        let wanted = |_| Error::expected("a dtype's name, such as \"f32\"", &value);
+        Ok(Self(dtype_named(value.extract().map_err(wanted)?).map_err(Error::Host)?))
     }
 }
 

@@ -28,6 +28,7 @@ def test_each_form_of_an_operator_agrees_with_numpy(backend, name, dtype):
     for found, wanted in pairs:
         assert isinstance(found, nn_host.Tensor)
         assert_array_equal(np.asarray(found), wanted, strict=True)
+        assert backend.name != "cpu" or np.asarray(found).tobytes() == wanted.tobytes()
 
 
 def test_floor_division_is_exact(cpu):
@@ -50,6 +51,32 @@ def test_powers_and_unary_operators(cpu):
 def test_products_take_vectors(cpu, left, right):
     a, b = cpu.uniform(left, seed=1), cpu.uniform(right, seed=2)
     assert_allclose(np.asarray(a @ b), np.asarray(a) @ np.asarray(b), 1e-6, strict=True)
+
+
+def test_a_product_in_place_writes_through(cpu):
+    x = cpu.ones((2, 2))
+    row = x[0]
+    x @= x
+    assert row.tolist() == [2, 2]
+    with pytest.raises(nn_host.ShapeError, match="another shape"):
+        x @= cpu.ones((2, 1))
+
+
+def test_what_numpy_would_read_otherwise_is_refused(cpu):
+    x = cpu.ones((2, 2, 2))
+    for mistake in (lambda: x.sum(()), lambda: x.prod([]), lambda: cpu.call("max", x, axes=[])):
+        with pytest.raises(nn_host.InvalidError, match="axes is empty"):
+            mistake()
+    with pytest.raises(nn_host.ShapeError, match="for matrices"):
+        _ = x.T
+
+
+def test_numbers_keep_their_digits(cpu):
+    assert cpu.asarray(np.float64(2**24 + 1)).item() == 2**24 + 1
+    with pytest.raises(nn_host.DTypeError):
+        cpu.asarray([2**64 + 1, 2**24 + 1])
+    with pytest.raises(MemoryError):
+        cpu.asarray([[[[0.0] * 10**5] * 10**5] * 10**5] * 10**5)
 
 
 def test_nothing_is_promoted_or_left_to_numpy(cpu):

@@ -67,6 +67,31 @@ def test_the_process_can_end_during_a_call(python, mock):
     assert python(waiting(mock, code)) == "done\n"
 
 
+def test_the_process_can_end_between_the_calls_of_other_threads(python):
+    code = """
+        import threading, nn_host
+        x, has_begun = nn_host.open("cpu").ones(9), threading.Event()
+        def work():
+            while (x + 1).tolist():
+                has_begun.set()
+        threading.Thread(target=work, daemon=True).start()
+        print(has_begun.wait())
+    """
+    assert python(code) == "True\n"
+
+
+def test_other_hooks_of_a_fork_can_compute(python):
+    code = """
+        import os
+        hook = lambda: print(x.sum().item(), flush=True)
+        os.register_at_fork(before=hook, after_in_child=hook)
+        import nn_host
+        x = nn_host.open("cpu").ones(3)
+        os.wait() if os.fork() else os._exit(0)
+    """
+    assert python(code) == "3.0\n3.0\n"
+
+
 def test_forked_workers_compute_on_the_parents_cpu(python):
     code = """
         import multiprocessing, nn_host

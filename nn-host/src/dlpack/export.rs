@@ -42,12 +42,12 @@ impl Export<Versioned> {
 }
 
 impl Export<Legacy> {
-    /// The same in the form that has no flags, which rules out sharing a read-only import.
+    /// The same in the form that has no flags, which rules out sharing read-only memory.
     pub fn legacy(tensor: &Tensor, copy: bool) -> Result<Self> {
         ensure!(
-            copy || !matches!(tensor.sealed(), Some(Seal::ReadOnly)),
+            copy || !matches!(tensor.sealed(), Some(Seal::ReadOnly | Seal::Shared)),
             Unsupported,
-            "the tensor was imported as read-only, which DLPack before 1.0 cannot say. Export a copy."
+            "the tensor is read-only, which DLPack before 1.0 cannot say. Export a copy."
         );
         let (view, held) = describe(tensor, copy)?;
         let deleter = Some(delete::<Legacy> as _);
