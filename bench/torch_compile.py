@@ -39,9 +39,9 @@ def prepare(name: str, side: str) -> Work:
         options = {"freeze": not is_training, "strict": True}
         forward = torch.compile(model, backend="nn", options=options)
 
-    @torch.no_grad()
     def infer() -> object:
-        return result(forward(**inputs))
+        with torch.no_grad():
+            return result(forward(**inputs))
 
     def train() -> object:
         optimizer.zero_grad()
@@ -51,7 +51,7 @@ def prepare(name: str, side: str) -> Work:
         return output
 
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
-    return train if is_training else infer  # type: ignore[no-any-return]
+    return train if is_training else infer
 
 
 def peak_megabytes() -> float:

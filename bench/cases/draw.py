@@ -32,7 +32,7 @@ ODD = [17, 33, 49, 65, 100, 197, 257, 1001]
 @dataclass
 class Case:
     name: str
-    ours: Callable[[], Any]
+    ours: Callable[..., Any]
     theirs: Callable[[], Any]
     # What is compared of each result, and how closely if not as its dtype has it.
     summary: Callable[[Tensor], Tensor] = lambda result: result

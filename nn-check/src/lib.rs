@@ -4,6 +4,19 @@
 //! - [`run_cases`] runs the bundled case files, whose answers come from elsewhere.
 //! - [`eval_line`] and [`check_line`] run one line of any case file.
 //!
+//! The kit tries these:
+//!
+//! | Aspect | Cases |
+//! |---|---|
+//! | Sizes | Rank 0 to 8, empty axes, lengths around vectors, tiles and cache blocks, up to 300,000 elements and more in products, and a batch of 65,537 matrices |
+//! | Layouts | Row-major, channels-last, permuted, windows, steps, broadcasts and odd offsets, in inputs and outputs |
+//! | Values | NaN, infinities, ties, the ends of the integer ranges, large means, masked rows, repeated and bad indices |
+//! | Forms | Scalars on either side, 16-bit weights, absent inputs, skipped outputs, in-place use, a factor for each output |
+//! | Memory | Given outputs hold NaN beforehand. Guards surround each given tensor and fill its gaps. Neither they nor inputs may change |
+//! | The queue | Inputs overwritten, freed and reused before a read; 1,001 calls in a chain; writes at any byte; three threads; three contexts |
+//! | Extensions | Graphs on changing buffers and parameters, and packed weights, against eager calls |
+//! | Declarations | The manifest must match the library. An f32 row whose kernel declines every case fails |
+//!
 //! Later versions may add cases, and so find faults that this one misses. Cases that ask for more
 //! accuracy bind only the plugins that state the ABI minor which came with them.
 //!

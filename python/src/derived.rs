@@ -218,7 +218,7 @@ impl Tensor {
     /// Moves the elements round along each axis by its shift, or with no axes in row-major order.
     #[pyo3(signature = (shifts, axes = None))]
     fn roll(&self, py: Python, shifts: Ints, axes: Option<Ints>) -> Result<Self> {
-        compute(py, || self.0.roll(&shifts.0[..], &reduced_axes(axes)?[..])).map(Self)
+        compute(py, || self.0.roll(&shifts.0[..], &axes.unwrap_or_default().0[..])).map(Self)
     }
 
     /// The matrices of the last two axes, with zeros above a diagonal.

@@ -1,5 +1,16 @@
 //! Which operations can be made from which others, and the steps that compositions are written in.
 //! Each composition is in its family's file.
+//!
+//! | Missing kernel | Made from |
+//! |---|---|
+//! | any in f16 or bf16, except `cast` and the programs | `cast` to f32, the f32 kernel, and one `cast` back |
+//! | `linear`, `linear_backward` | `matmul`, `add`, `sum` and the activation |
+//! | `cat`, `slice_assign` | `copy`, with `mul` and `add` for a scaled integer slice |
+//! | `gather`, `index_select`, `index_add`, `flip`, `pad` | `gather_rows`, `scatter_add_rows` and `cat` |
+//! | `sort`, `topk`, `scatter` | a sorting network of programs, in about log²n / 2 passes |
+//! | the scans | `add` or `mul`, in about 2√n steps |
+//! | the other operations and activations of ABI 1.2 | elementwise operations, means and `layer_norm`. Without `abs`, `max`, `clamp` and `div`, the squares of `rms_norm` can overflow. |
+//! | in host memory, `copy`, and `gather_rows` of a large table that is not row-major | the host's own loop |
 
 use super::{
     activations, copies, create, indexing, norms, ordering, pooling, positions, products, scans,

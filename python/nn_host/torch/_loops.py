@@ -132,7 +132,7 @@ def _factors(term: fx.Node) -> list[fx.Node] | None:
         is_plain = total.args[1] == [0] and not total.kwargs and fake(_first(total)).ndim == 2
         factors = [_first(total)] if is_plain else []
     elif term.target is aten.mm.default and _first(term).target is aten.t.default:
-        factors = [_first(_first(term)), term.args[1]]  # type: ignore[list-item]
+        factors = [_first(_first(term)), term.args[1]]
     else:
         return None
     is_short = all(not is_symbolic(fake(x)) and 2 * len(fake(x)) <= _ROWS for x in factors)

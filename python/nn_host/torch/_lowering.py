@@ -72,7 +72,7 @@ class Lowered:
                 copies[node] = lowered.call_function(_call(node, backend), operands)
             else:
                 copies[node] = lowered.node_copy(node, copies.__getitem__)
-        targets, sources = ([copies[node.args[at]] for node in writes] for at in (0, 1))  # type: ignore[index]
+        targets, sources = ([copies[node.args[at]] for node in writes] for at in (0, 1))
         lowered.output(([copies[node] for node in outputs] + sources, targets))
         stretches = _pieces.stretches(graph)
         for nodes in stretches:
@@ -91,7 +91,7 @@ class Lowered:
 
 def _call(node: fx.Node, backend: nn_host.Backend) -> Callable[..., Any]:
     """A node's entry of the table, whose results then get the dtypes that PyTorch expects."""
-    lower = TABLE[node.target]  # type: ignore[index]
+    lower = TABLE[node.target]
     site = Site(node, backend)
     dtype = site.dtype if is_tensor(node) else None
     dtypes = site.dtypes if isinstance(fake(node), tuple | list) else None

@@ -38,7 +38,7 @@ def placeholders(graph: fx.Graph) -> list[fx.Node]:
 
 
 def results(graph: fx.Graph) -> list[Any]:
-    return list(graph.output_node().args[0])  # type: ignore[arg-type]
+    return list(graph.output_node().args[0])
 
 
 def fake(node: Any) -> Any:

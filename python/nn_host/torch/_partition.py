@@ -44,7 +44,8 @@ def partition(
     """A function that does what a graph does. `refused` says why nn will not take some nodes."""
     phases = _Phases(module.graph, options, refused or {})
     outer = _Outer(module, phases, options)
-    return fx.GraphModule(module, outer.graph).forward
+    run: Callable[..., Any] = fx.GraphModule(module, outer.graph).forward
+    return run
 
 
 class _Phases:

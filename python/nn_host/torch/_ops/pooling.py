@@ -103,7 +103,8 @@ def _average_backward(rank: int, site: Site, dy: Tensor, x: Tensor, *options: An
 
 
 def _adaptive_params(size: Ints) -> list[dict[str, Any]]:
-    return [{"size": size[-2:]}, {"size": [size[0], size[-2] * size[-1]]}][: len(size) - 1]
+    sizes = [size[-2:], [size[0], size[-2] * size[-1]]]
+    return [{"size": each} for each in sizes[: len(size) - 1]]
 
 
 def _adaptive(rank: int, site: Site, x: Tensor, size: Ints) -> Tensor:
@@ -186,18 +187,19 @@ def _maximum_backward(rank: int, site: Site, dy: Tensor, x: Tensor, *options: An
     return site.call("scatter", zeros, flat(places), flat(dy), axis=-1, reduce="add").view(x.shape)
 
 
+_ENTRIES: dict[str, Callable[..., Any]] = {
+    "avg_pool{}d": _average,
+    "avg_pool{}d_backward": _average_backward,
+    "_adaptive_avg_pool{}d": _adaptive,
+    "_adaptive_avg_pool{}d_backward": _adaptive_backward,
+    "max_pool{}d_with_indices": _maximum,
+    "max_pool{}d_with_indices_backward": _maximum_backward,
+    "adaptive_max_pool{}d": _adaptive_maximum,
+    "adaptive_max_pool{}d_backward": _maximum_backward,
+}
 for _rank in (2, 3):
-    for _name, _entry in {
-        "avg_pool{}d": _average,
-        "avg_pool{}d_backward": _average_backward,
-        "_adaptive_avg_pool{}d": _adaptive,
-        "_adaptive_avg_pool{}d_backward": _adaptive_backward,
-        "max_pool{}d_with_indices": _maximum,
-        "max_pool{}d_with_indices_backward": _maximum_backward,
-        "adaptive_max_pool{}d": _adaptive_maximum,
-        "adaptive_max_pool{}d_backward": _maximum_backward,
-    }.items():
-        TABLE[getattr(aten, _name.format(_rank)).default] = functools.partial(_entry, _rank)  # type: ignore[arg-type]
+    for _name, _entry in _ENTRIES.items():
+        TABLE[getattr(aten, _name.format(_rank)).default] = functools.partial(_entry, _rank)
 
 
 def drop_pool_indices(joint: fx.Graph) -> None:

@@ -130,7 +130,7 @@ def _distances(site: Site, a: Tensor, b: Tensor, p: float) -> Any:
         2: "(x0 - x1) * (x0 - x1)",
         math.inf: "fabs(x0 - x1)",
     }
-    code = f"y0 = {term.get(p, 'pow(fabs(x0 - x1), w0)')};"  # type: ignore[call-overload]
+    code = f"y0 = {term.get(p, 'pow(fabs(x0 - x1), w0)')};"
     combine = "reduce_y0 = max(reduce_y0, y0);" if p == math.inf else "reduce_y0 += y0;"
     operands = (widened(a), widened(b))
     total: Any = site.backend.pointwise_reduce(

@@ -61,7 +61,7 @@ class Site:
         self.backend = backend
         self.call: Callable[..., Any] = backend.call
         values = fake(node) if isinstance(fake(node), tuple | list) else [fake(node)]
-        self.dtypes = [DTYPES.get(getattr(each, "dtype", None)) for each in values]  # type: ignore[arg-type]
+        self.dtypes = [DTYPES.get(getattr(each, "dtype", None)) for each in values]
         # The dtype of its first result, and the one in which nn computes that.
         self.dtype = next(filter(None, self.dtypes), "i64")
         self.arithmetic = computed_as(self.dtype)
@@ -76,7 +76,7 @@ class Site:
     @functools.cached_property
     def wanted(self) -> set[int]:
         """Which of several results the graph uses."""
-        return {user.args[1] for user in self.node.users if user.target is operator.getitem}  # type: ignore[misc]
+        return {user.args[1] for user in self.node.users if user.target is operator.getitem}
 
     def promote(self, operand: Any, dtype: str | None = None) -> Any:
         """A tensor or a number, ready for arithmetic in a dtype: by default the result's."""
@@ -111,7 +111,7 @@ def _wrapped(number: int, dtype: str) -> int:
 
 def arguments(node: fx.Node) -> tuple[Any, ...]:
     """All of a call's arguments, in the order of its schema."""
-    rest = node.target._schema.arguments[len(node.args) :]  # type: ignore[union-attr]
+    rest = node.target._schema.arguments[len(node.args) :]
     return (*node.args, *(node.kwargs.get(each.name, each.default_value) for each in rest))
 
 

@@ -145,7 +145,7 @@ impl<T: Real> Col2im<'_, T> {
             match factor == T::ZERO {
                 true => fresh.fill(T::ZERO),
                 false if factor == T::ONE => {}
-                false => fresh.iter_mut().for_each(|old| *old = *old * factor),
+                false => fresh.iter_mut().for_each(|old| *old *= factor),
             }
             scaled = end.max(scaled);
         };

@@ -44,7 +44,7 @@ pub fn layer_norm<T: Real>(work: &Work) -> Result<()> {
             for ((constants, centre), row) in constants.iter_mut().zip(centres).zip(rows.clone()) {
                 let x = &x[row * width..][..width];
                 let moments =
-                    if is_rms { Moments::around_zero(l, x) } else { Moments::round(l, x, centre) };
+                    if is_rms { Moments::around_zero(l, x) } else { Moments::around(l, x, centre) };
                 let ((mean, excess), rstd) = (moments.rounded_mean::<T>(), moments.rstd(eps));
                 rstds[row] = T::of(rstd);
                 if !is_rms {

@@ -189,8 +189,8 @@ impl<T: Real> Terms<'_, T> {
                     let pixel = q.wrapping_sub(K - 1);
                     if q < K - 1 || pixel < span.count {
                         prefetch(source.wrapping_add(L::LANES));
-                        // SAFETY: the caller's promise, and this pixel lies in the image.
                         window[q % K] = if mask >> q & 1 == 1 {
+                            // SAFETY: the caller's promise, and this pixel lies in the image.
                             unsafe { l.read_few(source, at.count) }
                         } else {
                             zero
