@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
+from ._layers import LAYERS
 from ._ops import TABLE
 
 aten = torch.ops.aten
@@ -34,5 +35,5 @@ _MORE = [
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    known = {**core_aten_decompositions(), **get_decompositions(_MORE)}
+    known = {**core_aten_decompositions(), **get_decompositions(_MORE), **LAYERS}
     return {operator: spelling for operator, spelling in known.items() if operator not in TABLE}

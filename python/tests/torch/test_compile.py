@@ -271,6 +271,7 @@ def test_graph_breaks():
 
 
 @BACKENDS
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
 def test_shapes_may_depend_on_values(backend):
     def function(x):
         return x[x > 0].exp(), (x < 0).nonzero().t().reshape(-1)
@@ -490,8 +491,10 @@ def test_a_forked_loader_feeds_a_model_and_can_run_one():
 def test_ctrl_c_interrupts_and_leaves_the_model_usable():
     ours = compiled(lambda x: x @ x, dynamic=True)
     ours(torch.ones(9, 9))
+    # A job in the background starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
-        for count in range(10**9):
+        for count in range(10**5):
             ours(torch.ones(2 + count % 300, 2 + count % 300))
     assert ours(torch.ones(3, 3)).tolist() == [[3] * 3] * 3

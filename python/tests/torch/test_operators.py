@@ -167,3 +167,35 @@ def test_as_strided_counts_from_the_storage():
         return x.as_strided((2,), (1,), 3) * 1
 
     assert compiled(function)(torch.arange(12.0)[2:]).tolist() == [3, 4]
+
+
+PADDING = torch.arange(7) >= torch.tensor([[7], [4]])
+FUTURE = torch.ones(7, 7, dtype=torch.bool).triu(1)
+
+
+@pytest.mark.parametrize(
+    "masks", [(None, None), (FUTURE, None), (None, PADDING), (FUTURE, PADDING)]
+)
+@pytest.mark.parametrize("variant", [False, True])
+@torch.no_grad()
+def test_the_layers_that_inference_runs_whole(masks, variant):
+    def function(x):
+        settings = {"attn_mask": masks[0], "key_padding_mask": masks[1]}
+        return (
+            layer(x, *masks),
+            layer.self_attn(x, x, x, **settings, average_attn_weights=variant),
+            layer.self_attn(x, x, x, **settings, need_weights=False)[0],
+        )
+
+    activation = "gelu" if variant else "relu"
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 24, 0, activation, 1e-3, True, variant).eval()
+    for parameter in layer.parameters():
+        parameter.normal_(0, 0.4)
+    assert_same(function, torch.randn(2, 7, 16))
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((4, 3, 2), 0), ((4, 3, 2), 2), ((4,), 0)])
+def test_weight_norm(shape, axis):
+    v = torch.randn(shape, requires_grad=True)
+    g = torch.randn([n if at == axis else 1 for at, n in enumerate(shape)], requires_grad=True)
+    assert_same(lambda v, g: torch._weight_norm(v, g, axis) + v, v, g)

@@ -37,6 +37,7 @@ for _name in ("mul", "div"):
     lowers(getattr(aten, _name).Tensor, getattr(aten, _name).Scalar)(
         functools.partial(_binary, _name)
     )
+TABLE[aten.true_divide.Tensor] = TABLE[aten.div.Tensor]
 for _name in ("minimum", "maximum"):
     TABLE[getattr(aten, _name).default] = functools.partial(_binary, _name)
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):

@@ -8,6 +8,14 @@ from nn_host import Tensor
 from .._nodes import fake, is_dense, is_view, stride_order
 from .table import Declined, Ints, Site, arranged, aten, axis_of, lowers, replaced
 
+_KEEP_STORAGE = {
+    aten.as_strided_scatter,
+    aten.copy,
+    aten.diagonal_scatter,
+    aten.select_scatter,
+    aten.slice_scatter,
+}
+
 
 @lowers(aten.alias.default, aten.detach.default, aten.lift_fresh.default)
 def alias(site: Site, x: Tensor) -> Tensor:
@@ -105,7 +113,11 @@ def as_traced(site: Site, x: Tensor) -> Tensor:
 
 
 def strided_view(site: Site, x: Tensor, shape: Ints, strides: Ints, offset: int | None) -> Tensor:
-    start = fake(site.node.all_input_nodes[0]).storage_offset()
+    origin = site.node.all_input_nodes[0]
+    # These copy all of a storage, which tracing does not show.
+    while getattr(origin.target, "overloadpacket", None) in _KEEP_STORAGE:
+        origin = origin.all_input_nodes[0]
+    start = fake(origin).storage_offset()
     if not isinstance(start, int):
         raise Declined("its tensor has an offset that changes")
     first = 0 if offset is None else offset - start
