@@ -93,6 +93,16 @@ def build(name):
     return model, inputs
 
 
+def is_near_a_kink(model, inputs):
+    """Whether rounding could flip a ReLU, which would change the gradients by far more."""
+    model, least = copy.deepcopy(model), [1]
+    for module in model.modules():
+        if isinstance(module, torch.nn.ReLU):
+            module.register_forward_pre_hook(lambda _, x: least.append(x[0].abs().min().item()))
+    model(**inputs)
+    return min(least) < 1e-5
+
+
 def result(output):
     return output if torch.is_tensor(output) else output[0]
 
@@ -114,6 +124,8 @@ def test_training(name, backend):
     model, inputs = build(name)
     twin = copy.deepcopy(model.train())
     ours = compiled(model, backend=backend, fullgraph=True)
+    while "x" in inputs and is_near_a_kink(twin, inputs):
+        inputs["x"].normal_()
     for _ in range(2):
         outputs = [result(each(**inputs)) for each in (ours, twin)]
         assert_near(*outputs)

@@ -15,7 +15,7 @@ fn sorts_are_stable_by_radix_by_filter_and_by_comparison() {
         assert_close(0.0, |backend| {
             let mut results = Vec::new();
             for (shape, axis) in [([2, 5000], 1), ([300, 3], 0), ([40, 100], 1), ([9, 300], 0)] {
-                let x = backend.normal(shape, 0.0, 300.0, 1)?.cast(dtype)?;
+                let x = backend.uniform(shape, -1024.0, 1024.0, 1)?.cast(dtype)?;
                 // In a rising row, every element passes the filter.
                 for x in [x.sort(axis, false)?.0, x] {
                     for (k, largest) in [(1, true), (7, false), (shape[axis] / 8, true)] {

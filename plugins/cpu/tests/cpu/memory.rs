@@ -8,6 +8,8 @@ const MB: u64 = 1 << 20;
 
 /// The most memory that `call` held beyond its operands and what it gives.
 fn scratch<T>(backend: &Backend, call: impl FnOnce() -> Result<T>) -> Result<u64> {
+    // A larger buffer that an earlier call left in the pool would count in full.
+    backend.trim();
     backend.reset_peak_memory();
     let results = call()?;
     let memory = backend.memory();

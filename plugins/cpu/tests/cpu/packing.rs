@@ -92,7 +92,7 @@ fn batches_slabs_and_thin_halves_are_exact() -> Result<()> {
     }
     // Halves are staged in slabs, which cut the columns and then the depth.
     let backend = open(Options::new().threads(2))?;
-    for [m, k, n] in [[300, 5, 7001], [300, 7001, 17]] {
+    for [m, k, n] in [[300, 5, 7001], [300, 7001, 33]] {
         let x = whole(&backend, &[m, k], 1)?.cast(DType::F16)?;
         let w = whole(&backend, &[k, n], 2)?.cast(DType::F16)?;
         assert!(replays_exactly("slabs", (&x, &w), |x| x.matmul(&w))?);

@@ -15,9 +15,10 @@ fn is_minus_infinity(x: f32) -> bool { return bitcast<u32>(x) == 0xff800000u; }
 fn either_nan(a: f32, b: f32) -> bool { return max(magnitude_bits(a), magnitude_bits(b)) > 0x7f800000u; }
 fn keep_nan(x: f32, result: f32) -> f32 { return select(result, x, isnan_f(x)); }
 
-// The magnitude of `size` with the sign of `x`.
+// The magnitude of `size` with the sign of `x`. Merging their bits would be one instruction of
+// AVX-512, whose operands lavapipe with LLVM 15 can mix up.
 fn with_sign(size: f32, x: f32) -> f32 {
-  return bitcast<f32>(magnitude_bits(size) | (bitcast<u32>(x) & 0x80000000u));
+  return select(abs(size), -abs(size), bitcast<i32>(x) < 0);
 }
 
 fn add_f(a: f32, b: f32) -> f32 { return a + b; }

@@ -33,7 +33,8 @@ fn parts(tiles: usize, blocks: usize, threads: usize) -> usize {
     // The busiest thread's share, in thousandths of the mean.
     let busiest =
         |parts: &usize| (parts * blocks).div_ceil(threads) * threads * 1000 / (parts * blocks);
-    (1..=most).min_by_key(|parts| busiest(parts).max(1125)).unwrap_or(1)
+    let leaves_idle = |parts: &usize| parts * blocks < threads;
+    (1..=most).min_by_key(|parts| (leaves_idle(parts), busiest(parts).max(1125))).unwrap_or(1)
 }
 
 /// What the tasks share.
