@@ -148,7 +148,7 @@ def test_bad_data_is_refused(cpu):
         with pytest.raises(ValueError, match="rows|limit"):
             cpu.asarray(data)
     for data in ("12", None, [1j], [np.complex64(1j)], {1: 2}):
-        with pytest.raises(TypeError, match="expected a number"):
+        with pytest.raises(TypeError, match="expected an array, or numbers"):
             cpu.asarray(data)
     for data, dtype in ([300], "u8"), ([0.5], "i32"), ([2**63], None), ([1], "float32"):
         with pytest.raises(nn_host.DTypeError):
