@@ -119,9 +119,12 @@ class Side:
 
 
 def has_images(name: str) -> bool:
+    import torch
     from torch_models import WORKLOADS
 
-    return any(each.ndim == 4 for each in WORKLOADS[name]().inputs.values())
+    # A child's peak memory starts from this process's.
+    with torch.device("meta"):
+        return any(each.ndim == 4 for each in WORKLOADS[name]().inputs.values())
 
 
 def compare(name: str, args: argparse.Namespace) -> float:
