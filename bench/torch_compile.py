@@ -120,6 +120,7 @@ class Side:
 
 def has_images(name: str) -> bool:
     import torch
+
     from torch_models import WORKLOADS
 
     # A child's peak memory starts from this process's.
