@@ -161,6 +161,27 @@ def test_whole_numbers_wrap_into_narrow_dtypes():
     assert_same(function, signed, signed.to(torch.uint8))
 
 
+def test_bounds_do_not_wrap():
+    def function(signed, unsigned):
+        return (
+            signed.clamp(0, 255),
+            F.hardtanh(signed, 0, 255),
+            unsigned.clamp(0, 256),
+            unsigned.clamp(min=-1),
+            signed.int().clamp(max=2**31),
+            signed.long().clamp(min=0),
+        )
+
+    signed = torch.tensor([-128, -3, 3, 127], dtype=torch.int8)
+    assert_same(function, signed, signed.to(torch.uint8))
+
+
+@pytest.mark.parametrize("function", [lambda x: x.clamp(min=300), lambda x: x**256])
+def test_a_number_that_eager_refuses_gives_no_result(function):
+    with pytest.raises(RuntimeError, match=r"overflow|range"):
+        torch.compile(function, backend="nn")(torch.tensor([2, 3], dtype=torch.uint8))
+
+
 def test_as_strided_counts_from_the_storage():
     def function(x):
         x[0] = 50

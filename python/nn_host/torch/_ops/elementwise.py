@@ -3,9 +3,24 @@
 import functools
 from typing import Any
 
+import torch
+
 from nn_host import Tensor
 
-from .table import FLOATS, HALVES, TABLE, Number, Operand, Site, aten, cast, computed_as, lowers
+from .._nodes import fake
+from .table import (
+    FLOATS,
+    HALVES,
+    TABLE,
+    Declined,
+    Number,
+    Operand,
+    Site,
+    aten,
+    cast,
+    computed_as,
+    lowers,
+)
 
 
 def _unary(name: str, site: Site, x: Tensor) -> Any:
@@ -74,6 +89,8 @@ def isnan(site: Site, x: Tensor) -> Any:
 
 @lowers(aten.pow.Tensor_Scalar)
 def power(site: Site, x: Tensor, exponent: Number) -> Any:
+    if site.dtype not in FLOATS and site.promote(exponent) != exponent:
+        raise Declined("the exponent overflows the dtype")
     x = site.promote(x)
     match exponent:
         case 2:
@@ -89,6 +106,13 @@ def power(site: Site, x: Tensor, exponent: Number) -> Any:
 
 @lowers(aten.clamp.default, aten.hardtanh.default)
 def clamp(site: Site, x: Tensor, least: Number | None, most: Number | None) -> Any:
+    # Unlike an operand, a bound does not wrap into a narrow dtype.
+    if site.dtype not in FLOATS and site.dtype != "bool":
+        limits = torch.iinfo(fake(site.node).dtype)
+        least = limits.min if least is None else max(least, limits.min)
+        most = limits.max if most is None else min(most, limits.max)
+        if least > limits.max or most < limits.min:
+            raise Declined("a bound overflows the dtype")
     return site.call("clamp", site.promote(x), min=site.promote(least), max=site.promote(most))
 
 
