@@ -1,6 +1,6 @@
 //! Loading vectors of B, from the product's own type or from f16 or bf16, and transposing them.
 
-use crate::simd::{Lanes, MOST_LANES, Real, SimdBase, V, copy_few};
+use crate::simd::{Lanes, MOST_LANES, SimdBase, V, copy_few};
 use half::slice::HalfFloatSliceExt;
 use nn_plugin_api::f16;
 use std::slice::from_raw_parts;
@@ -173,7 +173,7 @@ pub fn opaque(mut index: usize) -> usize {
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use super::{Lanes, MOST_LANES, Real, V};
+    use crate::simd::{Lanes, MOST_LANES, Real, V};
     use fearless_simd::Simd;
     use std::arch::{asm, x86_64::*};
     use std::mem::transmute_copy;
