@@ -196,15 +196,23 @@ impl<'a> Call<'a> {
     /// The operation's parameters are not a `P`.
     #[inline]
     pub fn params<P: Parameters>(&self) -> Result<P> {
-        let words = self.raw.params.cast::<u64>();
+        let words = self.param_words();
         let expected = self.op.def().params.is_some_and(|def| def.name == P::DEF.name);
-        if words.is_null() || !expected {
+        if words.is_empty() || !expected {
             return Err(Error::internal(format!("its parameters are not {}", P::DEF.name)));
         }
+        P::unpack(&words[1..]).ok_or_else(|| Error::unsupported("a parameter has an unknown value"))
+    }
+
+    /// The words of its parameter struct, which tell whether two calls have the same parameters.
+    #[inline]
+    pub fn param_words(&self) -> &'a [u64] {
+        let words = self.raw.params.cast::<u64>();
+        if words.is_null() {
+            return &[];
+        }
         // SAFETY: a parameter struct is 64-bit words, of which the first is its size in bytes.
-        let words = unsafe { std::slice::from_raw_parts(words, *words as usize / 8) };
-        let params = words.get(1..).and_then(P::unpack);
-        params.ok_or_else(|| Error::unsupported("a parameter has an unknown value"))
+        unsafe { std::slice::from_raw_parts(words, *words as usize / 8) }
     }
 
     /// How many inputs there are, absent ones included.

@@ -162,21 +162,6 @@ impl<'a> CallList<'a> {
         self.entry(index).is_ok_and(|entry| entry.flags & abi::NN_CALL_VARIES != 0)
     }
 
-    /// The words of a call's parameter struct, which tell whether it has changed.
-    pub fn param_words(&self, index: usize) -> &'a [u64] {
-        let Ok(entry) = self.entry(index) else { return &[] };
-        // SAFETY: an entry points to a valid call. Its parameters are null, or 64-bit words of which
-        // the first is their size in bytes.
-        unsafe {
-            let words = (*entry.call).params.cast::<u64>();
-            if words.is_null() {
-                &[]
-            } else {
-                std::slice::from_raw_parts(words, *words as usize / 8)
-            }
-        }
-    }
-
     /// The buffers, in the order of their numbers.
     pub fn buffers(&self) -> impl ExactSizeIterator<Item = ListedBuffer> + use<'a> {
         let list = self.raw;

@@ -98,7 +98,7 @@ impl<const METAL: bool> Gpu<METAL> {
     fn follow_parameters(&self, list: &CallList, graph: &mut Prepared) -> Result<()> {
         for position in 0..graph.varying.len() {
             let Varying { index, ref words, ref declared } = graph.varying[position];
-            let new_words = list.param_words(index);
+            let new_words = list.call(index)?.param_words();
             if new_words == words {
                 continue;
             }
@@ -152,7 +152,7 @@ impl<const METAL: bool> Graphs for Gpu<METAL> {
                 graph.untuned.push(index);
             }
             if list.varies(index) {
-                let words = list.param_words(index).into();
+                let words = list.call(index)?.param_words().into();
                 let start = kernels::constants(&list.call(index)?)?;
                 let declared = start.map(|start| start.shader.items);
                 graph.varying.push(Varying { index, words, declared });
