@@ -40,6 +40,9 @@ impl Need {
         "mesa-vulkan-drivers libvulkan1",
         "ls /usr/share/vulkan/icd.d/lvp_icd*.json && /sbin/ldconfig -p | grep libvulkan.so.1",
     );
+    /// `vulkan_core.h`, for the library that makes lavapipe compute as a card does.
+    pub const VULKAN_HEADERS: Self =
+        on_linux("Vulkan's headers", "libvulkan-dev", "ls /usr/include/vulkan/vulkan_core.h");
     /// `valgrind`.
     pub const VALGRIND: Self = on_linux("valgrind", "valgrind", "valgrind --version");
     /// `cblas.h` and OpenBLAS.
@@ -63,10 +66,11 @@ impl Need {
     );
 
     /// Everything.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::COMPILERS,
         Self::PKG_CONFIG,
         Self::VULKAN,
+        Self::VULKAN_HEADERS,
         Self::VALGRIND,
         Self::CBLAS,
         Self::PERL,

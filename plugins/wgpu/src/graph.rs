@@ -4,31 +4,21 @@
 //! and binds. Only then does it queue anything. Its table of buffers has the list's own, and then
 //! the scratch buffers, which all its calls share.
 
+use crate::calls::{KeptCall, Taken, operand};
 use crate::plan::{Place, Plan, Tiles};
-use crate::runtime::{KeptLaunch, Source};
-use crate::shader::Item;
-use crate::{Buffer, Gpu, kernels};
-use nn_plugin_api::sdk::{Call, CallList, Error, Graphs, Replay, Result, ScratchBuffer};
+use crate::{Buffer, Gpu};
+use nn_plugin_api::sdk::{Call, CallList, Error, Graphs, Replay, Result};
 use std::cmp::Reverse;
 
 /// What is kept for a list of calls.
 pub struct Prepared {
     calls: Vec<KeptCall>,
-    varying: Vec<Varying>,
+    /// The calls whose parameters can change.
+    varying: Vec<usize>,
     /// The calls that have a product whose tiles were not timed yet.
     untuned: Vec<usize>,
     /// The bytes of each scratch buffer.
     scratch: Vec<usize>,
-}
-
-type KeptCall = Vec<KeptLaunch>;
-
-/// A call whose parameters can change, and what its launches were made from.
-struct Varying {
-    index: usize,
-    words: Vec<u64>,
-    /// What its [`kernels::constants`] declared.
-    declared: Option<Vec<Item>>,
 }
 
 /// Where one call's places are in the table of buffers.
@@ -54,29 +44,10 @@ impl<'a> Places<'a> {
 
     fn position(&self, place: Place) -> Result<usize> {
         let position = match place {
-            Place::Input(index) => self.call.input(index)?.buffer_number(),
-            Place::Output(index) => self.call.output(index)?.buffer_number(),
             Place::Scratch(index) => self.scratch.get(index).copied(),
-            _ => None,
+            _ => operand(self.call, place)?.buffer_number(),
         };
         position.ok_or_else(|| Error::internal(format!("{place:?} has no buffer")))
-    }
-
-    fn source(&self, place: Place) -> Result<Source> {
-        match place {
-            Place::Faults => Ok(Source::Faults),
-            _ => self.position(place).map(Source::Table),
-        }
-    }
-}
-
-/// Scratch that goes back in reverse order. The host's pool is a stack, so the next run then gets
-/// the same buffers in the same positions.
-struct Taken<'a>(Vec<ScratchBuffer<'a>>);
-
-impl Drop for Taken<'_> {
-    fn drop(&mut self) {
-        self.0.reverse();
     }
 }
 
@@ -88,32 +59,18 @@ impl<const METAL: bool> Gpu<METAL> {
         let Plan { launches, scratch, .. } = self.plan(&call, &tuner.tiles)?;
         let is_untuned = launches.iter().any(|launch| tuner.untuned(launch).is_some());
         let places = Places::new(list, &call, &scratch, &mut graph.scratch);
-        let mut runtime = self.runtime.borrow_mut();
-        let keep = |launch| runtime.keep(call.op(), launch, |place| places.source(place));
-        graph.calls[index] = launches.into_iter().map(keep).collect::<Result<_>>()?;
+        let launches = self.runtime.enter()?.keep(call.op(), launches, |at| places.position(at))?;
+        graph.calls[index] = KeptCall::new(&call, launches)?;
         Ok(is_untuned)
     }
 
     /// Brings the launches of the calls that vary up to date.
     fn follow_parameters(&self, list: &CallList, graph: &mut Prepared) -> Result<()> {
         for position in 0..graph.varying.len() {
-            let Varying { index, ref words, ref declared } = graph.varying[position];
-            let new_words = list.call(index)?.param_words();
-            if new_words == words {
-                continue;
+            let index = graph.varying[position];
+            if !graph.calls[index].follows(&list.call(index)?)? {
+                self.keep(list, index, graph)?;
             }
-            match kernels::constants(&list.call(index)?)? {
-                Some(start) if declared.as_ref() == Some(&start.shader.items) => {
-                    for launch in &mut graph.calls[index] {
-                        launch.parameters.replace_first(&start.parameters);
-                    }
-                }
-                start => {
-                    self.keep(list, index, graph)?;
-                    graph.varying[position].declared = start.map(|start| start.shader.items);
-                }
-            }
-            new_words.clone_into(&mut graph.varying[position].words);
         }
         Ok(())
     }
@@ -128,7 +85,7 @@ impl<const METAL: bool> Gpu<METAL> {
             let places = Places::new(list, &call, &scratch, &mut graph.scratch);
             let buffer = |place| Ok(table[places.position(place)?]);
             let replan = |tiles: &Tiles| Ok(self.plan(&call, tiles)?.launches);
-            tuner.tune(&mut self.runtime.borrow_mut(), call.op(), &launches, &replan, &buffer)?;
+            tuner.tune(&mut *self.runtime.enter()?, call.op(), &launches, &replan, &buffer)?;
             drop(tuner);
             self.keep(list, index, graph)?;
             graph.untuned.pop();
@@ -142,20 +99,14 @@ impl<const METAL: bool> Graphs for Gpu<METAL> {
 
     fn prepare(&self, list: &CallList) -> Result<Prepared> {
         let mut graph = Prepared {
-            calls: std::iter::repeat_with(Vec::new).take(list.call_count()).collect(),
-            varying: Vec::new(),
+            calls: std::iter::repeat_with(KeptCall::default).take(list.call_count()).collect(),
+            varying: (0..list.call_count()).filter(|&index| list.varies(index)).collect(),
             untuned: Vec::new(),
             scratch: Vec::new(),
         };
         for index in 0..list.call_count() {
             if self.keep(list, index, &mut graph)? {
                 graph.untuned.push(index);
-            }
-            if list.varies(index) {
-                let words = list.call(index)?.param_words().into();
-                let start = kernels::constants(&list.call(index)?)?;
-                let declared = start.map(|start| start.shader.items);
-                graph.varying.push(Varying { index, words, declared });
             }
         }
         Ok(graph)
@@ -164,15 +115,12 @@ impl<const METAL: bool> Graphs for Gpu<METAL> {
     fn run(&self, graph: &mut Prepared, replay: &mut Replay) -> Result<()> {
         let list = replay.list();
         self.follow_parameters(&list, graph)?;
-        // Taking scratch can call `alloc`, so the runtime is not borrowed yet.
-        let scratch = graph.scratch.iter().map(|&bytes| replay.scratch().take(bytes));
-        let scratch = Taken(scratch.collect::<Result<_>>()?);
+        let scratch = Taken::new(replay.scratch(), &graph.scratch)?;
         let listed = (0..list.buffers().len()).map(|number| replay.buffer(number));
-        let all = listed.chain(scratch.0.iter().map(ScratchBuffer::buffer));
-        let table = all.collect::<Result<Vec<&Buffer>>>()?;
+        let table = scratch.after(listed.collect::<Result<_>>()?)?;
         self.tune(&list, graph, &table)?;
-        let mut runtime = self.runtime.borrow_mut();
-        runtime.bind(graph.calls.iter_mut().flatten(), &table)?;
-        runtime.replay(graph.calls.iter().flatten(), &table)
+        let mut runtime = self.runtime.enter()?;
+        runtime.bind(graph.calls.iter_mut().flat_map(|call| &mut call.launches), &table)?;
+        runtime.dispatch(graph.calls.iter().flat_map(|call| &call.launches), &table, true)
     }
 }

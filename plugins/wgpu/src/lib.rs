@@ -7,15 +7,18 @@
 //! - `shader` generates the WGSL for a launch, around the functions in `wgsl/`.
 //! - `runtime` compiles, caches, records and submits.
 //!
-//! `graph` keeps the plans of a whole list of calls, so that a replay only records and submits.
+//! `calls` keeps the plans of single calls, and `graph` those of a whole list, so that a call which
+//! comes again only records and submits. `self_test` tries a device before it is trusted.
 //!
 //! The features `vulkan` and `metal` each turn on that backend of wgpu.
 
+mod calls;
 mod graph;
 mod kernels;
 mod options;
 mod plan;
 mod runtime;
+mod self_test;
 mod shader;
 
 use nn_plugin_api::sdk::{
@@ -23,8 +26,8 @@ use nn_plugin_api::sdk::{
 };
 use nn_plugin_api::{DeviceKind, Op};
 use options::Options;
-use plan::{Limits, Place, Plan, Tiles};
-use runtime::{Api, Runtime, Tuner};
+use plan::{Limits, Plan, Tiles};
+use runtime::{Api, Guarded, Runtime, Tuner};
 use std::cell::{Cell, RefCell};
 
 pub use runtime::Buffer;
@@ -38,7 +41,8 @@ pub type Metal = Gpu<true>;
 /// A context on one GPU. Name it as [`Vulkan`] or [`Metal`].
 pub struct Gpu<const METAL: bool> {
     limits: Limits,
-    runtime: RefCell<Runtime>,
+    calls: RefCell<calls::Calls>,
+    runtime: Guarded<Runtime>,
     tuner: RefCell<Tuner>,
     programs: shader::Programs,
     /// How many times a call was planned.
@@ -54,27 +58,6 @@ impl<const METAL: bool> Gpu<METAL> {
         let mut plan = Plan::new(self.limits, tiles, &self.programs);
         (kernel.planner)(&mut plan, call)?;
         Ok(plan)
-    }
-
-    fn run_call(&self, call: &Call) -> Result<()> {
-        let mut tuner = self.tuner.borrow_mut();
-        let Plan { mut launches, scratch, .. } = self.plan(call, &tuner.tiles)?;
-        // Taking scratch can call `alloc`, so the runtime is not borrowed yet.
-        let scratch = scratch.iter().map(|&bytes| call.scratch().take(bytes));
-        let scratch = scratch.collect::<Result<Vec<_>>>()?;
-        let buffer = |place: Place| match place {
-            Place::Input(index) => call.input(index)?.buffer(),
-            Place::Output(index) => call.output(index)?.buffer(),
-            Place::Scratch(index) => scratch[index].buffer(),
-            _ => Err(Error::internal(format!("{place:?} has no buffer"))),
-        };
-        let mut runtime = self.runtime.borrow_mut();
-        // The tile changes no scratch buffer, so those serve every plan of this call.
-        let replan = |tiles: &Tiles| Ok(self.plan(call, tiles)?.launches);
-        if tuner.tune(&mut runtime, call.op(), &launches, &replan, &buffer)? {
-            launches = replan(&tuner.tiles)?;
-        }
-        runtime.run(call.op(), &mut launches, &buffer)
     }
 }
 
@@ -94,17 +77,23 @@ impl<const METAL: bool> Plugin for Gpu<METAL> {
     }
 
     fn devices() -> Result<Vec<Device>> {
-        Ok(Self::API.adapters()?.iter().map(runtime::describe).collect())
+        Ok(Self::API.driver()?.adapters()?.iter().map(runtime::describe).collect())
     }
 
     fn open(request: &Open) -> Result<Self> {
         let options = Options::read(request)?;
-        let adapter = Self::API.adapter(request.device())?;
-        let runtime = Runtime::open(&adapter, &options)?;
+        let driver = Self::API.driver()?;
+        let adapter = driver.adapter(request.device())?;
+        let mut runtime = Runtime::open(&adapter, &options)?;
+        if options.verify {
+            self_test::settle_limits(&mut runtime, &adapter.get_info())?;
+        }
+        runtime.finish_opening();
         Ok(Self {
             limits: runtime.limits,
-            runtime: RefCell::new(runtime),
-            tuner: RefCell::new(Tuner::new(&adapter.get_info(), &options)),
+            tuner: RefCell::new(Tuner::new(&adapter.get_info(), runtime.limits, &options)),
+            calls: RefCell::default(),
+            runtime: Guarded::new(runtime),
             programs: shader::Programs::default(),
             plans: Cell::new(0),
         })
@@ -115,22 +104,24 @@ impl<const METAL: bool> Plugin for Gpu<METAL> {
     }
 
     fn counters(&self) -> Vec<(&'static str, u64)> {
-        let mut counters = self.runtime.borrow().counters();
+        let mut counters = self.runtime.enter().map(|it| it.counters()).unwrap_or_default();
         counters.push(("tunings", self.tuner.borrow().tunings));
         counters.push(("plans", self.plans.get()));
         counters
     }
 
     fn trim(&self) {
-        self.runtime.borrow_mut().trim();
+        if let Ok(mut runtime) = self.runtime.enter() {
+            runtime.trim();
+        }
     }
 
     fn set_timing(&self, on: bool) -> Result<()> {
-        self.runtime.borrow_mut().set_timing(on)
+        self.runtime.enter()?.set_timing(on)
     }
 
     fn take_timings(&self) -> Result<Vec<Timing>> {
-        Ok(self.runtime.borrow_mut().take_timings())
+        Ok(self.runtime.enter()?.take_timings())
     }
 }
 
@@ -138,22 +129,22 @@ impl<const METAL: bool> DeviceMemory for Gpu<METAL> {
     type Buffer = Buffer;
 
     fn alloc(&self, bytes: u64) -> Result<Buffer> {
-        self.runtime.borrow_mut().alloc(bytes)
+        self.runtime.enter()?.alloc(bytes)
     }
 
     fn write(&self, buffer: &Buffer, offset: u64, source: &[u8]) -> Result<()> {
-        self.runtime.borrow_mut().write(buffer, offset as usize, source)
+        self.runtime.enter()?.write(buffer, offset as usize, source)
     }
 
     fn read(&self, buffer: &Buffer, offset: u64, target: &mut [u8]) -> Result<()> {
-        self.runtime.borrow_mut().read(buffer, offset as usize, target)
+        self.runtime.enter()?.read(buffer, offset as usize, target)
     }
 
     fn sync(&self) -> Result<()> {
-        self.runtime.borrow_mut().sync()
+        self.runtime.enter()?.sync()
     }
 
     fn flush(&self) -> Result<()> {
-        self.runtime.borrow_mut().flush()
+        self.runtime.enter()?.flush()
     }
 }

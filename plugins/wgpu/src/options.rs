@@ -25,6 +25,10 @@ pub struct Options {
     pub binding_bytes: Option<usize>,
     /// Whether shaders keep wgpu's checks of bounds and loops.
     pub checks: bool,
+    /// Whether to test the device when it is opened, and to count the submissions that finish.
+    pub verify: bool,
+    /// Whether a software device gets the shaders of a real GPU, which it is slow to compile.
+    pub card_shaders: bool,
     /// A folder that gets the WGSL of each shader.
     pub dump: Option<PathBuf>,
 }
@@ -80,6 +84,8 @@ impl Options {
             subgroups: settings.switch("subgroups")?.unwrap_or(true),
             binding_bytes: settings.get("binding_bytes")?,
             checks: settings.switch("checks")?.unwrap_or(false),
+            verify: settings.switch("verify")?.unwrap_or(true),
+            card_shaders: settings.switch("card_shaders")?.unwrap_or(false),
             dump: settings.get("dump")?,
         };
         for (key, _) in settings.inherited {

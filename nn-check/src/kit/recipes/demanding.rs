@@ -1,6 +1,6 @@
-//! The cases that bind plugins of ABI 1.2 and later: huge scores, exact powers, the newer functions
-//! of programs, magnitudes near the largest float, and long sums. In each, the right answer fits the
-//! dtype, and the inputs are such that arithmetic in f32 can reach it.
+//! The cases that bind plugins of ABI 1.2 and later: huge scores, exact powers and quotients, the
+//! newer functions of programs, magnitudes near the largest float, and long sums. In each, the right
+//! answer fits the dtype, and the inputs are such that arithmetic in f32 can reach it.
 
 use super::{attention, norms, numbered, rounded};
 use crate::case::Input;
@@ -17,9 +17,9 @@ pub fn sizes(op: Op, dtype: DType) -> &'static [Size] {
         Op::Attention | Op::AttentionBackward => {
             &[Small, Small, Small, Small, Small, Small, Small, Small, Medium, Medium]
         }
-        Op::Pointwise => &[Small; 6],
+        Op::Pointwise => &[Small; 7],
         Op::Pow | Op::Mean | Op::Var | Op::Mse => &[Small; 3],
-        Op::Sqrt | Op::Rsqrt | Op::LayerNorm | Op::BatchNorm => &[Small; 2],
+        Op::Div | Op::Sqrt | Op::Rsqrt | Op::LayerNorm | Op::BatchNorm => &[Small; 2],
         Op::RmsNorm | Op::GroupNorm => &[Small; 3],
         Op::Softmax | Op::LogSoftmax | Op::CrossEntropy => &[Small; 2],
         Op::AvgPool2d | Op::AdaptiveAvgPool2d => &[Small, Medium, Medium],
@@ -35,6 +35,8 @@ pub fn plan(draw: &mut Draw, oracle: &Backend, turn: usize) -> Result<Plan> {
         Op::Attention | Op::AttentionBackward => huge_scores(draw, oracle, turn),
         Op::Softmax | Op::LogSoftmax | Op::CrossEntropy => huge_logits(draw, turn),
         Op::Pointwise if turn == 3 => remainders(draw),
+        Op::Pointwise if turn == 6 => exact_quotients(draw, turn),
+        Op::Div => exact_quotients(draw, turn),
         Op::Pointwise if turn > 3 => later_functions(draw, turn - 4),
         Op::Pow | Op::Pointwise => exact_powers(draw, turn),
         Op::Sqrt | Op::Rsqrt => exact_roots(draw),
@@ -176,6 +178,26 @@ fn exact_roots(draw: &mut Draw) -> Result<Plan> {
     let power = if draw.op == Op::Sqrt { 1 } else { -1 };
     let shape = [200 + draw.below(100)];
     Ok(Plan::new(json!({}), [numbered(draw, &shape, |draw, _| root(draw, [2, power]).powi(2))?]))
+}
+
+/// Quotients that are values of the dtype, which a product with the divisor's reciprocal can miss.
+fn exact_quotients(draw: &mut Draw, turn: usize) -> Result<Plan> {
+    let shape = [200 + draw.below(100)];
+    let huge = 2_f64.powi(largest(draw.dtype).log2().min(127.0) as i32 - 6);
+    let pair = |draw: &mut Draw| {
+        let unit = draw.pick(&[1.0, 1.0, -0.125, huge]);
+        let divisor = if turn == 1 { 41.0 } else { (1 + draw.below(60)) as f64 * unit };
+        let dividend = divisor * (1 + draw.below(50)) as f64;
+        [if holds(draw.dtype, dividend) { dividend } else { divisor }, divisor]
+    };
+    let pairs: Vec<[f64; 2]> = (0..shape[0]).map(|_| pair(draw)).collect();
+    let a = numbered(draw, &shape, |_, i| pairs[i][0])?;
+    let b = numbered(draw, &shape, |_, i| pairs[i][1])?;
+    match turn {
+        0 => Ok(Plan::new(json!({}), [a, b])),
+        1 => Ok(Plan::new(json!({}), [a.into(), Input::Scalar(41.0.into())])),
+        _ => Plan::new(json!({"code": "y0 = x0 / x1;"}), [a, b]).giving(&[draw.dtype], &shape),
+    }
 }
 
 /// `fmod` is exact however large the quotient, unlike `a - trunc(a / b) * b`.

@@ -1,5 +1,6 @@
 //! Convolution in its three directions, each as an implicit matrix product. A group is a batch.
 
+use super::depthwise::Depthwise;
 use super::reduce::sum;
 use crate::plan::{Contraction, Epilogue, Operands, Plan, Tensor, Window, narrow};
 use nn_plugin_api::params::Conv2d;
@@ -25,27 +26,27 @@ fn grouped(tensor: &Tensor, axis: usize, groups: usize) -> Result<Tensor> {
 /// How a window moves along the height or the width: the pixel is `start + i * step + j * reach`
 /// for output i and tap j.
 #[derive(Clone, Copy)]
-struct Sweep {
-    start: isize,
-    step: isize,
-    reach: isize,
+pub struct Sweep {
+    pub start: isize,
+    pub step: isize,
+    pub reach: isize,
 }
 
 /// One side of a product with an image: the windows, `[batch, height, width]`, or the taps,
 /// `[height, width, channel]`.
 #[derive(Clone, Copy)]
-struct Side {
-    lengths: [usize; 3],
+pub struct Side {
+    pub lengths: [usize; 3],
     addresses: [isize; 3],
     pixels: [[isize; 3]; 2],
 }
 
 /// An image, `[batch, group, channel, height, width]`, seen as the matrix of its windows.
-struct Patches {
-    image: Tensor,
-    sweeps: [Sweep; 2],
-    windows: Side,
-    taps: Side,
+pub struct Patches {
+    pub image: Tensor,
+    pub sweeps: [Sweep; 2],
+    pub windows: Side,
+    pub taps: Side,
 }
 
 impl Patches {
@@ -112,7 +113,7 @@ impl Patches {
             out: out.view(|tensor| tensor.placed(6, &[0, 1, 2, 4, 5]))?,
         };
         if contraction.columns <= FEW_COLUMNS {
-            contraction.direct(plan)
+            contraction.folded(plan)
         } else {
             contraction.tiled(plan)
         }
@@ -121,7 +122,24 @@ impl Patches {
     /// Multiplies each window by weights `[group, column, height, width, channel]`, into an image.
     fn correlate(&self, plan: &mut Plan, weights: Tensor, out: Epilogue) -> Result<()> {
         let out = out.view(|tensor| tensor.permute(&[0, 3, 4, 1, 2]))?;
-        self.multiply(plan, [self.windows, self.taps], weights, out)
+        match self.depthwise(&weights).filter(Depthwise::has_short_window) {
+            Some(depthwise) => depthwise.correlate(plan, weights, out),
+            None => self.multiply(plan, [self.windows, self.taps], weights, out),
+        }
+    }
+
+    /// Multiplies the taps by dy, `[group, column, batch, height, width]`, into dw, which is
+    /// `[height, width, channel, group, column]`.
+    fn weight_gradient(&self, plan: &mut Plan, dy: Tensor, dw: Tensor) -> Result<()> {
+        match self.depthwise(&dy).and_then(|it| Some((it.parts(plan.limits)?, it))) {
+            Some((parts, depthwise)) => depthwise.weight_gradient(plan, dy, dw, parts),
+            None => self.multiply(plan, [self.taps, self.windows], dy, Epilogue::plain(dw)),
+        }
+    }
+
+    /// The second axis of `factor` is the column.
+    fn depthwise(&self, factor: &Tensor) -> Option<Depthwise<'_>> {
+        Depthwise::new(self, factor.shape()[1]).filter(|_| factor.shape()[1] <= FEW_COLUMNS)
     }
 }
 
@@ -164,7 +182,7 @@ pub fn conv2d_backward(plan: &mut Plan, call: &Call) -> Result<()> {
         let patches = forward_patches(&conv, &call.source(X)?, &dw, &dy)?;
         let dy = grouped(&dy, 1, conv.groups)?.permute(&[1, 2, 0, 3, 4])?;
         let dw = grouped(&dw, 0, conv.groups)?.permute(&[3, 4, 2, 0, 1])?;
-        patches.multiply(plan, [patches.taps, patches.windows], dy, Epilogue::plain(dw))?;
+        patches.weight_gradient(plan, dy, dw)?;
     }
     call.maybe_target(out::DB).map_or(Ok(()), |db| sum(plan, dy, &[0, 2, 3], db.placed(4, &[1])?))
 }

@@ -18,6 +18,7 @@ pub fn copy(plan: &mut Plan, mut x: Tensor, mut y: Tensor) -> Result<()> {
         }
     }
     let mut walk = Walk::new("copy", y.shape())?;
+    walk.launch.shader.exact_halves = true;
     walk.write("y", y)?.read_as("x", x, y.dtype)?;
     walk.map(plan, "y = x;")
 }

@@ -52,19 +52,21 @@ pub fn forward(plan: &mut Plan, call: &Call) -> Result<()> {
 
     let mut launch = Launch::new("decoding");
     launch.shader.subgroups = plan.limits.subgroups;
-    launch.shader.kind = if plan.limits.subgroups { "shuffle" } else { "memory" };
+    launch.choose("KIND", if plan.limits.subgroups { "shuffle" } else { "memory" });
     launch.entry("decoding_main", 64).constant("CHUNKS", chunks).flag("PARTS", parts > 1);
     launch.constant("QUERY_VECTORS", 8 * width.div_ceil(32).next_power_of_two());
     let vectorized = is_vectorizable(&k) && is_vectorizable(&v);
-    launch.flag("VECTORIZED", vectorized).flag("MASK_ADDS", mask.dtype != DType::Bool);
+    launch.flag("MASK_ADDS", mask.dtype != DType::Bool);
     launch.float("scale", params.scale.ok_or_else(|| Error::internal("no scale"))?);
-    for (name, values) in [
-        ("sizes", [queries, keys, width, columns]),
-        ("lengths", [blocks, parts, groups, batch]),
-        ("counts", [rows, heads / groups, part_length, params.causal.into()]),
-    ] {
-        launch.vector(name, values.map(|value| value as isize));
-    }
+    launch.words([
+        ("queries", queries),
+        ("keys", keys),
+        ("width", width),
+        ("value_width", columns),
+    ]);
+    launch.words([("rows", rows), ("sharing", heads / groups), ("part_keys", part_length)]);
+    launch.word("causal", params.causal.into());
+    launch.vector("lengths", [blocks, parts, groups, batch].map(|length| length as isize));
     let outputs = [("y", result), ("lse", top), ("total", total)];
     let inputs = [("q", q), ("k", k), ("v", v), ("mask", mask)];
     for (index, (name, tensor)) in outputs.into_iter().chain(inputs).enumerate() {

@@ -122,7 +122,10 @@ pub fn nll_loss_backward(plan: &mut Plan, call: &Call) -> Result<()> {
     let mut walk = labels.walk(params.classes)?;
     walk.write("dx", call.target(out::DX)?)?.read("dy", column(call.source(DY)?)?)?;
     walk.read("divisor", total.divisor)?.coordinate("place", 1)?.float("scale", -params.scale);
-    walk.map(plan, "if label_counts(label) && label.x == place { dx = p.scale * dy / divisor; }")
+    walk.map(
+        plan,
+        "if label_counts(label) && label.x == place { dx = div_f(p.scale * dy, divisor); }",
+    )
 }
 
 pub fn cross_entropy(plan: &mut Plan, call: &Call) -> Result<()> {

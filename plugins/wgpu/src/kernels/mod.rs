@@ -20,6 +20,7 @@ mod convolution;
 mod copies;
 mod create;
 mod decoding;
+mod depthwise;
 mod elementwise;
 pub mod indexing;
 mod losses;
@@ -128,12 +129,12 @@ pub fn kernel(op: Op) -> Option<Kernel> {
 
 /// The start of each of a call's launches, for the operations whose parameters reach a plan in no
 /// other way. Where two such starts declare the same items, the plans differ only in their values.
-pub fn constants(call: &Call) -> Result<Option<Launch>> {
-    match call.op() {
-        Op::SgdUpdate => optimizers::sgd_constants(call).map(Some),
-        Op::AdamUpdate => optimizers::adam_constants(call).map(Some),
-        Op::Random => create::random_constants(call).map(Some),
-        _ => Ok(None),
+pub fn constants(op: Op) -> Option<fn(&Call) -> Result<Launch>> {
+    match op {
+        Op::SgdUpdate => Some(optimizers::sgd_constants),
+        Op::AdamUpdate => Some(optimizers::adam_constants),
+        Op::Random => Some(create::random_constants),
+        _ => None,
     }
 }
 

@@ -193,7 +193,7 @@ pub fn adaptive_avg_pool_backward(plan: &mut Plan, call: &Call) -> Result<()> {
         let mut walk = Walk::new(call.op().name(), dx.shape())?;
         walk.write("dx", dx)?.read("dy", dy)?;
         walk.float("count", (dx.shape()[3] * dx.shape()[5]) as f64);
-        return walk.map(plan, "dx = dy / p.count;");
+        return walk.map(plan, "dx = div_f(dy, p.count);");
     }
     let item = "let windows = overlap(vec2(row, column), p.sizes);
         let spot = windows.xy + vec2(down, across);

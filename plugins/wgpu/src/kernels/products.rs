@@ -77,7 +77,7 @@ fn batched(plan: &mut Plan, a: Tensor, b: Tensor, y: Tensor) -> Result<()> {
 }
 
 /// `[outer, inner, m, k]` times `[outer, inner, k, n]`.
-fn product(plan: &mut Plan, a: Tensor, b: Tensor, out: Epilogue) -> Result<()> {
+pub fn product(plan: &mut Plan, a: Tensor, b: Tensor, out: Epilogue) -> Result<()> {
     let [outer, inner, m, k] = a.dims()?;
     let n = b.shape()[3];
     let lengths = [outer, inner, m, n, k];
@@ -96,7 +96,7 @@ fn product(plan: &mut Plan, a: Tensor, b: Tensor, out: Epilogue) -> Result<()> {
         .or_else(|| heavy.then(|| (0..4).max_by_key(|&axis| lengths[axis])).flatten())
         .or_else(|| a.oversize_axis(limits).map(|axis| [0, 1, 2, 4][axis]))
         .or_else(|| b.oversize_axis(limits).map(|axis| [0, 1, 4, 3][axis]));
-    let Some(axis) = cut else { return tiled(plan, a, b, out) };
+    let Some(axis) = cut else { return Contraction::of_matrices(a, b, out)?.tiled(plan) };
 
     let partials = if axis == 4 { Some(out.partials(plan, 2)?) } else { None };
     for (half, (start, length)) in halves(lengths[axis]).into_iter().enumerate() {
@@ -111,26 +111,6 @@ fn product(plan: &mut Plan, a: Tensor, b: Tensor, out: Epilogue) -> Result<()> {
         product(plan, part(&a, [0, 1, 2, 4])?, part(&b, [0, 1, 4, 3])?, out)?;
     }
     partials.map_or(Ok(()), |partials| out.conclude(plan, partials))
-}
-
-fn tiled(plan: &mut Plan, a: Tensor, b: Tensor, out: Epilogue) -> Result<()> {
-    let [outer, inner, m, k] = a.dims()?;
-    let [outer_step, inner_step, row_step, depth_step] = a.steps();
-    let contraction = Contraction {
-        batch: [outer, inner],
-        rows: [1, 1, m],
-        columns: b.shape()[3],
-        depth: [1, 1, k],
-        a,
-        a_start: 0,
-        a_batch: [outer_step, inner_step],
-        a_rows: [0, 0, row_step],
-        a_depth: [0, 0, depth_step],
-        window: None,
-        b: b.placed(6, &[0, 1, 5, 2])?,
-        out: out.view(|tensor| tensor.placed(6, &[3, 4, 2, 5]))?,
-    };
-    contraction.tiled(plan)
 }
 
 /// With one row or column no element of the other factor is used twice, so a fold that streams

@@ -1,12 +1,11 @@
-//! Sums of products on the tiled kernel of `contraction.wgsl`.
+//! Sums of products on the tiled kernels of `contraction.wgsl` and `matrices.wgsl`.
 //!
 //! A matrix product and the three directions of a convolution differ only in how a row or a step
 //! of the depth turns into an address. Each of those is a sum of up to three coordinates times
 //! their steps, and an image also has a height and a width that must stay in range.
 
-use super::{Class, Epilogue, Fold, Launch, Plan, Tensor, Walk, narrow};
-use crate::shader::{Access, Item, Section};
-use nn_plugin_api::DType;
+use super::{Class, Epilogue, Fold, Launch, Limits, Plan, Tensor, Walk, narrow};
+use crate::shader::{Access, Item};
 use nn_plugin_api::sdk::Result;
 
 /// The steps of the depth that a workgroup stages at a time.
@@ -79,6 +78,27 @@ impl Loading {
 }
 
 impl Contraction {
+    /// `[outer, inner, m, k]` times `[outer, inner, k, n]`.
+    pub fn of_matrices(a: Tensor, b: Tensor, out: Epilogue) -> Result<Self> {
+        let [outer, inner, m, k] = a.dims()?;
+        let [outer_step, inner_step, row_step, depth_step] = a.steps();
+        Ok(Self {
+            batch: [outer, inner],
+            rows: [1, 1, m],
+            columns: b.shape()[3],
+            depth: [1, 1, k],
+            a,
+            a_start: 0,
+            a_batch: [outer_step, inner_step],
+            a_rows: [0, 0, row_step],
+            a_depth: [0, 0, depth_step],
+            window: None,
+            b: b.placed(6, &[0, 1, 5, 2])?,
+            out: out.view(|tensor| tensor.placed(6, &[3, 4, 2, 5]))?,
+        })
+    }
+
+    /// The batch, the rows, the columns and the depth.
     fn lengths(&self) -> [usize; 4] {
         let count = |axes: &[usize]| axes.iter().product();
         [count(&self.batch), count(&self.rows), self.columns, count(&self.depth)]
@@ -131,69 +151,97 @@ impl Contraction {
         let parts = out.y.shape()[3];
         let work = batch * rows * columns * depth;
         let [a, b] = self.loadings();
-        let traits = [self.window.is_some(), a.deep, b.deep, self.b.dtype.is_half()];
+        let side = plan.limits.matrices.side(self.a.dtype).filter(|_| self.a.dtype == self.b.dtype);
+        let halves = [self.a, self.b].map(|factor| factor.dtype.is_half());
+        let traits = [self.window.is_some(), a.deep, b.deep, halves[0], halves[1], side.is_some()];
         let class = Class::new(lengths, traits);
-        let tile = plan.tiles.choose(class, batch * parts, rows, columns);
+        let tile = plan.tiles.choose(class, [batch * parts, rows, columns], plan.limits);
 
-        let mut walk = Walk::with(Launch::new(tile.label), out.y.shape())?;
-        let store = out.join(&mut walk)?;
-        let width = if work >= LEAST_TO_VECTORIZE { walk.width() } else { 1 };
-        let store = Section::new("finish", format!("a.v0 = four_sums[lane]; {store}"), width);
-        let mut launch = walk.declare(Some(3), vec![store], plan.limits)?;
+        let vectorized = [a.vectorized, b.vectorized].map(|is| is && work >= LEAST_TO_VECTORIZE);
+        let mut launch = self.begin_launch(tile.label, out, vectorized, plan.limits)?;
         launch.class = Some(class).filter(|_| work >= LEAST_FOR_TUNING);
-        launch.entry("contraction_main", tile.threads()).constant("WIDTH", width);
-        launch.item(Item::Accumulator(vec![DType::F32], "".into()));
         launch.constant("TILE_ROWS", tile.rows).constant("TILE_COLUMNS", tile.columns);
-        launch.flag("TALL", tile.thread_rows == 8).flag("BROAD", tile.thread_columns == 8);
-        launch.shader.kind = if self.window.is_some() { "window" } else { "matrix" };
-
-        let factors =
-            [("left", "LEFT_VECTORS", &self.a, &a), ("right", "RIGHT_VECTORS", &self.b, &b)];
-        for (index, (name, constant, tensor, loading)) in factors.into_iter().enumerate() {
-            let vectorized = loading.vectorized && work >= LEAST_TO_VECTORIZE;
-            let access = Access { vectorized, ..Access::new(name.into(), tensor.dtype) };
-            launch.access(access, tensor, plan.limits)?;
-            launch.constant(constant, if vectorized { 1 + usize::from(loading.deep) } else { 0 });
-            launch.word(["left_deep", "right_deep"][index], loading.deep.into());
+        launch.flag("LEFT_VECTORS", vectorized[0]).flag("LEFT_TURNED", vectorized[0] && a.deep);
+        launch.flag("RIGHT_TURNED", vectorized[1] && b.deep).word("part_depth", part_length);
+        launch.words([("left_deep", a.deep.into()), ("right_deep", b.deep.into())]);
+        let threads = tile.threads(plan.limits);
+        launch.constant("THREADS", threads);
+        match side.filter(|_| tile.is_cooperative) {
+            Some(side) => {
+                launch.shader.subgroups = true;
+                launch.item(Item::Enable("f16")).item(Item::Enable("wgpu_cooperative_matrix"));
+                launch.choose("MATRIX", if side == 8 { "coop_mat8x8" } else { "coop_mat16x16" });
+                launch.choose("FACTOR", self.a.dtype.name()).constant("SIDE", side);
+                launch.entry("matrices_main", threads);
+            }
+            None => {
+                launch.flag("TALL", tile.thread_rows == 8).flag("BROAD", tile.thread_columns == 8);
+                launch.entry("contraction_main", threads).pace(true, plan.limits);
+            }
         }
-        for count in [rows, columns, depth] {
-            narrow(count)?;
-        }
-        launch.vector("sizes", [rows, columns, depth, part_length].map(|size| size as isize));
-        self.declare_steps(&mut launch);
         let tiles = rows.div_ceil(tile.rows) * columns.div_ceil(tile.columns);
         plan.launch(launch, tiles * batch * parts, work)
     }
 
+    /// A launch with all that `lines.wgsl` needs. The first three axes of `out` are the rows.
+    fn begin_launch(
+        &self,
+        label: &'static str,
+        out: Epilogue,
+        vectorized: [bool; 2],
+        limits: Limits,
+    ) -> Result<Launch> {
+        let lengths @ [_, rows, columns, depth] = self.lengths();
+        let is_large = lengths.iter().product::<usize>() >= LEAST_TO_VECTORIZE;
+        let mut launch = out.launch(label, is_large, limits)?;
+        for ((name, tensor), vectorized) in
+            [("left", self.a), ("right", self.b)].iter().zip(vectorized)
+        {
+            let access = Access { vectorized, ..Access::new((*name).into(), tensor.dtype) };
+            launch.access(access, tensor, limits)?;
+        }
+        for count in [rows, columns, depth] {
+            narrow(count)?;
+        }
+        launch.words([("rows", rows), ("columns", columns), ("depth", depth)]);
+        self.declare_steps(&mut launch);
+        Ok(launch)
+    }
+
     fn declare_steps(&self, launch: &mut Launch) {
-        let vector = |[x, y, z]: [isize; 3], w: isize| [z, y, x, w];
+        let vector = |[outer, middle, inner]: [isize; 3], start| [inner, middle, outer, start];
         let [b0, b1, column, d0, d1, d2] = self.b.steps();
         launch.vector("batch_steps", [self.a_batch[1], self.a_batch[0], b1, b0]);
+        launch.word("column_step", column as usize);
         let Some(window) = self.window else {
-            launch.vector("steps", [self.a_rows[2], self.a_depth[2], column, d2]);
+            launch.choose("KIND", "matrix").word("row_step", self.a_rows[2] as usize);
+            launch.word("left_depth_step", self.a_depth[2] as usize);
+            launch.word("right_depth_step", d2 as usize);
             return;
         };
+        launch.choose("KIND", "window");
+        launch.words([("height", window.size[0]), ("width", window.size[1])]);
         launch.vector("left_rows", vector(self.a_rows, self.a_start));
         launch.vector("left_depth", vector(self.a_depth, 0));
-        launch.vector("right_depth", vector([d0, d1, d2], column));
+        launch.vector("right_depth", vector([d0, d1, d2], 0));
         launch.vector("depth_lengths", vector(self.depth.map(|length| length.max(1) as isize), 1));
         let names = [("height_rows", "height_depth"), ("width_rows", "width_depth")];
         for (axis, (rows, depth)) in names.into_iter().enumerate() {
             launch.vector(rows, vector(window.row_steps[axis], window.start[axis]));
-            launch.vector(depth, vector(window.depth_steps[axis], window.size[axis] as isize));
+            launch.vector(depth, vector(window.depth_steps[axis], 0));
         }
     }
 
-    /// Plans a convolution as a plain fold. That suits one with a column or so to each group,
-    /// which would leave a tile nearly empty.
-    pub fn direct(&self, plan: &mut Plan) -> Result<()> {
+    /// Plans a convolution as a plain fold. That suits one with a column or so, which would leave a
+    /// tile nearly empty.
+    pub fn folded(&self, plan: &mut Plan) -> Result<()> {
         let window = self.window.unwrap_or_default();
         let ([r0, r1, r2], [d0, d1, d2]) = (self.rows, self.depth);
         let shape = [r0, r1, r2, self.batch[1], self.columns, d0, d1, d2];
         let steps = |[r0, r1, r2]: [isize; 3], batch: isize, [d0, d1, d2]: [isize; 3]| {
             [r0, r1, r2, batch, 0, d0, d1, d2]
         };
-        let mut walk = Walk::new("depthwise", &shape)?;
+        let mut walk = Walk::new("narrow convolution", &shape)?;
         walk.may_vectorize = false;
         walk.launch.table("image", &self.a, plan.limits)?;
         walk.position("at", &steps(self.a_rows, self.a_batch[1], self.a_depth), self.a_start)?;

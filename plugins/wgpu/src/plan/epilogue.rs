@@ -1,6 +1,7 @@
 //! What happens to a sum of products on its way to memory.
 
-use super::{Fold, Plan, Tensor, Walk};
+use super::{Fold, Launch, Limits, Plan, Tensor, Walk};
+use crate::shader::{Item, Section};
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{Activation, DType};
 
@@ -42,6 +43,23 @@ impl Epilogue {
         walk.write("pre", self.pre)?.read("bias", self.bias)?.read("residual", self.residual)?;
         walk.word("activation", self.activation.code() as usize);
         Ok("pre = a.v0 + bias + residual; y = activate(p.activation, pre);")
+    }
+
+    /// A launch whose kernel stores its sums by `finish_four`. The first three axes are the outer ones.
+    pub fn launch(
+        &self,
+        label: &'static str,
+        may_vectorize: bool,
+        limits: Limits,
+    ) -> Result<Launch> {
+        let mut walk = Walk::new(label, self.y.shape())?;
+        walk.may_vectorize = may_vectorize;
+        let store = self.join(&mut walk)?;
+        let width = walk.width();
+        let store = Section::new("finish", format!("a.v0 = four_sums[lane]; {store}"), width);
+        let mut launch = walk.declare(Some(3), vec![store], limits)?;
+        launch.item(Item::Accumulator(vec![DType::F32], "".into())).constant("WIDTH", width);
+        Ok(launch)
     }
 
     /// A temporary for `parts` partial sums of each element, along a new first axis.

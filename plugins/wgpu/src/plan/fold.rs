@@ -22,6 +22,9 @@ const SHORT_RUN: usize = 32;
 /// About how many workgroups keep a large GPU busy.
 const ENOUGH_GROUPS: usize = 512;
 
+/// The code of an item that is longer than this hides the latency of its loads without unrolling.
+const LONGEST_TO_UNROLL: usize = 200;
+
 /// What a fold computes. Its accumulator `a` has the fields `v0`, `v1` and so on.
 #[derive(Clone)]
 pub struct Fold {
@@ -43,6 +46,8 @@ pub struct Fold {
     turns: usize,
     /// The most steps of a thread, where an output's threads are neighbours.
     pub(super) longest_along: usize,
+    /// Whether a thread may take four outputs.
+    pub(super) may_broaden: bool,
 }
 
 /// How the threads of a launch share the outputs and their items.
@@ -51,6 +56,8 @@ pub(super) struct Shares {
     outer_rank: usize,
     /// The items in one step of a thread: 1 or 4.
     pub width: usize,
+    /// The outputs of a thread: 1, or 4 where it is the outputs that are neighbours in memory.
+    breadth: usize,
     /// The threads of one output.
     lanes: usize,
     /// Whether those are neighbours. Otherwise neighbours take neighbouring outputs.
@@ -72,6 +79,7 @@ impl Fold {
             ordered: false,
             turns: 0,
             longest_along: LONGEST_RUN,
+            may_broaden: true,
         }
     }
 
@@ -198,6 +206,9 @@ impl Fold {
         let along = is_along(walk, outer_rank);
         let width = if along && items > 1 { walk.width() } else { 1 };
         let items = items / width;
+        let broadens = self.may_broaden && !along && self.turns == 0;
+        let breadth = if broadens { walk.width_along(outer_rank - 1) } else { 1 };
+        let outputs = outputs / breadth;
         let across = if along { 1 } else { outputs.next_power_of_two().min(32) };
         let needed = (ENOUGH_GROUPS * THREADS).div_ceil(outputs).max(items.div_ceil(LONGEST_RUN));
         let needed = if along { THREADS } else { needed.next_power_of_two() };
@@ -211,7 +222,7 @@ impl Fold {
         let longest = longest.min(MOST_TURNS / (1 + 4 * self.turns)).max(2);
         let part_length = run.div_ceil(run.div_ceil(longest).max(1)).max(1) * lanes;
         let parts = items.div_ceil(part_length).max(1);
-        Shares { outer_rank, width, lanes, along, parts, part_length }
+        Shares { outer_rank, width, breadth, lanes, along, parts, part_length }
     }
 
     /// For each field, a temporary with `parts` values for each output.
@@ -289,7 +300,8 @@ impl Fold {
             Section::new("finish", self.finish.clone(), 1),
             Section::new("then_map", self.then_map.clone(), shares.width),
         ];
-        self.launch_entry(plan, walk, shares, "fold_main", sections)
+        let entry = if shares.breadth == 4 { "broad_fold_main" } else { "fold_main" };
+        self.launch_entry(plan, walk, shares, entry, sections)
     }
 
     /// Launches a function of `walk.wgsl`, which has these sections beside `item`.
@@ -297,7 +309,7 @@ impl Fold {
         &self,
         plan: &mut Plan,
         walk: Walk,
-        &Shares { outer_rank, width, lanes, along, parts, part_length }: &Shares,
+        &Shares { outer_rank, width, breadth, lanes, along, parts, part_length }: &Shares,
         entry: &'static str,
         mut sections: Vec<Section>,
     ) -> Result<()> {
@@ -306,17 +318,24 @@ impl Fold {
         let work = 4 * walk.len() * walk.operands.len();
         let item = Section::new("item", self.item.clone(), width);
         sections.push(Section { neighbours: Neighbours::Combined, ..item });
+        for section in sections.iter_mut().filter(|_| breadth == 4) {
+            (section.width, section.neighbours) = (breadth, Neighbours::Outputs);
+        }
         let mut launch = walk.declare(Some(outer_rank), sections, plan.limits)?;
-        launch.shader.kind = self.kind;
+        let is_light = self.turns == 0 && self.item.len() <= LONGEST_TO_UNROLL;
+        let is_long = part_length / lanes >= 4;
+        launch
+            .choose("KIND", self.kind)
+            .pace(width * breadth == 4 && is_light && is_long, plan.limits);
         launch.shader.subgroups = plan.limits.subgroups;
-        launch.entry(entry, THREADS).constant("WIDTH", width);
+        launch.entry(entry, THREADS).constant("WIDTH", width).constant("BREADTH", breadth);
         launch.item(Item::Accumulator(self.fields.clone(), self.combine.clone()));
         launch.flag("HAS_MAP", !self.then_map.is_empty()).flag("ORDERED", self.ordered);
-        let sizes = [outputs, count / outputs / width, parts, part_length];
-        launch.vector("fold", sizes.map(|size| size as isize));
+        launch.words([("outputs_count", outputs), ("items", count / outputs / width)]);
+        launch.words([("parts", parts), ("part_items", part_length)]);
         launch.word("lane_bits", lanes.ilog2() as usize);
         launch.word("gap_bits", if along { 0 } else { (THREADS / lanes).ilog2() as usize });
-        plan.launch(launch, outputs.div_ceil(THREADS / lanes) * parts, work)
+        plan.launch(launch, (outputs / breadth).div_ceil(THREADS / lanes) * parts, work)
     }
 }
 

@@ -25,11 +25,11 @@ impl Launch {
         let shader = Shader {
             label,
             entry: "",
-            kind: "",
             threads: THREADS as u32,
             subgroups: false,
             immediates: false,
             opaque_parameters: false,
+            exact_halves: false,
             bindings: Vec::new(),
             items: Vec::with_capacity(32),
         };
@@ -37,7 +37,7 @@ impl Launch {
             Parameters { vectors: Vec::with_capacity(8), words: Vec::with_capacity(16) };
         let mut launch =
             Self { shader, windows: Vec::new(), groups: 0, work: 0, class: None, parameters };
-        launch.word("first_group", 0);
+        launch.word("first_group", 0).float("infinity", f64::INFINITY);
         launch
     }
 
@@ -60,6 +60,21 @@ impl Launch {
     /// A `bool` that is fixed when the shader is compiled.
     pub fn flag(&mut self, name: &'static str, value: bool) -> &mut Self {
         self.item(Item::Flag(name, value))
+    }
+
+    /// Gives a word of the library its meaning.
+    pub fn choose(&mut self, word: &'static str, meaning: &'static str) -> &mut Self {
+        self.item(Item::Choice(word, meaning))
+    }
+
+    /// Chooses `PACE`. An emulated device would take seconds to compile what is unrolled.
+    pub fn pace(&mut self, gains: bool, limits: Limits) -> &mut Self {
+        self.choose("PACE", if gains && !limits.emulated { "unrolled" } else { "looped" })
+    }
+
+    /// Parameters `p.name`, each a `u32`.
+    pub fn words<const N: usize>(&mut self, words: [(&'static str, usize); N]) -> &mut Self {
+        words.into_iter().fold(self, |launch, (name, value)| launch.word(name, value))
     }
 
     /// The parameter `p.name`, a `u32`. The value wraps.
@@ -101,6 +116,9 @@ impl Launch {
     /// which is also read has a single binding.
     pub fn access(&mut self, mut access: Access, t: &Tensor, limits: Limits) -> Result<&mut Self> {
         let name = access.name;
+        // Small tensors share a shader whatever their factor, and vectors do not pay for it.
+        let may_add = t.factor != 0.0 || !access.vectorized;
+        access.accumulates = access.written && may_add && t.dtype.widened() == DType::F32;
         access.origin = match t.place {
             Place::Nowhere => Origin::Nowhere,
             Place::Position => {
@@ -152,7 +170,7 @@ impl Launch {
         };
         let from = self.windows[usize::from(number)].1;
         self.word(access.name.part("offset"), (extent.start - from) / size);
-        if access.written && tensor.dtype.widened() == DType::F32 {
+        if access.accumulates {
             self.float(access.name.part("factor"), tensor.factor.into());
         } else if access.written && tensor.factor != 0.0 {
             return Err(Error::unsupported("the GPU backends do not compute in f64"));

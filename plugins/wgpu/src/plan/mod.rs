@@ -21,8 +21,8 @@ pub use launch::{Launch, Parameters};
 pub use scan::Scan;
 pub use sort::{Order, Sort};
 pub use tensor::{Operands, Place, Tensor};
-pub use tiles::{Class, Tile, Tiles};
-pub use walk::{Walk, is_vectorizable};
+pub use tiles::{Class, Matrices, Tile, Tiles};
+pub use walk::{Walk, is_vectorizable, lies_in_fours};
 
 use crate::shader::Programs;
 use nn_plugin_api::sdk::{Error, Result};
@@ -38,14 +38,21 @@ pub const MOST_TURNS: usize = 50_000;
 pub const BINDING_ALIGNMENT: usize = 256;
 
 /// What a plan may ask of the device.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
     /// The most bytes in one binding.
     pub binding_bytes: usize,
     /// The most storage bindings in one kernel.
     pub bindings: usize,
+    /// The most bytes that a workgroup shares.
+    pub shared_bytes: usize,
     /// Whether threads can exchange values within a subgroup.
     pub subgroups: bool,
+    /// Whether the device's own conversion of halves is exact.
+    pub unpacks_halves: bool,
+    pub matrices: Matrices,
+    /// Whether shaders should be quick to compile rather than to run, for a software device.
+    pub emulated: bool,
 }
 
 /// The work of one call.
@@ -56,11 +63,13 @@ pub struct Plan<'a> {
     pub launches: Vec<Launch>,
     /// The bytes of each [`Place::Scratch`].
     pub scratch: Vec<usize>,
+    /// How many of those hold a temporary that is still needed.
+    live: usize,
 }
 
 impl<'a> Plan<'a> {
     pub fn new(limits: Limits, tiles: &'a Tiles, programs: &'a Programs) -> Self {
-        Self { limits, tiles, programs, launches: Vec::new(), scratch: Vec::new() }
+        Self { limits, tiles, programs, launches: Vec::new(), scratch: Vec::new(), live: 0 }
     }
 
     /// A row-major temporary.
@@ -68,12 +77,20 @@ impl<'a> Plan<'a> {
         Ok(self.temporaries([(dtype, tensor::valid(Layout::contiguous(shape))?)])?[0])
     }
 
+    /// Row-major temporaries of f32, in one buffer.
+    pub fn floats<const N: usize>(&mut self, shapes: [&[usize]; N]) -> Result<[Tensor; N]> {
+        let layouts =
+            shapes.iter().map(|shape| Ok((DType::F32, tensor::valid(Layout::contiguous(shape))?)));
+        let made = self.temporaries(layouts.collect::<Result<Vec<_>>>()?)?;
+        tensor::valid(made.try_into().ok())
+    }
+
     /// Temporaries in one buffer, so that one binding serves them all.
     pub fn temporaries(
         &mut self,
         wanted: impl IntoIterator<Item = (DType, Layout)>,
     ) -> Result<Vec<Tensor>> {
-        let place = Place::Scratch(self.scratch.len());
+        let place = Place::Scratch(self.live);
         let mut bytes = 0;
         let mut made = Vec::new();
         for (dtype, layout) in wanted {
@@ -81,8 +98,18 @@ impl<'a> Plan<'a> {
             made.push(Tensor::new(place, dtype, tensor::valid(moved)?));
             bytes += (layout.span() * dtype.size()).next_multiple_of(16);
         }
-        self.scratch.push(bytes.max(16));
+        self.scratch.resize(self.scratch.len().max(self.live + 1), 16);
+        self.scratch[self.live] = self.scratch[self.live].max(bytes);
+        self.live += 1;
         Ok(made)
+    }
+
+    /// Plans some work whose temporaries the later work may overwrite.
+    pub fn scope(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let live = self.live;
+        work(self)?;
+        self.live = live;
+        Ok(())
     }
 
     /// Adds a launch of `groups` workgroups. `work` is roughly its multiply-adds or bytes moved.
@@ -93,6 +120,8 @@ impl<'a> Plan<'a> {
                 "the kernel needs {needed} bindings, and this device allows {most}"
             )));
         }
+        launch.shader.opaque_parameters = self.limits.emulated;
+        launch.shader.exact_halves |= !self.limits.unpacks_halves;
         launch.groups = narrow(groups)?;
         launch.work = work as u64;
         self.launches.push(launch);

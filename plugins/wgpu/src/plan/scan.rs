@@ -28,6 +28,7 @@ impl Scan {
     pub fn new(fold: Fold, start: impl Into<Code>, store: impl Into<Code>) -> Self {
         let mut fold = fold.ordered(true);
         fold.longest_along = LONGEST_ALONG;
+        fold.may_broaden = false;
         Self { fold, start: start.into(), store: store.into() }
     }
 

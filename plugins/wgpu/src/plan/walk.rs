@@ -2,7 +2,7 @@
 
 use super::tensor::valid;
 use super::{Launch, Limits, Place, Tensor};
-use crate::shader::{Access, Item, Name, SPACE_PARTS, Section};
+use crate::shader::{Access, Item, Name, Neighbours, SPACE_PARTS, Section};
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{DType, Dims, Layout};
 
@@ -170,8 +170,12 @@ impl Walk {
 
     /// How many neighbours along the last axis a thread should take at once.
     pub(super) fn width(&self) -> usize {
-        let divides = self.shape.last().is_some_and(|length| length % 4 == 0);
-        let gains = || self.operands.iter().any(|operand| is_vectorizable(&operand.tensor));
+        self.shape.len().checked_sub(1).map_or(1, |last| self.width_along(last))
+    }
+
+    pub(super) fn width_along(&self, axis: usize) -> usize {
+        let divides = self.shape[axis].is_multiple_of(4);
+        let gains = || self.operands.iter().any(|operand| lies_in_fours(&operand.tensor, axis));
         let large = self.len() >= LEAST_TO_VECTORIZE;
         if self.may_vectorize && divides && large && gains() { 4 } else { 1 }
     }
@@ -188,7 +192,11 @@ impl Walk {
         let groups = |rank: usize| rank.div_ceil(4).max(1);
         let cut = outer_rank.unwrap_or(0);
         let groups = [outer_rank.map_or(0, groups), groups(shape.len() - cut)];
-        launch.item(Item::Spaces(groups));
+        // Only a large walk has wide sections, and is worth a shader for its rank.
+        let is_wide = sections.iter().any(|section| section.width == 4);
+        launch.item(Item::Spaces(groups, is_wide && shape.len() - cut == 1));
+        let are_outputs = sections.iter().any(|it| it.neighbours == Neighbours::Outputs);
+        let wide_axis = if are_outputs { cut } else { shape.len() }.saturating_sub(1);
         let declare_axes = |launch: &mut Launch, name: Name, values: &[usize], padding: isize| {
             for (space, values) in <[_; 2]>::from(values.split_at(cut)).into_iter().enumerate() {
                 // Innermost first, four to a vector.
@@ -203,7 +211,7 @@ impl Walk {
 
         let wide = |name: Name| sections.iter().any(|s| s.width == 4 && name.is_in(&s.code));
         let accesses = operands.drain(..).map(|Operand { name, tensor, value, written }| {
-            let vectorized = is_vectorizable(&tensor) && wide(name);
+            let vectorized = wide(name) && lies_in_fours(&tensor, wide_axis);
             let walked = !matches!(tensor.place, Place::Scalar(_) | Place::Nowhere);
             let access = Access { value, written, vectorized, ..Access::new(name, tensor.dtype) };
             (Access { walked: Some(walked), ..access }, tensor)
@@ -223,10 +231,17 @@ impl Walk {
 
 /// Whether every four neighbours along the last axis are one aligned vector.
 pub fn is_vectorizable(tensor: &Tensor) -> bool {
-    let mut axes = tensor.layout.axes().rev();
+    tensor.layout.rank().checked_sub(1).is_some_and(|last| lies_in_fours(tensor, last))
+}
+
+/// The same along any axis.
+pub fn lies_in_fours(tensor: &Tensor, axis: usize) -> bool {
+    let suits = |(index, (length, stride)): (usize, (usize, usize))| match index == axis {
+        true => length % 4 == 0 && stride == 1,
+        false => length == 1 || stride % 4 == 0,
+    };
     tensor.in_memory()
         && tensor.dtype.size() <= 4
         && tensor.layout.offset().is_multiple_of(4)
-        && axes.next().is_some_and(|(length, stride)| length % 4 == 0 && stride == 1)
-        && axes.all(|(length, stride)| length == 1 || stride % 4 == 0)
+        && tensor.layout.axes().enumerate().all(suits)
 }

@@ -33,6 +33,8 @@ pub struct Groups {
     binding_bytes: u64,
     /// By each buffer's id and starting byte, and then the pipeline's id.
     known: FxHashMap<Vec<u64>, Arc<wgpu::BindGroup>>,
+    /// The latest key, whose memory serves the next.
+    key: Vec<u64>,
     /// The length of `known` at which it is thinned out.
     limit: usize,
     pub dropped: Dropped,
@@ -52,6 +54,7 @@ impl Groups {
             uniforms: uniforms.clone(),
             binding_bytes: limits.binding_bytes as u64,
             known: FxHashMap::default(),
+            key: Vec::new(),
             limit: MOST_GROUPS,
             dropped: Dropped::default(),
             made: 0,
@@ -65,8 +68,9 @@ impl Groups {
         windows: impl Iterator<Item = (&'a Buffer, usize)> + Clone,
     ) -> Result<Arc<wgpu::BindGroup>> {
         let pairs = windows.clone().flat_map(|(buffer, start)| [buffer.id, start as u64]);
-        let key: Vec<u64> = pairs.chain([pipeline.id]).collect();
-        if let Some(group) = self.known.get(&key) {
+        self.key.clear();
+        self.key.extend(pairs.chain([pipeline.id]));
+        if let Some(group) = self.known.get(&self.key) {
             return Ok(group.clone());
         }
         let group = Arc::new(self.make(pipeline, windows)?);
@@ -74,7 +78,7 @@ impl Groups {
             self.known.retain(|_, group| Arc::weak_count(group) > 0);
             self.limit = self.known.len() + MOST_GROUPS;
         }
-        self.known.insert(key, group.clone());
+        self.known.insert(self.key.clone(), group.clone());
         Ok(group)
     }
 

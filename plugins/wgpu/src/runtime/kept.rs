@@ -2,7 +2,7 @@
 
 use super::pipelines::Pipeline;
 use super::queue::Dispatch;
-use super::{Buffer, Runtime};
+use super::{Buffer, Resolve, Runtime};
 use crate::plan::{Launch, Parameters, Place};
 use nn_plugin_api::Op;
 use nn_plugin_api::sdk::{Error, Result};
@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak};
 
 /// Where a binding's buffer is found in each run.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Source {
+enum Source {
     /// At this position of the run's buffers.
     Table(usize),
     /// It is the context's record of bad indices.
@@ -36,29 +36,75 @@ struct Window {
 pub struct KeptLaunch {
     pub parameters: Parameters,
     op: Op,
-    pipeline: Arc<Pipeline>,
+    pub(super) pipeline: Arc<Pipeline>,
     windows: Vec<Window>,
     group: Weak<wgpu::BindGroup>,
     groups: u32,
     work: u64,
 }
 
+/// The position of a buffer in a table that has each one once. A new one goes at the end.
+pub fn position_in<'a>(table: &mut Vec<&'a Buffer>, buffer: &'a Buffer) -> usize {
+    table.iter().position(|known| known.id == buffer.id).unwrap_or_else(|| {
+        table.push(buffer);
+        table.len() - 1
+    })
+}
+
 impl Runtime {
-    /// Compiles a launch. Unequal sources must be different buffers, unless both are only read.
+    /// Compiles launches. `position` tells where a place's buffer is in the table of each run. Two
+    /// positions must hold different buffers, unless both are only read.
     pub fn keep(
         &mut self,
         op: Op,
-        mut launch: Launch,
-        source: impl Fn(Place) -> Result<Source>,
-    ) -> Result<KeptLaunch> {
+        launches: Vec<Launch>,
+        mut position: impl FnMut(Place) -> Result<usize>,
+    ) -> Result<Vec<KeptLaunch>> {
         self.health.check()?;
-        let sources = launch.windows.iter().map(|window| source(window.0));
-        let sources = sources.collect::<Result<Vec<_>>>()?;
-        let pipeline = self.compile(&mut launch, &sources)?;
-        let Launch { parameters, windows, groups, work, .. } = launch;
-        let window = |(source, (_, start))| Window { source, start, bound: 0 };
-        let windows = sources.into_iter().zip(windows).map(window).collect();
-        Ok(KeptLaunch { parameters, op, pipeline, windows, group: Weak::new(), groups, work })
+        let keep = |Launch { mut shader, parameters, windows, groups, work, .. }| {
+            let window = |(place, start)| {
+                let source = match place {
+                    Place::Faults => Source::Faults,
+                    _ => Source::Table(position(place)?),
+                };
+                Ok(Window { source, start, bound: 0 })
+            };
+            let windows: Vec<Window> = windows.into_iter().map(window).collect::<Result<_>>()?;
+            // wgpu refuses a buffer that is bound both to be read and to be written.
+            for (index, window) in windows.iter().enumerate() {
+                let mut all = windows.iter().zip(&shader.bindings);
+                shader.bindings[index].written =
+                    all.any(|(other, binding)| other.source == window.source && binding.written);
+            }
+            shader.immediates = parameters.bytes() <= self.immediate_bytes;
+            let pipeline = self.pipelines.get(&shader, parameters.bytes())?;
+            Ok(KeptLaunch { parameters, op, pipeline, windows, group: Weak::new(), groups, work })
+        };
+        launches.into_iter().map(keep).collect()
+    }
+
+    /// Compiles launches for these very buffers, and gives their table too.
+    pub fn keep_for<'a>(
+        &mut self,
+        op: Op,
+        launches: Vec<Launch>,
+        buffer: &Resolve<'a>,
+    ) -> Result<(Vec<KeptLaunch>, Vec<&'a Buffer>)> {
+        let mut table = Vec::new();
+        let kept = self.keep(op, launches, |place| Ok(position_in(&mut table, buffer(place)?)))?;
+        Ok((kept, table))
+    }
+
+    /// Queues launches that are not needed again.
+    pub fn run_once(&mut self, op: Op, launches: Vec<Launch>, buffer: &Resolve) -> Result<()> {
+        let (mut kept, table) = self.keep_for(op, launches, buffer)?;
+        self.run(&mut kept, &table)
+    }
+
+    /// Queues a call's launches. All are bound first, so that a failure there writes nothing.
+    pub fn run(&mut self, launches: &mut [KeptLaunch], table: &[&Buffer]) -> Result<()> {
+        self.bind(launches.iter_mut(), table)?;
+        self.dispatch(launches.iter(), table, false)
     }
 
     /// Gives each launch a group of these buffers, unless it has one. It queues nothing.
@@ -81,10 +127,11 @@ impl Runtime {
     }
 
     /// Queues launches that were just bound to these buffers.
-    pub fn replay<'a>(
+    pub fn dispatch<'a>(
         &mut self,
         launches: impl Iterator<Item = &'a KeptLaunch>,
         table: &[&Buffer],
+        is_replayed: bool,
     ) -> Result<()> {
         for launch in launches {
             let KeptLaunch { op, ref pipeline, ref parameters, groups, work, .. } = *launch;
@@ -93,8 +140,7 @@ impl Runtime {
             let sources = launch.windows.iter().map(|window| window.source);
             self.unchecked |= sources.clone().any(|source| source == Source::Faults);
             let buffers = sources.map(|source| source.find(table, &self.faults));
-            let dispatch =
-                Dispatch { op, pipeline, group, parameters, groups, work, is_replayed: true };
+            let dispatch = Dispatch { op, pipeline, group, parameters, groups, work, is_replayed };
             self.queue.dispatch(&dispatch, buffers)?;
         }
         Ok(())

@@ -1,11 +1,13 @@
 //! One device: its buffers, its pipelines and its queue.
 
 mod adapters;
+mod exit;
 mod groups;
 mod health;
 mod kept;
 mod pipelines;
 mod queue;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod timing;
@@ -13,18 +15,18 @@ mod transfers;
 mod tuner;
 
 pub use adapters::{Api, describe};
-pub use kept::{KeptLaunch, Source};
+pub use exit::Guarded;
+pub use kept::{KeptLaunch, position_in};
 pub use tuner::Tuner;
 
 use crate::options::Options;
-use crate::plan::{BINDING_ALIGNMENT, Launch, Limits, Place};
+use crate::plan::{BINDING_ALIGNMENT, Limits, Matrices, Place};
 use adapters::BUFFER_ALIGNMENT;
 use groups::{Dropped, Groups};
 use health::Health;
-use nn_plugin_api::Op;
 use nn_plugin_api::sdk::{Error, Level, Result, Timing, log};
-use pipelines::{Pipeline, Pipelines};
-use queue::{Dispatch, Queue};
+use pipelines::Pipelines;
+use queue::Queue;
 use std::cell::Cell;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -61,10 +63,9 @@ pub struct Runtime {
     staging: Option<wgpu::Buffer>,
     timings: Vec<Timing>,
     immediate_bytes: usize,
-    emulated: bool,
     largest_buffer: u64,
     health: Health,
-    device: wgpu::Device,
+    device: Arc<wgpu::Device>,
 }
 
 /// The value of one of wgpu's futures, which outside a browser are ready at once.
@@ -100,6 +101,8 @@ impl Runtime {
     pub fn open(adapter: &wgpu::Adapter, options: &Options) -> Result<Self> {
         let mut wanted = Features::IMMEDIATES | Features::TIMESTAMP_QUERY;
         wanted.set(Features::SUBGROUP, options.subgroups);
+        let matrices = Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16;
+        wanted.set(matrices, options.subgroups && adapter.features().contains(matrices));
         let (features, granted) = match options.baseline {
             true => {
                 (Features::empty(), wgpu::Limits::default().or_worse_values_from(&adapter.limits()))
@@ -110,9 +113,13 @@ impl Runtime {
             label: Some("nn"),
             required_features: features,
             required_limits: granted.clone(),
+            // SAFETY: only cooperative matrices are asked for. Their kernel has run in the self-test
+            // before a caller's data reaches it.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             ..Default::default()
         });
-        let name = adapter.get_info().name;
+        let info = adapter.get_info();
+        let name = &info.name;
         let refused = |why| Error::internal(format!("{name} did not open: {why}"));
         let (device, queue) = ready(request)?.map_err(refused)?;
         let health = Health::watch(&device);
@@ -125,10 +132,17 @@ impl Runtime {
         let limits = Limits {
             binding_bytes: binding_bytes - binding_bytes % BINDING_ALIGNMENT,
             bindings: granted.max_storage_buffers_per_shader_stage.min(buffers).min(64) as usize,
+            shared_bytes: granted.max_compute_workgroup_storage_size as usize,
             subgroups: features.contains(Features::SUBGROUP),
+            unpacks_halves: true,
+            matrices: match features.contains(matrices | Features::SUBGROUP) {
+                true => adapters::matrices(adapter),
+                false => Matrices::default(),
+            },
+            emulated: info.device_type == wgpu::DeviceType::Cpu && !options.card_shaders,
         };
         log(Level::Info, &format!("opened {name} with {limits:?} and {features}"));
-        let queue = Queue::new(&device, queue, &health);
+        let queue = Queue::new(&device, queue, &health, options.verify);
         let groups = Groups::new(&device, &health, &queue.uniforms, limits);
         let runtime = Self {
             limits,
@@ -144,13 +158,20 @@ impl Runtime {
                 true => granted.max_immediate_size as usize,
                 false => 0,
             },
-            emulated: adapter.get_info().device_type == wgpu::DeviceType::Cpu,
             largest_buffer: granted.max_buffer_size,
             health,
-            device,
+            device: Arc::new(device),
         };
         runtime.health.check()?;
         Ok(runtime)
+    }
+
+    /// Ends the self-test, whose work is not the caller's.
+    pub fn finish_opening(&mut self) {
+        (self.queue.dispatches, self.queue.submissions) = (0, 0);
+        (self.pipelines.compiled, self.groups.made) = (0, 0);
+        self.staging = None;
+        exit::wait_for(&self.device);
     }
 
     pub fn alloc(&mut self, bytes: u64) -> Result<Buffer> {
@@ -163,64 +184,8 @@ impl Runtime {
             )));
         };
         self.groups.drop_stale();
-        self.try_alloc(size).or_else(|_| {
-            // Dropped buffers give up their memory only once the work on them is done.
-            self.queue.finish()?;
-            self.try_alloc(size)
-        })
-    }
-
-    fn try_alloc(&mut self, size: u64) -> Result<Buffer> {
         self.buffers += 1;
-        let buffer = Buffer::new(&self.device, size, self.buffers, &self.groups.dropped);
-        self.health.check()?;
-        Ok(buffer)
-    }
-
-    /// Queues a call's launches. All are compiled first, so that a failure there writes nothing.
-    pub fn run(&mut self, op: Op, launches: &mut [Launch], buffer: &Resolve) -> Result<()> {
-        self.health.check()?;
-        let pipelines = launches.iter_mut().map(|launch| self.prepare(launch, buffer));
-        let pipelines = pipelines.collect::<Result<Vec<_>>>()?;
-        let mut pairs = launches.iter().zip(&pipelines);
-        pairs.try_for_each(|(launch, pipeline)| self.record(op, launch, pipeline, buffer))
-    }
-
-    fn prepare(&mut self, launch: &mut Launch, buffer: &Resolve) -> Result<Arc<Pipeline>> {
-        let ids: Vec<u64> = bound(launch, &self.faults, buffer)?.iter().map(|it| it.id).collect();
-        self.compile(launch, &ids)
-    }
-
-    /// A launch's pipeline. Two of its bindings are of one buffer if their `names` are equal.
-    fn compile(&mut self, launch: &mut Launch, names: &[impl PartialEq]) -> Result<Arc<Pipeline>> {
-        // wgpu refuses a buffer that is bound both to be read and to be written.
-        let bindings = &mut launch.shader.bindings;
-        for (index, name) in names.iter().enumerate() {
-            bindings[index].written =
-                names.iter().zip(&*bindings).any(|(other, b)| other == name && b.written);
-        }
-        let bytes = launch.parameters.bytes();
-        launch.shader.immediates = bytes <= self.immediate_bytes;
-        launch.shader.opaque_parameters = self.emulated;
-        self.pipelines.get(&launch.shader, bytes)
-    }
-
-    fn record(
-        &mut self,
-        op: Op,
-        launch: &Launch,
-        pipeline: &Pipeline,
-        buffer: &Resolve,
-    ) -> Result<()> {
-        let buffers = bound(launch, &self.faults, buffer)?;
-        let buffers = buffers.iter().copied();
-        let starts = launch.windows.iter().map(|window| window.1);
-        let group = &self.groups.get(pipeline, buffers.clone().zip(starts))?;
-        self.unchecked |= buffers.clone().any(|buffer| buffer.id == self.faults.id);
-        let Launch { ref parameters, groups, work, .. } = *launch;
-        let dispatch =
-            Dispatch { op, pipeline, group, parameters, groups, work, is_replayed: false };
-        self.queue.dispatch(&dispatch, buffers)
+        self.queue.with_room(|device| Buffer::new(device, size, self.buffers, &self.groups.dropped))
     }
 
     pub fn flush(&mut self) -> Result<()> {
@@ -262,15 +227,4 @@ impl Runtime {
         timings.extend(self.queue.clock.iter_mut().flat_map(|clock| clock.timings.drain(..)));
         timings
     }
-}
-
-/// The buffer of each of a launch's bindings.
-fn bound<'a, 'b: 'a>(
-    launch: &Launch,
-    faults: &'a Buffer,
-    buffer: &Resolve<'b>,
-) -> Result<Vec<&'a Buffer>> {
-    let find =
-        |&(place, _): &(Place, _)| if place == Place::Faults { Ok(faults) } else { buffer(place) };
-    launch.windows.iter().map(find).collect()
 }

@@ -110,7 +110,7 @@ impl Pipelines {
         }
         self.compiled += 1;
         let Shader { label, immediates, .. } = *shader;
-        Ok(Pipeline { id: self.compiled, raw, layout, label, parameter_bytes, immediates })
+        Ok(Pipeline { id: self.tick, raw, layout, label, parameter_bytes, immediates })
     }
 
     fn layout(&self, shader: &Shader) -> wgpu::BindGroupLayout {

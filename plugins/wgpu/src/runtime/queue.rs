@@ -3,8 +3,10 @@
 //! Dispatches gather in one open compute pass. It is submitted when it holds enough of them or
 //! enough work, and the host waits once a few submissions are in flight. So a loop that never
 //! reads holds bounded memory, and no submission is long enough for a driver's watchdog.
+//! After a wait the device is idle, so the first submissions are short and get it going.
 
 use super::pipelines::Pipeline;
+use super::tally::Tally;
 use super::timing::Clock;
 use super::{Buffer, Health, create_buffer};
 use crate::plan::{BINDING_ALIGNMENT, Parameters};
@@ -13,11 +15,14 @@ use nn_plugin_api::sdk::{Error, Result};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
 
 /// The most dispatches and uploads in one submission.
 pub const MOST_COMMANDS: usize = 64;
-/// The same during a replay, which records about four times as fast.
-const MOST_REPLAYED: usize = 4 * MOST_COMMANDS;
+/// The same for an idle device. It doubles with each submission in flight.
+const FIRST_COMMANDS: usize = 16;
+/// How many times as many a replay takes, since it records faster.
+const REPLAY_FACTOR: usize = 4;
 /// The work after which a submission goes, in multiply-adds or bytes moved.
 const MOST_WORK: u64 = 1 << 32;
 /// The most work in one dispatch: about a second on the slowest discrete GPUs, and on other ones.
@@ -49,6 +54,13 @@ struct Batch {
     // The pass comes first, so that it ends before its encoder is dropped.
     pass: Option<wgpu::ComputePass<'static>>,
     encoder: Option<wgpu::CommandEncoder>,
+    /// The copies that run before `encoder`.
+    uploads: Option<wgpu::CommandEncoder>,
+    /// Where the parameters that are not immediates wait for their copy.
+    parameters: Option<wgpu::Buffer>,
+    /// Whether it has dispatches, and whether they have been ended with the tally's.
+    has_work: bool,
+    is_tallied: bool,
     commands: usize,
     work: u64,
     staged: usize,
@@ -70,12 +82,13 @@ pub struct Queue {
     /// Why a submission was dropped. The next sync reports it, since results are missing.
     pub failure: Option<Error>,
     pub clock: Option<Clock>,
+    pub tally: Option<Tally>,
     pub dispatches: u64,
     pub submissions: u64,
 }
 
 impl Queue {
-    pub fn new(device: &wgpu::Device, raw: wgpu::Queue, health: &Health) -> Self {
+    pub fn new(device: &wgpu::Device, raw: wgpu::Queue, health: &Health, verify: bool) -> Self {
         let usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST;
         Self {
             device: device.clone(),
@@ -92,6 +105,7 @@ impl Queue {
             parameters: Vec::new(),
             failure: None,
             clock: None,
+            tally: verify.then(|| Tally::new(device)),
             dispatches: 0,
             submissions: 0,
         }
@@ -136,6 +150,9 @@ impl Queue {
         if self.parameters.len() + BINDING_ALIGNMENT + pipeline.parameter_bytes > UNIFORM_BYTES {
             self.submit()?;
         }
+        if !pipeline.immediates && self.batch.parameters.is_none() {
+            self.batch.parameters = Some(self.stage(UNIFORM_BYTES)?);
+        }
         let mut pass = match self.batch.pass.take() {
             Some(pass) => pass,
             None => self.begin_pass(op, pipeline.label),
@@ -158,10 +175,11 @@ impl Queue {
         self.batch.pass = Some(pass).filter(|_| self.clock.is_none());
         buffers.for_each(|buffer| buffer.batch.set(self.serial));
         self.dispatches += 1;
+        self.batch.has_work = true;
         self.batch.work += launch.work / u64::from(launch.groups) * u64::from(groups);
         // The clock has room for only so many timestamps.
         let is_longer = launch.is_replayed && self.clock.is_none();
-        self.count_command(if is_longer { MOST_REPLAYED } else { MOST_COMMANDS })
+        self.count_command(if is_longer { REPLAY_FACTOR } else { 1 })
     }
 
     fn begin_pass(&mut self, op: Op, label: &'static str) -> wgpu::ComputePass<'static> {
@@ -173,46 +191,112 @@ impl Queue {
         pass
     }
 
+    /// Ends the dispatches of the open batch with the tally's.
+    pub fn end_work(&mut self) {
+        let Some(tally) = self.tally.take() else { return };
+        let open = self.batch.pass.take();
+        let begin = || self.encoder().begin_compute_pass(&Default::default()).forget_lifetime();
+        tally.record(&mut open.unwrap_or_else(begin));
+        self.batch.is_tallied = true;
+        self.tally = Some(tally);
+    }
+
     /// Stores whole words, after all that was recorded.
     pub fn upload(&mut self, buffer: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
-        // wgpu runs an upload before the batch that it is submitted with.
+        // An upload runs before the batch that it is submitted with.
         if buffer.batch.get() == self.serial {
             self.submit()?;
         }
-        self.raw.write_buffer(&buffer.raw, offset as u64, bytes);
-        self.health.check()?;
+        let staging = self.stage(bytes.len())?;
+        self.copy_in(&staging, bytes, &buffer.raw, offset)?;
         self.batch.staged += bytes.len();
-        self.count_command(MOST_COMMANDS)
+        self.count_command(1)
     }
 
-    fn count_command(&mut self, most: usize) -> Result<()> {
+    /// A buffer that the host can fill. `write_buffer` would make its own, and lose the device if
+    /// memory is full.
+    fn stage(&mut self, bytes: usize) -> Result<wgpu::Buffer> {
+        let descriptor = wgpu::BufferDescriptor {
+            label: None,
+            size: bytes as u64,
+            usage: wgpu::BufferUsages::MAP_WRITE | wgpu::BufferUsages::COPY_SRC,
+            mapped_at_creation: true,
+        };
+        self.with_room(|device| device.create_buffer(&descriptor))
+    }
+
+    /// Makes something that needs memory, after a wait if there is none at first: dropped buffers
+    /// give theirs up only once the work on them is done.
+    pub fn with_room<T>(&mut self, make: impl Fn(&wgpu::Device) -> T) -> Result<T> {
+        let made = make(&self.device);
+        if self.health.check().is_ok() {
+            return Ok(made);
+        }
+        self.finish()?;
+        let made = make(&self.device);
+        self.health.check().map(|()| made)
+    }
+
+    fn copy_in(
+        &mut self,
+        staging: &wgpu::Buffer,
+        bytes: &[u8],
+        target: &wgpu::Buffer,
+        offset: usize,
+    ) -> Result<()> {
+        let size = bytes.len() as u64;
+        let unmapped = |why| Error::internal(format!("cannot write to the GPU: {why}"));
+        staging.get_mapped_range_mut(..size).map_err(unmapped)?.copy_from_slice(bytes);
+        staging.unmap();
+        let begin = || self.device.create_command_encoder(&Default::default());
+        let uploads = self.batch.uploads.get_or_insert_with(begin);
+        uploads.copy_buffer_to_buffer(staging, 0, target, offset as u64, size);
+        Ok(())
+    }
+
+    fn count_command(&mut self, factor: usize) -> Result<()> {
         self.batch.commands += 1;
         let Batch { commands, work, staged, .. } = self.batch;
+        let most = factor * MOST_COMMANDS.min(FIRST_COMMANDS << self.in_flight.len());
         let full = commands >= most || work >= MOST_WORK || staged >= MOST_STAGED;
         if full { self.submit() } else { Ok(()) }
     }
 
+    /// Whether there is work that no read of the tally has shown to be done.
+    pub fn is_unconfirmed(&self) -> bool {
+        self.tally.as_ref().is_some_and(|tally| self.batch.has_work || !tally.is_confirmed())
+    }
+
     /// Starts what was recorded. It fails only for a lost device.
     pub fn submit(&mut self) -> Result<()> {
-        let Batch { pass, mut encoder, commands, .. } = std::mem::take(&mut self.batch);
-        drop(pass);
-        if encoder.is_none() && commands == 0 {
-            return Ok(());
+        if self.batch.has_work && !self.batch.is_tallied {
+            self.end_work();
         }
-        if !self.parameters.is_empty() {
-            self.raw.write_buffer(&self.uniforms, 0, &self.parameters);
-            self.parameters.clear();
+        if let Some(staging) = self.batch.parameters.take() {
+            let mut parameters = std::mem::take(&mut self.parameters);
+            let copied = self.copy_in(&staging, &parameters, &self.uniforms.clone(), 0);
+            copied.unwrap_or_else(|why| self.health.lose(why.to_string()));
+            parameters.clear();
+            self.parameters = parameters;
+        }
+        let Batch { pass, mut encoder, uploads, is_tallied, .. } = std::mem::take(&mut self.batch);
+        drop(pass);
+        if encoder.is_none() && uploads.is_none() {
+            return Ok(());
         }
         if let (Some(clock), Some(encoder)) = (&self.clock, &mut encoder) {
             clock.resolve(encoder);
         }
-        self.in_flight.extend(self.raw.submit(encoder.map(wgpu::CommandEncoder::finish)));
+        let commands = uploads.into_iter().chain(encoder).map(wgpu::CommandEncoder::finish);
+        self.in_flight.extend(self.raw.submit(commands));
         self.serial += 1;
         self.submissions += 1;
         if let Err(error) = self.health.check() {
             self.health.check()?;
             self.failure
                 .get_or_insert(Error::internal(format!("queued work was dropped: {error}")));
+        } else if let Some(tally) = &mut self.tally {
+            tally.expected = tally.expected.wrapping_add(is_tallied.into());
         }
         if let Some(mut clock) = self.clock.take() {
             let period = self.timestamp_period();
@@ -238,13 +322,7 @@ impl Queue {
         if submission_index.is_none() {
             self.in_flight.clear();
         }
-        // wgpu panics where it finds the device gone while it waits.
-        let poll = || self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None });
-        match catch_unwind(AssertUnwindSafe(poll)) {
-            Ok(Ok(_)) => {}
-            Ok(Err(why)) => self.health.lose(why.to_string()),
-            Err(_) => self.health.lose("it failed during a wait".into()),
-        }
+        wait(&self.device, submission_index, None).unwrap_or_else(|why| self.health.lose(why));
         self.health.check()
     }
 
@@ -265,5 +343,19 @@ impl Queue {
         drop(view);
         buffer.unmap();
         Ok(taken)
+    }
+}
+
+/// Waits for one submission or for all, or tells why it could not.
+pub fn wait(
+    device: &wgpu::Device,
+    submission_index: Option<wgpu::SubmissionIndex>,
+    timeout: Option<Duration>,
+) -> Result<(), String> {
+    // wgpu panics where it finds the device gone while it waits.
+    let poll = || device.poll(wgpu::PollType::Wait { submission_index, timeout });
+    match catch_unwind(AssertUnwindSafe(poll)) {
+        Ok(polled) => polled.map(drop).map_err(|why| why.to_string()),
+        Err(_) => Err("it failed during a wait".into()),
     }
 }

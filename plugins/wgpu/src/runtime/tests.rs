@@ -1,7 +1,8 @@
 //! What no call through the host can cause or see.
 
 use super::groups::MOST_GROUPS;
-use super::{Api, Buffer, Pipeline, Runtime};
+use super::pipelines::Pipeline;
+use super::{Api, Buffer, Runtime};
 use crate::kernels::indexing::Indexing;
 use crate::options::Options;
 use crate::plan::{BINDING_ALIGNMENT, Place, Plan, Tensor, Tiles, Walk};
@@ -13,9 +14,11 @@ use std::sync::Arc;
 
 /// A runtime, and a buffer whose first word is 7.
 fn open() -> Option<(Runtime, Buffer)> {
-    let api = if cfg!(target_os = "macos") { Some(Api::METAL) } else { None };
-    let api = api.or_else(|| have(Need::VULKAN).then_some(Api::VULKAN))?;
-    let mut runtime = Runtime::open(&api.adapter(0).unwrap(), &Options::default()).unwrap();
+    let api = if cfg!(target_os = "macos") { Some(&Api::METAL) } else { None };
+    let api = api.or_else(|| have(Need::VULKAN).then_some(&Api::VULKAN))?;
+    let adapter = api.driver().unwrap().adapter(0).unwrap();
+    let options = Options { verify: true, ..Options::default() };
+    let mut runtime = Runtime::open(&adapter, &options).unwrap();
     let buffer = runtime.alloc(4).unwrap();
     runtime.write(&buffer, 0, &[7, 0, 0, 0]).unwrap();
     Some((runtime, buffer))
@@ -30,7 +33,7 @@ fn run(runtime: &mut Runtime, buffer: &Buffer, statements: &[&'static str]) -> R
         walk.write("y", Tensor::new(Place::Output(0), DType::I32, Layout::default()))?;
         walk.map(&mut plan, statement)?;
     }
-    runtime.run(Op::Full, &mut plan.launches, &|_| Ok(buffer))
+    runtime.run_once(Op::Full, plan.launches, &|_| Ok(buffer))
 }
 
 fn first_byte(runtime: &mut Runtime, buffer: &Buffer) -> Result<u8> {
@@ -77,7 +80,7 @@ fn a_scatter_skips_bad_indices_and_touches_nothing_beside_its_target() {
             Place::Scratch(index) => Ok(&scratch[index]),
             _ => Ok(&buffers[2]),
         };
-        runtime.run(Op::Scatter, &mut plan.launches, &find).unwrap();
+        runtime.run_once(Op::Scatter, plan.launches, &find).unwrap();
 
         assert_eq!(runtime.sync().unwrap_err().status(), abi::NN_INVALID);
         let mut whole = [0; 7];
@@ -103,7 +106,7 @@ fn long_work_is_cut_into_submissions_and_each_workgroup_runs_once() {
     for (work, dispatches, submissions) in [(1 << 20, 1, 0), (longest, 1, 1), (5 * longest, 5, 5)] {
         let before = (runtime.queue.dispatches, runtime.queue.submissions);
         plan.launches[0].work = work;
-        runtime.run(Op::Add, &mut plan.launches, &|_| Ok(&buffer)).unwrap();
+        runtime.run_once(Op::Add, plan.launches.clone(), &|_| Ok(&buffer)).unwrap();
         let after = (runtime.queue.dispatches, runtime.queue.submissions);
         assert_eq!(after, (before.0 + dispatches, before.1 + submissions));
     }
@@ -135,7 +138,7 @@ fn any_pipeline(runtime: &mut Runtime, buffer: &Buffer) -> Arc<Pipeline> {
     let mut walk = Walk::new("trial", &[]).unwrap();
     walk.write("y", Tensor::new(Place::Output(0), DType::I32, Layout::default())).unwrap();
     walk.map(&mut plan, "y = 1;").unwrap();
-    runtime.prepare(&mut plan.launches[0], &|_| Ok(buffer)).unwrap()
+    runtime.keep_for(Op::Full, plan.launches, &|_| Ok(buffer)).unwrap().0[0].pipeline.clone()
 }
 
 #[test]
@@ -164,4 +167,19 @@ fn a_full_cache_keeps_the_bind_groups_that_a_launch_refers_to() {
     (1..MOST_GROUPS).for_each(|window| drop(get(window)));
     let made = get(MOST_GROUPS).1;
     assert_eq!([get(0).1, get(1).1], [made, made + 1]);
+}
+
+/// A submission that ends early leaves the device's count behind the host's.
+#[test]
+fn work_that_did_not_finish_is_a_lost_device_and_not_stale_bytes() {
+    for reads in [true, false] {
+        let Some((mut runtime, buffer)) = open() else { return };
+        assert_eq!(first_byte(&mut runtime, &buffer), Ok(7));
+        runtime.queue.tally.as_mut().unwrap().expected += 1;
+        let result =
+            if reads { first_byte(&mut runtime, &buffer).map(drop) } else { runtime.sync() };
+        let error = result.unwrap_err();
+        assert_eq!(error.status(), abi::NN_DEVICE_LOST);
+        assert!(error.to_string().contains("ended some work early"), "{error}");
+    }
 }

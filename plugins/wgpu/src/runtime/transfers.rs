@@ -1,6 +1,7 @@
 //! Moving bytes between the host and the device, and reporting bad indices.
 
 use super::queue::MOST_STAGED;
+use super::tally::Tally;
 use super::{Buffer, Runtime, create_buffer};
 use crate::plan::{Place, Plan, Tensor, Tiles, Walk};
 use crate::shader::Programs;
@@ -9,6 +10,8 @@ use nn_plugin_api::{DType, Layout, Op};
 
 /// The size of the record that `check_index` fills.
 pub const FAULT_BYTES: usize = 32;
+/// What a download starts with: that record, and the tally.
+const HEADER_BYTES: usize = FAULT_BYTES + 16;
 
 impl Runtime {
     pub fn write(&mut self, buffer: &Buffer, offset: usize, source: &[u8]) -> Result<()> {
@@ -34,7 +37,7 @@ impl Runtime {
         let (tiles, programs) = (Tiles::default(), Programs::default());
         let mut plan = Plan::new(self.limits, &tiles, &programs);
         walk.map(&mut plan, "y = i32(p.packed >> (8u * i));")?;
-        self.run(Op::Copy, &mut plan.launches, &|_| Ok(buffer))
+        self.run_once(Op::Copy, plan.launches, &|_| Ok(buffer))
     }
 
     pub fn read(&mut self, buffer: &Buffer, offset: usize, target: &mut [u8]) -> Result<()> {
@@ -48,7 +51,7 @@ impl Runtime {
     }
 
     pub fn sync(&mut self) -> Result<()> {
-        if self.unchecked {
+        if self.unchecked || self.queue.is_unconfirmed() {
             return self.download(None);
         }
         self.groups.drop_stale();
@@ -61,29 +64,42 @@ impl Runtime {
         self.queue.failure.take().map_or(Ok(()), Err)
     }
 
-    /// Waits for all work, and fetches the record of bad indices with the wanted bytes.
+    /// Waits for all work, and fetches the header with the wanted bytes.
     fn download(&mut self, wanted: Option<(&Buffer, usize, &mut [u8])>) -> Result<()> {
         self.health.check()?;
         self.groups.drop_stale();
         let (skipped, length) = wanted.as_ref().map_or((0, 0), |(_, at, to)| (at % 4, to.len()));
         let copied = (skipped + length).next_multiple_of(4);
-        let staging = self.staging(FAULT_BYTES + copied)?;
+        let staging = self.staging(HEADER_BYTES + copied)?;
         let unchecked = std::mem::take(&mut self.unchecked);
+        // The count grows with each download, so that of an earlier one cannot pass for it.
+        self.queue.end_work();
+        let tally = self.queue.tally.as_ref().map(|tally| tally.buffer.clone());
         let encoder = self.queue.encoder();
         if unchecked {
             encoder.copy_buffer_to_buffer(&self.faults.raw, 0, &staging, 0, FAULT_BYTES as u64);
             encoder.clear_buffer(&self.faults.raw, 0, None);
         }
         if let Some((buffer, offset, _)) = &wanted {
-            let (from, to) = ((offset - skipped) as u64, FAULT_BYTES as u64);
+            let (from, to) = ((offset - skipped) as u64, HEADER_BYTES as u64);
             encoder.copy_buffer_to_buffer(&buffer.raw, from, &staging, to, copied as u64);
+        }
+        if let Some(tally) = &tally {
+            encoder.copy_buffer_to_buffer(tally, 0, &staging, FAULT_BYTES as u64, 4);
         }
         self.queue.submit()?;
         if self.queue.failure.is_some() {
             return self.wait();
         }
-        self.queue.fetch(&staging, FAULT_BYTES + copied, |bytes| {
-            let (record, bytes) = bytes.split_at(FAULT_BYTES);
+        let expected = self.queue.tally.as_mut().map(Tally::confirm);
+        self.queue.fetch(&staging, HEADER_BYTES + copied, |bytes| {
+            let (header, bytes) = bytes.split_at(HEADER_BYTES);
+            let (record, count) = header.split_at(FAULT_BYTES);
+            if expected.is_some_and(|expected| count[..4] != expected.to_le_bytes()) {
+                self.health
+                    .lose("its driver ended some work early, for a fault or its length".into());
+                return self.health.check();
+            }
             if unchecked {
                 report(bytemuck::pod_read_unaligned(record))?;
             }
@@ -99,10 +115,9 @@ impl Runtime {
         if let Some(kept) = self.staging.as_ref().filter(|kept| kept.size() >= bytes as u64) {
             return Ok(kept.clone());
         }
-        let size = bytes.next_power_of_two().clamp(64 << 10, MOST_STAGED + 2 * FAULT_BYTES);
+        let size = bytes.next_power_of_two().clamp(64 << 10, MOST_STAGED + 2 * HEADER_BYTES);
         let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
-        let made = create_buffer(&self.device, size as u64, usage);
-        self.health.check()?;
+        let made = self.queue.with_room(|device| create_buffer(device, size as u64, usage))?;
         Ok(self.staging.insert(made).clone())
     }
 }

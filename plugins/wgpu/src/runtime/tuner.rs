@@ -1,8 +1,10 @@
 //! Times the tiles on the first product of each class, and remembers the fastest.
 
-use super::{Buffer, Resolve, Runtime};
+use super::queue::MOST_COMMANDS;
+use super::timing::Clock;
+use super::{Buffer, KeptLaunch, Resolve, Runtime};
 use crate::options::Options;
-use crate::plan::{Class, Launch, Place, Tile, Tiles};
+use crate::plan::{Class, Launch, Limits, Place, Tile, Tiles};
 use nn_plugin_api::Op;
 use nn_plugin_api::sdk::{Level, Result, log};
 use rustc_hash::{FxHashMap, FxHasher};
@@ -11,10 +13,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 /// The first line of a cache file. Its number changes whenever old choices would mislead.
-const HEADER: &str = "nn gpu tiles 1";
+const HEADER: &str = "nn gpu tiles 2";
 /// No further tile is tried for a class once its runs have taken this long. Compiling is apart.
 const BUDGET: Duration = Duration::from_millis(250);
-/// A tile is timed over enough runs to last about this long, which hides the cost of a wait.
+/// How long a class's first tile runs untimed, so that an idle device has raised its clock.
+const WARM_UP: Duration = Duration::from_millis(30);
+/// A tile is timed over enough runs to last about this long.
 const SAMPLE: Duration = Duration::from_millis(4);
 const MOST_RUNS: u32 = 32;
 
@@ -27,16 +31,17 @@ pub struct Tuner {
 }
 
 impl Tuner {
-    pub fn new(info: &wgpu::AdapterInfo, options: &Options) -> Self {
+    pub fn new(info: &wgpu::AdapterInfo, limits: Limits, options: &Options) -> Self {
         let emulated = info.device_type == wgpu::DeviceType::Cpu;
         let enabled = options.tile.is_none() && options.tune.unwrap_or(!emulated);
         let mut hasher = FxHasher::default();
         (&info.name, info.vendor, info.device, &info.driver, &info.driver_info).hash(&mut hasher);
-        (env!("CARGO_PKG_VERSION"), options.baseline, options.checks).hash(&mut hasher);
+        (env!("CARGO_PKG_VERSION"), options.baseline, options.checks, limits.matrices)
+            .hash(&mut hasher);
         let name = format!("gpu-{:016x}.txt", hasher.finish());
         let file = options.cache.as_ref().filter(|_| enabled).map(|folder| folder.join(name));
         let tuned = file.as_deref().map(load).unwrap_or_default();
-        Self { tiles: Tiles { forced: options.tile, tuned, emulated }, enabled, file, tunings: 0 }
+        Self { tiles: Tiles { forced: options.tile, tuned }, enabled, file, tunings: 0 }
     }
 
     /// The class of a launch, if that is still to be timed.
@@ -61,14 +66,18 @@ impl Tuner {
             let Ok(outputs) = stand_ins(runtime, launch, buffer) else { continue };
             let redirected = |place: Place| outputs.get(&place).map_or_else(|| buffer(place), Ok);
             // The untuned choice goes first, in case the budget allows only one.
-            let mut tiles = Tile::ALL;
-            tiles.sort_by_key(|tile| (tile.label != launch.shader.label, usize::MAX - tile.rows));
+            let mut tiles: Vec<Tile> = class.tiles().collect();
+            tiles.sort_by_key(|tile| {
+                (tile.label != launch.shader.label, !tile.is_cooperative, usize::MAX - tile.rows)
+            });
             let mut times = Vec::new();
             let mut spent = Duration::ZERO;
             for tile in tiles {
-                let mut trial =
+                let trial =
                     replan(&Tiles { forced: Some(tile), ..Tiles::default() })?.swap_remove(index);
-                let (each, all) = runtime.time(op, &mut trial, &redirected)?;
+                let (mut kept, table) = runtime.keep_for(op, vec![trial], &redirected)?;
+                let warm_up = if times.is_empty() { WARM_UP } else { Duration::ZERO };
+                let (each, all) = runtime.time(&mut kept, &table, warm_up)?;
                 times.push((each, tile));
                 spent += all;
                 if spent > BUDGET {
@@ -104,33 +113,55 @@ impl Runtime {
     /// The time of one run of a launch, and of all the runs that it took to tell.
     fn time(
         &mut self,
-        op: Op,
-        launch: &mut Launch,
-        buffer: &Resolve,
+        launch: &mut [KeptLaunch],
+        table: &[&Buffer],
+        warm_up: Duration,
     ) -> Result<(Duration, Duration)> {
-        let pipeline = self.prepare(launch, buffer)?;
         self.queue.finish()?;
         // Trials are not the caller's work, so they are neither counted nor profiled.
         let dispatches = self.queue.dispatches;
-        let clock = self.queue.clock.take();
-        let mut run = |count: u32| -> Result<Duration> {
+        let has_timestamps = self.device.features().contains(wgpu::Features::TIMESTAMP_QUERY);
+        let own = has_timestamps.then(|| Clock::new(&self.device, MOST_COMMANDS));
+        self.health.check()?;
+        let callers = std::mem::replace(&mut self.queue.clock, own);
+        let mut sample = || {
+            // The first run also pays for what a driver compiles late, and for zeroing the buffers.
+            self.time_runs(launch, table, 1)?;
             let start = Instant::now();
-            (0..count).try_for_each(|_| self.record(op, launch, &pipeline, buffer))?;
-            self.queue.finish()?;
-            Ok(start.elapsed())
-        };
-        // The first run also pays for what a driver compiles late, and for zeroing the buffers.
-        let timed = run(1).and_then(|_| {
-            let once = run(1)?;
+            let once = self.time_runs(launch, table, 1)?;
             if once > SAMPLE {
-                return Ok((once, 2 * once));
+                return Ok((once, start.elapsed()));
             }
             let count = (SAMPLE.div_duration_f64(once) as u32).clamp(2, MOST_RUNS);
-            let all = run(count)?;
-            Ok((all / count, all + 2 * once))
-        });
-        (self.queue.dispatches, self.queue.clock) = (dispatches, clock);
+            loop {
+                let is_warm = start.elapsed() >= warm_up;
+                let each = self.time_runs(launch, table, count)?;
+                if is_warm {
+                    return Ok((each, start.elapsed()));
+                }
+            }
+        };
+        let timed = sample();
+        (self.queue.dispatches, self.queue.clock) = (dispatches, callers);
         timed
+    }
+
+    /// The mean of some runs, by the device's timestamps. The host's clock is the second choice,
+    /// since it also counts the time to submit.
+    fn time_runs(
+        &mut self,
+        launch: &mut [KeptLaunch],
+        table: &[&Buffer],
+        count: u32,
+    ) -> Result<Duration> {
+        let start = Instant::now();
+        (0..count).try_for_each(|_| self.run(launch, table))?;
+        self.queue.finish()?;
+        let timings = self.queue.clock.iter_mut().flat_map(|clock| clock.timings.drain(..));
+        Ok(match timings.map(|timing| timing.length).sum() {
+            0 => start.elapsed(),
+            nanoseconds => Duration::from_nanos(nanoseconds),
+        } / count)
     }
 }
 

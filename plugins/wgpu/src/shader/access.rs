@@ -2,11 +2,11 @@
 
 use super::values::{cast, decode, encode, wgsl_type};
 use super::{Access, Binding, Origin, Unit};
-use nn_plugin_api::DType;
 
 impl Access {
     /// `NAME_get(at)` and `NAME_get4(at)`, or `NAME_put(at, value)` and `NAME_put4(at, values)`.
-    /// The fourfold ones are there only for values that a vector can hold.
+    /// The fourfold ones are there only where the access is vectorized. A table of floats also has
+    /// [`loaders`](Self::loaders).
     pub(super) fn functions(&self, bindings: &[Binding]) -> String {
         let memory = match self.origin {
             Origin::Binding(number) => {
@@ -22,13 +22,12 @@ impl Access {
         let each = |element: &dyn Fn(usize) -> String| [0, 1, 2, 3].map(element).join(", ");
 
         if self.written {
+            let (function, taken) =
+                if self.vectorized { ("put4", list.as_str()) } else { ("put", value_type) };
             let Some(memory) = memory else {
-                return format!("fn {name}_put(at: u32, value: {value_type}) {{}}\n");
+                return format!("fn {name}_{function}(at: u32, value: {taken}) {{}}\n");
             };
-            let (function, taken, body) = match self.vectorized {
-                true => ("put4", list.as_str(), memory.store_vector()),
-                false => ("put", value_type, memory.store()),
-            };
+            let body = if self.vectorized { memory.store_vector() } else { memory.store() };
             return format!(
                 "fn {name}_{function}(at: u32, value: {taken}) {{\n  let i = at + p.{offset};\n{body}}}\n"
             );
@@ -42,22 +41,49 @@ impl Access {
             _ if dtype.size() == 8 => format!("let v = vec2(p.{low}, p.{high});"),
             _ => format!("let v = {};", decode(dtype, &format!("p.{low}"))),
         };
-        let four = match memory.filter(|_| self.vectorized) {
-            Some(memory) => format!(
-                "let i = at + p.{offset}; {} return {list}({});",
-                memory.load_vector(),
-                each(&|lane| seen(&decode(dtype, &format!("bits[{lane}]"))))
-            ),
-            None => {
-                format!("return {list}({});", each(&|lane| format!("{name}_get(at + {lane}u)")))
-            }
-        };
         let mut text =
             format!("fn {name}_get(at: u32) -> {value_type} {{ {one} return {}; }}\n", seen("v"));
-        if self.vectorized || self.walked.is_none() {
-            text += &format!("fn {name}_get4(at: u32) -> {list} {{ {four} }}\n");
+        let vectors = memory.filter(|_| self.vectorized);
+        if self.walked.is_none() && value_type == "f32" {
+            text += &self.loaders(vectors);
+        } else if let Some(memory) = vectors {
+            text += &format!(
+                "fn {name}_get4(at: u32) -> {list} {{ let i = at + p.{offset}; {} return {list}({}); }}\n",
+                memory.load_vector(),
+                each(&|lane| seen(&decode(dtype, &format!("bits[{lane}]"))))
+            );
         }
         text
+    }
+
+    /// `NAME_load4(at)` and `NAME_decode4(words)`, which read four elements in two steps, so that
+    /// other work can lie between the load and the first use. A vector is found by `at.x` alone.
+    fn loaders(&self, vectors: Option<Memory>) -> String {
+        let Self { name, dtype, .. } = *self;
+        let each = |element: &dyn Fn(usize) -> String| [0, 1, 2, 3].map(element).join(", ");
+        let (load, decoded) = match vectors {
+            Some(memory) => {
+                let unit =
+                    format!("buffer{}[(at.x + p.{}) >> 2u]", memory.number, name.part("offset"));
+                let bits = |lane: usize| match dtype.size() {
+                    4 => format!("words[{lane}]"),
+                    _ => format!("words[{}] >> {}u", lane / 2, lane % 2 * 16),
+                };
+                let load = if dtype.size() == 4 { unit } else { format!("{unit}.xyxy") };
+                (load, format!("vec4({})", each(&|lane| decode(dtype, &bits(lane)))))
+            }
+            None => (
+                format!(
+                    "bitcast<vec4<u32>>(vec4({}))",
+                    each(&|lane| format!("{name}_get(at[{lane}])"))
+                ),
+                "bitcast<vec4<f32>>(words)".into(),
+            ),
+        };
+        format!(
+            "fn {name}_load4(at: vec4<u32>) -> vec4<u32> {{ return {load}; }}\n\
+             fn {name}_decode4(words: vec4<u32>) -> vec4<f32> {{ return {decoded}; }}\n"
+        )
     }
 }
 
@@ -109,7 +135,7 @@ impl Memory<'_> {
 
     /// The statement that adds what is kept of the old contents, which factor 0 never reads.
     fn accumulate(self, body: &str) -> String {
-        if self.access.dtype.widened() != DType::F32 {
+        if !self.access.accumulates {
             return String::new();
         }
         format!(

@@ -14,12 +14,16 @@ const FILES: &[&str] = &[
     include_str!("../wgsl/copies.wgsl"),
     include_str!("../wgsl/create.wgsl"),
     include_str!("../wgsl/decoding.wgsl"),
+    include_str!("../wgsl/depthwise.wgsl"),
     include_str!("../wgsl/floats.wgsl"),
     include_str!("../wgsl/integers.wgsl"),
+    include_str!("../wgsl/lines.wgsl"),
+    include_str!("../wgsl/matrices.wgsl"),
     include_str!("../wgsl/pooling.wgsl"),
     include_str!("../wgsl/powers.wgsl"),
     include_str!("../wgsl/reduce.wgsl"),
     include_str!("../wgsl/scans.wgsl"),
+    include_str!("../wgsl/slabs.wgsl"),
     include_str!("../wgsl/sort.wgsl"),
     include_str!("../wgsl/tables.wgsl"),
     include_str!("../wgsl/walk.wgsl"),
@@ -44,8 +48,8 @@ fn declarations() -> Vec<(&'static str, String)> {
     found
 }
 
-/// Appends the declarations that `source` needs, with `kind` in place of `KIND`.
-pub fn link(source: &mut String, kind: &str) {
+/// Appends the declarations that `source` needs, with each choice in place of its word.
+pub fn link(source: &mut String, choices: &[(&str, &str)]) {
     let mut linked = FxHashSet::default();
     let mut scanned = 0;
     while scanned < source.len() {
@@ -53,7 +57,8 @@ pub fn link(source: &mut String, kind: &str) {
         let new: Vec<&str> =
             needed.filter(|(name, _)| linked.insert(**name)).map(|(_, text)| &**text).collect();
         scanned = source.len();
-        source.extend(new.into_iter().map(|text| text.replace("KIND", kind)));
+        let choose = |text: String, &(word, meaning): &(&str, &str)| text.replace(word, meaning);
+        source.extend(new.into_iter().map(|text| choices.iter().fold(text.into(), choose)));
     }
 }
 
@@ -69,7 +74,7 @@ mod tests {
     #[test]
     fn a_shader_gets_what_it_reaches_and_no_more() {
         let mut source = String::from("fn f(x: f32) -> f32 { return silu_f(x) + p.erf_f; }\n");
-        link(&mut source, "");
+        link(&mut source, &[]);
         assert_eq!(source.matches("fn sigmoid_f(").count(), 1);
         assert!(!source.contains("fn erf_f("));
     }

@@ -27,8 +27,6 @@ pub struct Shader {
     pub label: &'static str,
     /// The library function that each thread runs.
     pub entry: &'static str,
-    /// What `KIND` stands for in the library, where it picks one of several functions.
-    pub kind: &'static str,
     pub threads: u32,
     pub subgroups: bool,
     /// Whether the parameters are immediates, and not in a uniform buffer.
@@ -36,6 +34,8 @@ pub struct Shader {
     /// Whether the driver must not see that the parameters are the same for all threads. lavapipe
     /// would otherwise fold them into the shader, and compile it again for every dispatch.
     pub opaque_parameters: bool,
+    /// Whether halves are decoded by their bits, and not by the device, which may flush small ones.
+    pub exact_halves: bool,
     pub bindings: Vec<Binding>,
     pub items: Vec<Item>,
 }
@@ -62,6 +62,10 @@ pub enum Unit {
 pub enum Item {
     Constant(&'static str, u32),
     Flag(&'static str, bool),
+    /// What a word in capitals stands for in the library, where it picks one of several functions.
+    Choice(&'static str, &'static str),
+    /// An extension of WGSL.
+    Enable(&'static str),
     /// A parameter of type `u32`.
     Word(Name),
     /// A parameter of type `f32`.
@@ -71,8 +75,9 @@ pub enum Item {
     Access(Access),
     /// The binding of the record of bad indices.
     Faults(u8),
-    /// How many vectors hold the coordinates of the outer and of the inner space.
-    Spaces([usize; 2]),
+    /// How many vectors hold the coordinates of the outer and of the inner space, and whether the
+    /// inner one is known to have one axis.
+    Spaces([usize; 2], bool),
     /// The fields of `Acc`, and the code that combines two of them.
     Accumulator(Vec<DType>, Code),
     Section(Section),
@@ -88,6 +93,8 @@ pub struct Access {
     /// The dtype that the functions give and take.
     pub value: DType,
     pub written: bool,
+    /// Whether a store has the code that adds to the old contents.
+    pub accumulates: bool,
     /// Whether four neighbours are one aligned vector.
     pub vectorized: bool,
     /// For an operand of a walk, whether it has strides.
@@ -98,7 +105,16 @@ impl Access {
     /// Reads single elements as they are.
     pub fn new(name: Name, dtype: DType) -> Self {
         let origin = Origin::Nowhere;
-        Self { name, origin, dtype, value: dtype, written: false, vectorized: false, walked: None }
+        Self {
+            name,
+            origin,
+            dtype,
+            value: dtype,
+            written: false,
+            accumulates: false,
+            vectorized: false,
+            walked: None,
+        }
     }
 }
 
@@ -116,7 +132,7 @@ pub enum Origin {
 pub struct Section {
     pub name: &'static str,
     pub code: Code,
-    /// How many neighbours along the last axis it does this for: 1 or 4.
+    /// How many neighbours it does this for: 1 or 4.
     pub width: usize,
     pub neighbours: Neighbours,
 }
@@ -130,6 +146,8 @@ pub enum Neighbours {
     Combined,
     /// Each starts as the one before it ended.
     Chained,
+    /// They lie along the last outer axis, so each is another output. Four are given and returned.
+    Outputs,
 }
 
 impl Section {

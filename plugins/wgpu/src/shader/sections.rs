@@ -5,11 +5,12 @@ use super::{Access, Neighbours, SPACE_PARTS, Section};
 use nn_plugin_api::DType;
 
 /// `outer_spot(n)` and `inner_spot(n)`, which turn an element's number into its coordinates.
-pub fn spaces(groups: [usize; 2]) -> String {
+pub fn spaces(groups: [usize; 2], is_flat: bool) -> String {
     let spaces = SPACE_PARTS.into_iter().zip(groups);
     let functions = spaces.map(|([low, high], groups)| {
         let spot = match groups {
             0 => "Spot()".into(),
+            _ if is_flat && low == SPACE_PARTS[1][0] => "inner_at(n)".into(),
             1 => format!("Spot(unravel(n, p.lengths_{low}), vec4(0u))"),
             _ => format!("unravel8(n, p.lengths_{low}, p.lengths_{high})"),
         };
@@ -57,6 +58,8 @@ impl Section {
     /// are stored only with `stores`. All of an element's loads come before its stores.
     pub(super) fn function(&self, operands: &[&Access], groups: [usize; 2]) -> String {
         let used = operands.iter().filter(|operand| operand.name.is_in(&self.code));
+        let are_outputs = self.neighbours == Neighbours::Outputs;
+        let lane_space = SPACE_PARTS[usize::from(!are_outputs)][0];
         let (mut before, mut after) = (String::new(), String::new());
         let (mut loads, mut stores) = (String::new(), String::new());
         for &&Access { name, value, written, vectorized, walked, .. } in used {
@@ -64,7 +67,7 @@ impl Section {
             let mut at = String::from("0u");
             if walked == Some(true) {
                 before += &format!("  let {name}_at = {};\n", address(name, groups));
-                at = format!("{name}_at + lane * p.{}.x", name.part(SPACE_PARTS[1][0]));
+                at = format!("{name}_at + lane * p.{}.x", name.part(lane_space));
             }
             if written {
                 loads += &format!("    var {name}: {value};\n");
@@ -90,16 +93,19 @@ impl Section {
             let (first, result) = match self.neighbours {
                 Neighbours::Combined if lane > 0 => ("given", "combine(result, a)"),
                 Neighbours::Chained if lane > 0 => ("result", "a"),
+                Neighbours::Outputs => ("given[lane]", "a"),
                 _ => ("given", "a"),
             };
+            let kept = if are_outputs { "result[lane]" } else { "result" };
             format!(
                 "  {{\n    const lane = {lane}u;\n    var a = {first};\n{loads}    {{ {code} }}\n\
-                 {stores}    result = {result};\n  }}\n"
+                 {stores}    {kept} = {result};\n  }}\n"
             )
         });
+        let acc = if are_outputs { "array<Acc, 4>" } else { "Acc" };
         format!(
-            "fn {name}(outer: Spot, inner: Spot, given: Acc, stores: bool) -> Acc {{\n  \
-             var result: Acc;\n{before}{}{after}  return result;\n}}\n",
+            "fn {name}(outer: Spot, inner: Spot, given: {acc}, stores: bool) -> {acc} {{\n  \
+             var result: {acc};\n{before}{}{after}  return result;\n}}\n",
             lanes.collect::<String>()
         )
     }

@@ -10,11 +10,21 @@ impl Shader {
         let mut operands: Vec<&Access> = Vec::new();
         let mut groups = None;
         let mut accumulates = false;
+        let mut enabled = String::new();
+        let mut choices = vec![("HALVES", if self.exact_halves { "exact" } else { "unpacked" })];
         for item in &self.items {
             text += &match item {
                 Item::Constant(name, value) => format!("const {name} = {value}u;\n"),
                 Item::Flag(name, value) => format!("const {name} = {value};\n"),
                 Item::Word(_) | Item::Float(_) | Item::Vector(_) => continue,
+                Item::Choice(word, meaning) => {
+                    choices.push((word, meaning));
+                    continue;
+                }
+                Item::Enable(extension) => {
+                    enabled += &format!("enable {extension};\n");
+                    continue;
+                }
                 Item::Access(access) => {
                     operands.extend(access.walked.map(|_| access));
                     access.functions(&self.bindings)
@@ -23,7 +33,9 @@ impl Shader {
                     "fn swap_fault(at: u32, word: u32) -> u32 {{ \
                      return atomicExchange(&buffer{number}[at], word); }}\n"
                 ),
-                Item::Spaces(counts) => sections::spaces(*groups.insert(*counts)),
+                Item::Spaces(counts, is_flat) => {
+                    sections::spaces(*groups.insert(*counts), *is_flat)
+                }
                 Item::Accumulator(fields, combine) => {
                     accumulates = true;
                     sections::accumulator(fields, combine, self.subgroups)
@@ -35,8 +47,8 @@ impl Shader {
             text += &sections::accumulator(&[DType::I32], "", false);
         }
         text += &self.main();
-        library::link(&mut text, self.kind);
-        format!("// {}\n{}{}{text}", self.label, self.parameters(), self.buffers())
+        library::link(&mut text, &choices);
+        format!("// {}\n{enabled}{}{}{text}", self.label, self.parameters(), self.buffers())
     }
 
     /// The struct that [`Parameters::write`](crate::plan::Parameters::write) fills.

@@ -4,7 +4,7 @@
 //! `vec2<u32>` with the low word first. So no shader needs an optional numeric feature.
 
 use nn_plugin_api::DType::{self, Bf16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
-use nn_plugin_api::Op;
+use nn_plugin_api::{Op, Scalar};
 
 /// The letter that ends the names of the library's functions for this dtype.
 pub fn suffix(dtype: DType) -> char {
@@ -46,10 +46,14 @@ pub fn encode(dtype: DType, value: &str) -> String {
     }
 }
 
-/// The value with these bits. It is a call, since an infinity cannot be a WGSL constant.
+/// The value with these bits.
 pub fn constant(dtype: DType, bits: u64) -> String {
     let (low, high) = (bits as u32, (bits >> 32) as u32);
+    let float = Scalar::from_bits(dtype, bits).to_f64();
     match dtype.size() {
+        ..8 if float.is_nan() => "not_a_number()".into(),
+        ..8 if float == f64::INFINITY => "infinity()".into(),
+        ..8 if float == f64::NEG_INFINITY => "minus_infinity()".into(),
         8 => format!("vec2({low}u, {high}u)"),
         _ => decode(dtype, &format!("{low}u")),
     }

@@ -1,144 +1,244 @@
 // Attention and its gradients, with no matrix of scores in memory.
 //
-// A workgroup owns 32 positions, queries or keys, and goes through the other side 32 at a time.
-// Each of its 64 threads holds a 4 by 4 block of the 32 by 32 scores. They become weights, pass
-// through shared memory, and multiply the other side's rows into 32 * CHUNKS columns of the
-// result. Wider results take more workgroups. The forward pass keeps a running maximum and sum.
+// A workgroup owns 32 positions, and goes through the other side 32 at a time. Each of its 64 threads
+// holds a 4 by 4 block of the 32 by 32 scores. They become weights, pass through shared memory, and
+// multiply the other side's rows into 32 * CHUNKS columns of the result. Wider results take more
+// workgroups. While one tile of the other side is multiplied, the next is being loaded.
 //
-// A query's weights are exp(score - top) / total. Usually lse serves as the top, with a total of 1.
-// But a large lse has rounded the logarithm of the total away, so the gradients first find that
-// query's own top and total again. A forward pass in PARTS also keeps the two apart.
+// - `attention_main` owns queries, and keeps a running maximum and sum.
+// - `gradients_main` owns keys. It makes dv and dk, and leaves the scores' gradients for dq, which is
+//   a plain product. So five products make all three.
+// - `totals_main` is the forward pass with no result. A query's weights are exp(score - top) / total,
+//   and usually lse serves as the top, with a total of 1. But a large lse has rounded the logarithm of
+//   the total away, so the gradients first find that query's own top and total again.
 //
-// KIND is `forward`, `totals` (that search), `slopes` (dq and dk) or `values` (dv). The tensors are
-// named by their part: scores are own times other, slopes are own_slope times other_slope, and
-// weights multiply mixed. A tensor's steps are (column, position, head, batch).
-// p.sizes is the own positions, the other ones, the width and the value width.
-// p.range is the first other position of this launch, their bound, the result's width and the
-// causal offset. p.counts is the heads, the batch, the heads to a group, and whether it is causal.
+// Scores are `own` times `other`, and the weights multiply `values` into `result`. In the gradients,
+// own is k, other is q, values is dy, own_values is v, result is dv and own_gradient is dk.
+//
+// The generator supplies each tensor's functions, and its p.*_steps along (column, position, head,
+// batch), which for the mask and `slopes` are (other position, own position, head, batch). Also:
+//   p.own_count                      the own positions
+//   p.other_begin, p.other_end       the other positions of this launch
+//   p.width, p.value_width           the columns of own and of values: WIDTH_CHUNKS and VALUE_CHUNKS tiles
+//   p.lengths                        the workgroups along (columns, own positions, heads, batch)
+//   p.sharing                        how many heads of the own side share one of the other
+//   p.lead                           how far a key may be ahead of its query
+//   MASKED, MASK_ADDS                whether there is a mask, and whether it is a float
+//   RESIDENT                         whether the own rows stay in shared memory, in OWN_TILES tiles
+//   PARTS                            whether lse gets a top and a total, since more keys are to come
+//   FOURS, WHOLE_TILES               whether rows are aligned vectors, and whether they fill their tiles
+//   PACE                             `unrolled` or `looped`
 
-var<workgroup> own_tile: array<vec4<f32>, 256>;
-var<workgroup> other_tile: array<vec4<f32>, 256>;
+// A tile has 32 positions by 8 vectors, with a gap after every fourth position against bank conflicts.
+const TILE_VECTORS = 264u;
+var<workgroup> own_tiles: array<vec4<f32>, OWN_TILES * TILE_VECTORS>;
+var<workgroup> other_tile: array<vec4<f32>, TILE_VECTORS>;
+var<workgroup> weight_tile: array<vec4<f32>, TILE_VECTORS>;
 
-// The first of a thread's four own positions, the head and the batch.
-var<private> seat: vec3<u32>;
+// The workgroup's first column and own position, its head and its batch.
+var<private> origin: vec4<u32>;
 // The thread's block: down the own positions, and across the other positions or the columns.
-var<private> block_place: vec2<u32>;
+var<private> down: u32;
+var<private> across: u32;
 
 // Which tensor `fetch_rows` reads.
 const OWN = 0u;
-const OTHER = 1u;
-const OWN_SLOPE = 2u;
-const OTHER_SLOPE = 3u;
-const MIXED = 4u;
+const OWN_VALUES = 1u;
+const OTHER = 2u;
+const VALUES = 3u;
 
 // The columns of a query's statistics. Its delta is dy times y.
 const TOP = 0u;
 const TOTAL = 1u;
 const DELTA = 2u;
 
-fn attention_get(tensor: u32, at: u32) -> f32 {
+// A thread's four columns at four positions as they were loaded, and which of each exist.
+struct Rows { words: array<vec4<u32>, 4>, columns: vec4<bool>, positions: vec4<bool> }
+
+// The next tile of the other side.
+var<private> coming: Rows;
+
+fn load_row(tensor: u32, at: vec4<u32>) -> vec4<u32> {
   switch tensor {
-    case OWN: { return own_get(at); }
-    case OTHER: { return other_get(at); }
-    case OWN_SLOPE: { return own_slope_get(at); }
-    case OTHER_SLOPE: { return other_slope_get(at); }
-    default: { return mixed_get(at); }
+    case OWN: { return own_load4(at); }
+    case OWN_VALUES: { return own_values_load4(at); }
+    case OTHER: { return other_load4(at); }
+    default: { return values_load4(at); }
   }
 }
 
-// Four columns at one position, with zeros outside `bounds`, which is (columns, positions).
-fn fetch_row(tensor: u32, steps: vec4<u32>, spot: vec4<u32>, bounds: vec2<u32>) -> vec4<f32> {
-  let four = vec4(0u, 1u, 2u, 3u);
-  let valid = (spot.x + four < bounds.xxxx) & vec4(spot.y < bounds.y);
-  let at = select(vec4(0u), dot(spot, steps) + four * steps.x, valid);
-  let row = vec4(attention_get(tensor, at.x), attention_get(tensor, at.y), attention_get(tensor, at.z), attention_get(tensor, at.w));
-  return select(vec4(0.0), row, valid);
+// Starts to load this thread's block of the tile with this first column and position.
+fn fetch_rows(tensor: u32, column: u32, position: u32) -> Rows {
+  let is_own = tensor < OTHER;
+  let is_values = tensor == OWN_VALUES || tensor == VALUES;
+  let steps = select(select(p.other_steps, p.values_steps, is_values), select(p.own_steps, p.own_values_steps, is_values), is_own);
+  let columns = column + 4u * across + vec4(0u, 1u, 2u, 3u);
+  let positions = position + 4u * down + vec4(0u, 1u, 2u, 3u);
+  var rows: Rows;
+  rows.columns = columns < vec4(select(p.width, p.value_width, is_values));
+  if FOURS { rows.columns = rows.columns.xxxx; }
+  rows.positions = positions < vec4(select(p.other_end, p.own_count, is_own));
+  let head = select(origin.z / p.sharing, origin.z, is_own);
+  let at = select(vec4(0u), columns * select(steps.x, 1u, FOURS), rows.columns) + head * steps.z + origin.w * steps.w;
+  let lines = select(vec4(0u), positions * steps.y, rows.positions);
+  rows.words = array(load_row(tensor, at + lines.x), load_row(tensor, at + lines.y), load_row(tensor, at + lines.z), load_row(tensor, at + lines.w));
+  return rows;
 }
 
-// This thread's four columns at four positions, of the tile at `corner`.
-fn fetch_rows(tensor: u32, steps: vec4<u32>, corner: vec2<u32>, bounds: vec2<u32>) -> mat4x4<f32> {
-  let head = select(seat.y / p.counts.z, seat.y, tensor == OWN || tensor == OWN_SLOPE);
-  let spot = vec4(corner + 4u * block_place.yx, head, seat.z);
-  let down = vec4(0u, 1u, 0u, 0u);
+// The block, which has a vector for each position. It has zeros only along what will be summed: the
+// positions if it `mixes`, and otherwise the columns. The rest ends in scores that are hidden, or in
+// results that are not stored.
+fn block_of(rows: Rows, mixes: bool) -> mat4x4<f32> {
+  let columns = rows.columns | vec4(WHOLE_TILES);
   return mat4x4(
-    fetch_row(tensor, steps, spot, bounds),
-    fetch_row(tensor, steps, spot + down, bounds),
-    fetch_row(tensor, steps, spot + 2u * down, bounds),
-    fetch_row(tensor, steps, spot + 3u * down, bounds),
+    select(vec4(0.0), bitcast<vec4<f32>>(rows.words[0]), select(columns, rows.positions.xxxx, mixes)),
+    select(vec4(0.0), bitcast<vec4<f32>>(rows.words[1]), select(columns, rows.positions.yyyy, mixes)),
+    select(vec4(0.0), bitcast<vec4<f32>>(rows.words[2]), select(columns, rows.positions.zzzz, mixes)),
+    select(vec4(0.0), bitcast<vec4<f32>>(rows.words[3]), select(columns, rows.positions.wwww, mixes)),
   );
 }
 
-// A tile is 32 steps of a sum by 8 vectors, permuted in each group of four steps against bank
-// conflicts. `place` is the group and the vector.
-fn tile_slot(place: vec2<u32>) -> u32 { return 32u * place.x + (place.x ^ place.y); }
+// Where the block of four positions and four columns with these numbers starts in a tile.
+fn tile_slot(positions: u32, columns: u32) -> u32 { return 33u * positions + columns; }
 
-fn stage_own(block: mat4x4<f32>, place: vec2<u32>) {
-  let slot = tile_slot(place);
-  own_tile[slot] = block[0];
-  own_tile[slot + 8u] = block[1];
-  own_tile[slot + 16u] = block[2];
-  own_tile[slot + 24u] = block[3];
+fn own_block(slot: u32) -> mat4x4<f32> { return mat4x4(own_tiles[slot], own_tiles[slot + 8u], own_tiles[slot + 16u], own_tiles[slot + 24u]); }
+fn other_block(slot: u32) -> mat4x4<f32> { return mat4x4(other_tile[slot], other_tile[slot + 8u], other_tile[slot + 16u], other_tile[slot + 24u]); }
+fn weight_block(slot: u32) -> mat4x4<f32> { return mat4x4(weight_tile[slot], weight_tile[slot + 8u], weight_tile[slot + 16u], weight_tile[slot + 24u]); }
+
+// Where a tile of own rows is kept.
+fn own_start(tensor: u32, chunk: u32) -> u32 { return select(0u, (tensor * WIDTH_CHUNKS + chunk) * TILE_VECTORS, RESIDENT); }
+
+fn stage_own(tensor: u32, chunk: u32) {
+  let block = block_of(fetch_rows(tensor, 32u * chunk, origin.y), false);
+  let slot = own_start(tensor, chunk) + tile_slot(down, across);
+  own_tiles[slot] = block[0];
+  own_tiles[slot + 8u] = block[1];
+  own_tiles[slot + 16u] = block[2];
+  own_tiles[slot + 24u] = block[3];
 }
 
-fn stage_other(block: mat4x4<f32>, place: vec2<u32>) {
-  let slot = tile_slot(place);
+fn stage_coming(mixes: bool) {
+  let block = block_of(coming, mixes);
+  let slot = tile_slot(down, across);
   other_tile[slot] = block[0];
   other_tile[slot + 8u] = block[1];
   other_tile[slot + 16u] = block[2];
   other_tile[slot + 24u] = block[3];
 }
 
-// Adds this thread's block of the product of the two tiles, over at most `depth` steps.
-fn multiply_tiles(given: mat4x4<f32>, depth: u32) -> mat4x4<f32> {
+// Scores and weights have a vector for each other position.
+fn stage_weights(weights: mat4x4<f32>) {
+  let block = transpose(weights);
+  let slot = tile_slot(down, across);
+  weight_tile[slot] = block[0];
+  weight_tile[slot + 8u] = block[1];
+  weight_tile[slot + 16u] = block[2];
+  weight_tile[slot + 24u] = block[3];
+}
+
+// Four steps of a product of tiles: of the weights with the other rows if it `mixes`, and otherwise
+// of the other rows with the own ones at `start`.
+fn add_steps(sums: mat4x4<f32>, mixes: bool, start: u32, n: u32) -> mat4x4<f32> {
+  if mixes { return add_blocks(sums, transpose(weight_block(tile_slot(down, n))), other_block(tile_slot(n, across))); }
+  return add_blocks(sums, transpose(other_block(tile_slot(across, n))), transpose(own_block(start + tile_slot(down, n))));
+}
+
+fn add_half(sums: mat4x4<f32>, mixes: bool, start: u32, n: u32) -> mat4x4<f32> {
+  let two = add_steps(add_steps(sums, mixes, start, n), mixes, start, n + 1u);
+  return add_steps(add_steps(two, mixes, start, n + 2u), mixes, start, n + 3u);
+}
+
+fn unrolled_tiles(sums: mat4x4<f32>, mixes: bool, start: u32, depth: u32) -> mat4x4<f32> {
+  return add_half(add_half(sums, mixes, start, 0u), mixes, start, 4u);
+}
+
+fn looped_tiles(given: mat4x4<f32>, mixes: bool, start: u32, depth: u32) -> mat4x4<f32> {
   var sums = given;
-  workgroupBarrier();
-  for (var group = 0u; 4u * group < min(depth, 32u); group++) {
-    let own = tile_slot(vec2(group, block_place.x));
-    let other = tile_slot(vec2(group, block_place.y));
-    sums = add_products(sums, own_tile[own], other_tile[other]);
-    sums = add_products(sums, own_tile[own + 8u], other_tile[other + 8u]);
-    sums = add_products(sums, own_tile[own + 16u], other_tile[other + 16u]);
-    sums = add_products(sums, own_tile[own + 24u], other_tile[other + 24u]);
-  }
-  workgroupBarrier();
+  for (var n = 0u; 4u * n < min(depth, 32u); n++) { sums = add_steps(sums, mixes, start, n); }
   return sums;
 }
 
-// The products of the own rows with the other side's from `first` on.
-fn row_products(own: u32, own_steps: vec4<u32>, other_steps: vec4<u32>, first: u32, width: u32) -> mat4x4<f32> {
+// The tile to load after the last of a product: a tensor, and its first column and position.
+struct Next { tensor: u32, column: u32, position: u32 }
+
+// The own rows of `own` times the other side's from `first` on, whose first tile is coming.
+fn row_products(own: u32, first: u32, next: Next) -> mat4x4<f32> {
+  let chunks = select(WIDTH_CHUNKS, VALUE_CHUNKS, own == OWN_VALUES);
   var sums = mat4x4<f32>();
-  for (var column = 0u; column < width; column += 32u) {
-    let mine = fetch_rows(own, own_steps, vec2(column, seat.x & ~31u), vec2(width, p.sizes.x));
-    let theirs = fetch_rows(own + 1u, other_steps, vec2(column, first), vec2(width, p.range.y));
-    stage_own(transpose(mine), block_place.yx);
-    stage_other(transpose(theirs), block_place.yx);
-    sums = multiply_tiles(sums, width - column);
+  for (var chunk = 0u; chunk < chunks; chunk++) {
+    if !RESIDENT { stage_own(own, chunk); }
+    stage_coming(false);
+    if chunk + 1u < chunks {
+      coming = fetch_rows(own + OTHER, 32u * chunk + 32u, first);
+    } else {
+      coming = fetch_rows(next.tensor, next.column, next.position);
+    }
+    workgroupBarrier();
+    sums = PACE_tiles(sums, false, own_start(own, chunk), select(p.width, p.value_width, own == OWN_VALUES) - 32u * chunk);
+    workgroupBarrier();
   }
   return sums;
 }
 
-// A scaled and masked score, or minus infinity where the query does not see the key.
-fn masked_score(product: f32, own: u32, other: u32) -> f32 {
-  let ahead = bitcast<i32>(select(other - own, own - other, OWNS_KEYS));
-  if own >= p.sizes.x || other >= p.range.y || (p.counts.w != 0u && ahead > bitcast<i32>(p.range.w)) {
-    return minus_infinity();
+// Each block has a vector for each own position.
+var<private> results: array<mat4x4<f32>, CHUNKS>;
+var<private> own_gradients: array<mat4x4<f32>, CHUNKS>;
+
+// Adds the weights times the rows of `tensor` from `first` on, whose first tile is coming.
+fn mix_rows(sums: ptr<private, array<mat4x4<f32>, CHUNKS>>, weights: mat4x4<f32>, tensor: u32, first: u32, next: Next) {
+  stage_weights(weights);
+  for (var chunk = 0u; chunk < CHUNKS; chunk++) {
+    stage_coming(true);
+    if chunk + 1u < CHUNKS {
+      coming = fetch_rows(tensor, origin.x + 32u * chunk + 32u, first);
+    } else {
+      coming = fetch_rows(next.tensor, next.column, next.position);
+    }
+    workgroupBarrier();
+    sums[chunk] = PACE_tiles(sums[chunk], true, 0u, p.other_end - first);
+    workgroupBarrier();
   }
-  let mask = mask_get(dot(vec4(other, own, seat.yz), p.mask_steps));
-  if MASK_ADDS { return product * p.scale + f32(mask); }
-  return select(minus_infinity(), product * p.scale, bool(mask));
 }
 
-fn masked_row(products: vec4<f32>, own: u32, other: u32) -> vec4<f32> {
-  return vec4(
-    masked_score(products.x, own, other),
-    masked_score(products.y, own, other + 1u),
-    masked_score(products.z, own, other + 2u),
-    masked_score(products.w, own, other + 3u),
+fn own_positions() -> vec4<u32> { return origin.y + 4u * down + vec4(0u, 1u, 2u, 3u); }
+
+// One other position's scaled and masked scores, with minus infinity where the query does not see
+// the key. What is past the own positions is never stored.
+fn masked_scores(products: vec4<f32>, other: u32, owns_keys: bool) -> vec4<f32> {
+  let own = bitcast<vec4<i32>>(own_positions());
+  let lead = bitcast<i32>(p.lead);
+  var seen = vec4(i32(other)) <= min(own + lead, vec4(i32(p.other_end) - 1));
+  if owns_keys { seen = own <= vec4(select(-1, i32(other) + lead, other < p.other_end)); }
+  var scores = products * p.scale;
+  if MASKED {
+    let line = dot(vec3(min(other, p.other_end - 1u), origin.zw), p.mask_steps.xzw);
+    let at = line + min(own_positions(), vec4(p.own_count - 1u)) * p.mask_steps.y;
+    let mask = vec4(mask_get(at.x), mask_get(at.y), mask_get(at.z), mask_get(at.w));
+    if MASK_ADDS { scores += vec4<f32>(mask); } else { seen &= vec4<bool>(mask); }
+  }
+  return select(vec4(minus_infinity()), scores, seen);
+}
+
+fn scores_of(first: u32, owns_keys: bool, next: Next) -> mat4x4<f32> {
+  let products = row_products(OWN, first, next);
+  let other = first + 4u * across;
+  return mat4x4(
+    masked_scores(products[0], other, owns_keys),
+    masked_scores(products[1], other + 1u, owns_keys),
+    masked_scores(products[2], other + 2u, owns_keys),
+    masked_scores(products[3], other + 3u, owns_keys),
   );
 }
 
 // exp(score - top), where a hidden score gives 0 even in a row that is all hidden.
 fn weight_of(score: f32, top: f32) -> f32 { return select(exp_f(score - top), 0.0, is_minus_infinity(score)); }
+
+fn weights_of(scores: vec4<f32>, top: vec4<f32>) -> vec4<f32> {
+  return vec4(weight_of(scores.x, top.x), weight_of(scores.y, top.y), weight_of(scores.z, top.z), weight_of(scores.w, top.w));
+}
+
+// What to take from a row's scores so that the device's own exp gives those weights.
+fn safe_tops(tops: vec4<f32>) -> vec4<f32> { return select(tops, vec4(0.0), bitcast<vec4<u32>>(tops) == vec4(0xff800000u)); }
 
 // From 64 on, the rounding of a log-sum-exp would move a weight by 4e-6 and more.
 fn is_coarse(lse: f32) -> bool { return is_finite(lse) && abs(lse) >= 64.0; }
@@ -152,18 +252,14 @@ fn part_totals(tops: vec2<f32>, totals: vec2<f32>) -> vec2<f32> {
 // A query that sees no key has a total of 0, and gives zeros.
 fn inverse_total(total: f32) -> f32 { return select(1.0 / total, 0.0, magnitude_bits(total) == 0u); }
 
-fn weights_of(scores: vec4<f32>, top: vec4<f32>) -> vec4<f32> {
-  return vec4(weight_of(scores.x, top.x), weight_of(scores.y, top.y), weight_of(scores.z, top.z), weight_of(scores.w, top.w));
-}
-
 // For each of four own positions, the largest or the sum of the values of the 8 threads across.
 fn across_threads(values: vec4<f32>, largest: bool) -> vec4<f32> {
-  let first = 8u * block_place.x;
-  own_tile[first + block_place.y] = values;
+  let first = 8u * down;
+  weight_tile[first + across] = values;
   workgroupBarrier();
-  var all_of_them = own_tile[first];
+  var all_of_them = weight_tile[first];
   for (var i = 1u; i < 8u; i++) {
-    all_of_them = select(all_of_them + own_tile[first + i], max(all_of_them, own_tile[first + i]), largest);
+    all_of_them = select(all_of_them + weight_tile[first + i], max(all_of_them, weight_tile[first + i]), largest);
   }
   workgroupBarrier();
   return all_of_them;
@@ -171,161 +267,157 @@ fn across_threads(values: vec4<f32>, largest: bool) -> vec4<f32> {
 
 fn scale_rows(m: mat4x4<f32>, by: vec4<f32>) -> mat4x4<f32> { return mat4x4(m[0] * by.x, m[1] * by.y, m[2] * by.z, m[3] * by.w); }
 
-var<private> results: array<mat4x4<f32>, CHUNKS>;
-// The forward pass's running maxima, and this thread's share of the running sums.
-var<private> running_top: vec4<f32>;
-var<private> running_sum: vec4<f32>;
-
-// Each of these turns a block of scores into weights. Both have a vector for each other position.
-fn forward_weights(scores: mat4x4<f32>, first: u32) -> mat4x4<f32> {
-  let top = max(running_top, across_threads(max(max(scores[0], scores[1]), max(scores[2], scores[3])), true));
-  let kept = weights_of(running_top, top);
-  let weights = mat4x4(weights_of(scores[0], top), weights_of(scores[1], top), weights_of(scores[2], top), weights_of(scores[3], top));
-  running_top = top;
-  running_sum = running_sum * kept + (weights[0] + weights[1]) + (weights[2] + weights[3]);
-  for (var chunk = 0u; chunk < CHUNKS; chunk++) { results[chunk] = scale_rows(results[chunk], kept); }
-  return weights;
+// Finds the workgroup's place, and says whether it has one.
+fn take_seat(group: u32, thread: u32) -> bool {
+  origin = unravel(group, p.lengths) * vec4(32u * CHUNKS, 32u, 1u, 1u);
+  down = thread / 8u;
+  across = thread % 8u;
+  return origin.w < p.lengths.w;
 }
 
-fn totals_weights(scores: mat4x4<f32>, first: u32) -> mat4x4<f32> { return forward_weights(scores, first); }
+// Four queries' largest scores, and their sums of weights.
+struct Softmax { top: vec4<f32>, total: vec4<f32> }
 
-// Where four queries from `first` on are, in a tensor with these steps. Missing ones repeat the last.
-fn query_places(first: u32, steps: vec4<u32>) -> vec4<u32> {
-  let last = select(p.sizes.x, p.range.y, OWNS_KEYS) - 1u;
-  return min(first + vec4(0u, 1u, 2u, 3u), vec4(last)) * steps.y + dot(seat.yz, steps.zw);
-}
-
-// One statistic of the four queries of this thread's block.
-fn query_statistic(column: u32, first: u32) -> vec4<f32> {
-  let at = query_places(select(seat.x, first + 4u * block_place.y, OWNS_KEYS), p.statistics_steps) + column;
-  return vec4(statistics_get(at.x), statistics_get(at.y), statistics_get(at.z), statistics_get(at.w));
-}
-
-// A value for each query, at each of that query's places in the block.
-fn query_block(values: vec4<f32>) -> mat4x4<f32> {
-  if OWNS_KEYS { return mat4x4(values.xxxx, values.yyyy, values.zzzz, values.wwww); }
-  return mat4x4(values, values, values, values);
-}
-
-fn values_weights(scores: mat4x4<f32>, first: u32) -> mat4x4<f32> {
-  let tops = query_block(query_statistic(TOP, first));
-  let shares = query_block(1.0 / query_statistic(TOTAL, first));
-  return mat4x4(
-    weights_of(scores[0], tops[0]) * shares[0],
-    weights_of(scores[1], tops[1]) * shares[1],
-    weights_of(scores[2], tops[2]) * shares[2],
-    weights_of(scores[3], tops[3]) * shares[3],
-  );
-}
-
-fn score_slopes(chances: vec4<f32>, slopes: vec4<f32>) -> vec4<f32> {
-  return select(chances * slopes * p.scale, vec4(0.0), chances == vec4(0.0));
-}
-
-fn slopes_weights(scores: mat4x4<f32>, first: u32) -> mat4x4<f32> {
-  let chances = values_weights(scores, first);
-  let products = row_products(OWN_SLOPE, p.own_slope_steps, p.other_slope_steps, first, p.sizes.w);
-  let slopes = transpose(products) - query_block(query_statistic(DELTA, first));
-  return mat4x4(
-    score_slopes(chances[0], slopes[0]),
-    score_slopes(chances[1], slopes[1]),
-    score_slopes(chances[2], slopes[2]),
-    score_slopes(chances[3], slopes[3]),
-  );
-}
-
-// Each of these gives what a thread's four rows of results are multiplied by in the end.
-fn values_finish(leads: bool) -> vec4<f32> { return vec4(1.0); }
-fn slopes_finish(leads: bool) -> vec4<f32> { return vec4(1.0); }
-
-fn forward_finish(leads: bool) -> vec4<f32> {
-  let sums = across_threads(running_sum, false);
-  let at = query_places(seat.x, p.lse_steps);
-  for (var i = 0u; i < 4u; i++) {
-    if leads && seat.x + i < p.sizes.x {
-      lse_put(at[i], running_top[i] + select(log_f(sums[i]), 0.0, PARTS));
-      if PARTS { lse_put(at[i] + TOTAL, sums[i]); }
+// Goes through the keys. If it `mixes`, `results` gets the weighted sums of the values.
+fn attend(mixes: bool) -> Softmax {
+  if RESIDENT { for (var chunk = 0u; chunk < WIDTH_CHUNKS; chunk++) { stage_own(OWN, chunk); } }
+  var top = vec4(minus_infinity());
+  var total = vec4(0.0);
+  let end = min(i32(p.other_end), i32(origin.y) + 32 + bitcast<i32>(p.lead));
+  coming = fetch_rows(OTHER, 0u, p.other_begin);
+  for (var first = p.other_begin; i32(first) < end; first += 32u) {
+    let keys = Next(OTHER, 0u, first + 32u);
+    var next = keys;
+    if mixes { next = Next(VALUES, origin.x, first); }
+    let scores = scores_of(first, false, next);
+    let higher = max(top, across_threads(max(max(scores[0], scores[1]), max(scores[2], scores[3])), true));
+    let base = safe_tops(higher);
+    let kept = exp(top - base);
+    let weights = mat4x4(exp(scores[0] - base), exp(scores[1] - base), exp(scores[2] - base), exp(scores[3] - base));
+    top = higher;
+    total = total * kept + (weights[0] + weights[1]) + (weights[2] + weights[3]);
+    if mixes {
+      for (var chunk = 0u; chunk < CHUNKS; chunk++) { results[chunk] = scale_rows(results[chunk], kept); }
+      mix_rows(&results, weights, VALUES, first, keys);
     }
   }
-  return vec4(inverse_total(sums.x), inverse_total(sums.y), inverse_total(sums.z), inverse_total(sums.w));
+  return Softmax(top, across_threads(total, false));
 }
 
-// Adds this launch's keys to the statistics of the queries that need it, which are also its result.
-fn totals_finish(leads: bool) -> vec4<f32> {
-  let sums = across_threads(running_sum, false);
-  let lse_at = query_places(seat.x, p.lse_steps);
-  let at = query_places(seat.x, p.statistics_steps);
+// Stores a thread's blocks of `result`, or of `own_gradient`.
+fn store_rows(sums: ptr<private, array<mat4x4<f32>, CHUNKS>>, scale: vec4<f32>, is_gradient: bool) {
+  for (var chunk = 0u; chunk < CHUNKS; chunk++) {
+    // A copy is indexed, so that the sums themselves can stay in registers.
+    var block = scale_rows(sums[chunk], scale);
+    let corner = origin + vec4(32u * chunk + 4u * across, 4u * down, 0u, 0u);
+    for (var n = 0u; n < 16u; n++) {
+      let spot = corner + vec4(n & 3u, n >> 2u, 0u, 0u);
+      if spot.y >= p.own_count { break; }
+      if is_gradient && spot.x < p.width { own_gradient_put(dot(spot, p.own_gradient_steps), block[n >> 2u][n & 3u]); }
+      if !is_gradient && spot.x < p.value_width { result_put(dot(spot, p.result_steps), block[n >> 2u][n & 3u]); }
+    }
+  }
+}
+
+// Where some queries are, in a tensor with these steps.
+fn query_places(queries: vec4<u32>, steps: vec4<u32>) -> vec4<u32> { return queries * steps.y + dot(origin.zw, steps.zw); }
+
+fn attention_main(group: u32, thread: u32) {
+  if !take_seat(group, thread) { return; }
+  let softmax = attend(true);
+  let total = softmax.total;
+  let at = query_places(own_positions(), p.lse_steps);
   for (var i = 0u; i < 4u; i++) {
-    if leads && seat.x + i < p.sizes.x && is_coarse(lse_get(lse_at[i])) {
-      let tops = vec2(statistics_get(at[i] + TOP), running_top[i]);
-      let parts = part_totals(tops, vec2(statistics_get(at[i] + TOTAL), sums[i]));
+    if origin.x == 0u && across == 0u && own_positions()[i] < p.own_count {
+      lse_put(at[i], softmax.top[i] + select(log_f(total[i]), 0.0, PARTS));
+      if PARTS { lse_put(at[i] + TOTAL, total[i]); }
+    }
+  }
+  store_rows(&results, vec4(inverse_total(total.x), inverse_total(total.y), inverse_total(total.z), inverse_total(total.w)), false);
+}
+
+// Adds this launch's keys to the statistics of the queries with a coarse lse, which are also its
+// result. A workgroup that has no such query does nothing.
+fn totals_main(group: u32, thread: u32) {
+  if !take_seat(group, thread) { return; }
+  var found = false;
+  for (var query = origin.y; query < min(origin.y + 32u, p.own_count); query++) {
+    found |= is_coarse(lse_get(dot(vec3(query, origin.zw), p.lse_steps.yzw)));
+  }
+  if !found { return; }
+  let softmax = attend(false);
+  let lse_at = query_places(own_positions(), p.lse_steps);
+  let at = query_places(own_positions(), p.statistics_steps);
+  for (var i = 0u; i < 4u; i++) {
+    if across == 0u && own_positions()[i] < p.own_count && is_coarse(lse_get(lse_at[i])) {
+      let tops = vec2(statistics_get(at[i] + TOP), softmax.top[i]);
+      let parts = part_totals(tops, vec2(statistics_get(at[i] + TOTAL), softmax.total[i]));
       result_put(at[i] + TOP, maximum_f(tops.x, tops.y));
       // With no key so far, any total but 0 will do.
       result_put(at[i] + TOTAL, max(parts.x + parts.y, 1.0));
     }
   }
-  return vec4(1.0);
 }
 
-// A workgroup's block of columns, its tile of own positions, its head and its batch.
-fn group_place(group: u32) -> vec4<u32> {
-  let counts = vec4((p.range.z + 32u * CHUNKS - 1u) / (32u * CHUNKS), (p.sizes.x + 31u) / 32u, p.counts.xy);
-  return unravel(group, max(counts, vec4(1u)));
+// The statistics of this thread's four queries, with a vector for each column. Missing queries
+// repeat the last.
+fn query_statistics(first: u32) -> mat4x4<f32> {
+  let at = query_places(min(first + 4u * across + vec4(0u, 1u, 2u, 3u), vec4(p.other_end - 1u)), p.statistics_steps);
+  return transpose(mat4x4(statistics_row(at.x), statistics_row(at.y), statistics_row(at.z), statistics_row(at.w)));
 }
 
-// A workgroup searches only if one of its queries has a coarse lse.
-fn totals_main(group: u32, thread: u32) {
-  let place = group_place(group);
-  if place.w >= p.counts.y { return; }
-  var found = false;
-  for (var query = 32u * place.y; query < min(32u * place.y + 32u, p.sizes.x); query++) {
-    found |= is_coarse(lse_get(dot(vec3(query, place.zw), p.lse_steps.yzw)));
-  }
-  if found { attention_main(group, thread); }
+fn statistics_row(at: u32) -> vec4<f32> { return statistics_decode4(statistics_load4(at + vec4(0u, 1u, 2u, 3u))); }
+
+fn score_slopes(chances: vec4<f32>, products: vec4<f32>, delta: f32) -> vec4<f32> {
+  return select(chances * (products - delta) * p.scale, vec4(0.0), chances == vec4(0.0));
 }
 
-fn attention_main(group: u32, thread: u32) {
-  let place = group_place(group);
-  if place.w >= p.counts.y { return; }
-  block_place = vec2(thread / 8u, thread % 8u);
-  seat = vec3(32u * place.y + 4u * block_place.x, place.zw);
-  running_top = vec4(minus_infinity());
-  let first_column = 32u * CHUNKS * place.x;
+// Stores the gradients of the scores of this thread's four keys. Their rows are padded to fours.
+fn store_slopes(slopes: mat4x4<f32>, first: u32) {
+  let key = own_positions().x;
+  if origin.x > 0u || key >= p.own_count { return; }
+  for (var i = 0u; i < 4u; i++) {
+    let query = first + 4u * across + i;
+    let four = array(slopes[i].x, slopes[i].y, slopes[i].z, slopes[i].w);
+    if query < p.other_end { slopes_put4(dot(vec4(query - p.other_begin, key, origin.zw), p.slopes_steps), four); }
+  }
+}
 
-  var range = bitcast<vec2<i32>>(p.range.xy);
-  if p.counts.w != 0u && OWNS_KEYS {
-    range.x = max(range.x, i32(32u * place.y) - bitcast<i32>(p.range.w));
-  } else if p.counts.w != 0u {
-    range.y = min(range.y, i32(32u * place.y) + 32 + bitcast<i32>(p.range.w));
-  }
-  for (var first = u32(range.x); i32(first) < range.y; first += 32u) {
-    let products = row_products(OWN, p.own_steps, p.other_steps, first, p.sizes.z);
-    let other = first + 4u * block_place.y;
-    let scores = transpose(mat4x4(
-      masked_row(products[0], seat.x, other),
-      masked_row(products[1], seat.x + 1u, other),
-      masked_row(products[2], seat.x + 2u, other),
-      masked_row(products[3], seat.x + 3u, other),
-    ));
-    let weights = KIND_weights(scores, first);
-    if !MIXES { continue; }
-    stage_own(weights, block_place.yx);
-    for (var chunk = 0u; chunk < CHUNKS; chunk++) {
-      let corner = vec2(first_column + 32u * chunk, first);
-      stage_other(fetch_rows(MIXED, p.mixed_steps, corner, p.range.zy), block_place);
-      results[chunk] = multiply_tiles(results[chunk], 32u);
-    }
-  }
+// They are stored a turn late, since a compiler would put off the loads that came before the branches.
+fn store_staged_slopes(first: u32) { store_slopes(transpose(weight_block(tile_slot(down, across))), first); }
 
-  let scale = KIND_finish(place.x == 0u && block_place.y == 0u);
-  if !MIXES { return; }
-  for (var chunk = 0u; chunk < CHUNKS; chunk++) {
-    // A copy is indexed, so that the results themselves can stay in registers.
-    var block = scale_rows(results[chunk], scale);
-    let corner = vec4(first_column + 32u * chunk + 4u * block_place.y, seat);
-    for (var n = 0u; n < 16u; n++) {
-      let spot = corner + vec4(n & 3u, n >> 2u, 0u, 0u);
-      if spot.x < p.range.z && spot.y < p.sizes.x { result_put(dot(spot, p.result_steps), block[n >> 2u][n & 3u]); }
-    }
+fn gradients_main(group: u32, thread: u32) {
+  if !take_seat(group, thread) { return; }
+  if RESIDENT {
+    for (var chunk = 0u; chunk < WIDTH_CHUNKS; chunk++) { stage_own(OWN, chunk); }
+    for (var chunk = 0u; chunk < VALUE_CHUNKS; chunk++) { stage_own(OWN_VALUES, chunk); }
   }
+  // The earlier queries see none of these keys.
+  var first = p.other_begin;
+  for (; first < p.other_end && i32(first) + 31 + bitcast<i32>(p.lead) < i32(origin.y); first += 32u) {
+    store_slopes(mat4x4<f32>(), first);
+  }
+  coming = fetch_rows(OTHER, 0u, first);
+  let seeing = first;
+  for (; first < p.other_end; first += 32u) {
+    if first > seeing { store_staged_slopes(first - 32u); }
+    let statistics = query_statistics(first);
+    let scores = scores_of(first, true, Next(VALUES, origin.x, first));
+    let tops = safe_tops(statistics[TOP]);
+    let weights = mat4x4(exp(scores[0] - tops.x), exp(scores[1] - tops.y), exp(scores[2] - tops.z), exp(scores[3] - tops.w));
+    let chances = scale_rows(weights, 1.0 / statistics[TOTAL]);
+    mix_rows(&results, chances, VALUES, first, Next(VALUES, 0u, first));
+    let products = row_products(OWN_VALUES, first, Next(OTHER, origin.x, first));
+    let deltas = statistics[DELTA];
+    let slopes = mat4x4(
+      score_slopes(chances[0], products[0], deltas.x),
+      score_slopes(chances[1], products[1], deltas.y),
+      score_slopes(chances[2], products[2], deltas.z),
+      score_slopes(chances[3], products[3], deltas.w),
+    );
+    mix_rows(&own_gradients, slopes, OTHER, first, Next(OTHER, 0u, first + 32u));
+  }
+  if first > seeing { store_staged_slopes(first - 32u); }
+  store_rows(&results, vec4(1.0), false);
+  store_rows(&own_gradients, vec4(1.0), true);
 }

@@ -9,7 +9,11 @@ fn decode_i16(bits: u32) -> i32 { return bitcast<i32>(bits << 16u) >> 16u; }
 fn decode_i32(bits: u32) -> i32 { return bitcast<i32>(bits); }
 fn decode_bf16(bits: u32) -> f32 { return bitcast<f32>(bits << 16u); }
 
-fn decode_f16(bits: u32) -> f32 {
+// HALVES is `exact` in casts, and where the device's own conversion has failed the self-test.
+fn decode_f16(bits: u32) -> f32 { return HALVES_f16(bits); }
+fn unpacked_f16(bits: u32) -> f32 { return unpack2x16float(bits).x; }
+
+fn exact_f16(bits: u32) -> f32 {
   let size = bits & 0x7fffu;
   let normal = (size << 13u) + select(0x38000000u, 0x70000000u, size >= 0x7c00u);
   let wide = select(normal, bitcast<u32>(f32(size) * 0x1p-24f), size < 0x400u);
@@ -23,10 +27,12 @@ fn round_off(bits: u32, count: u32) -> u32 {
 
 fn encode_bf16(x: f32) -> u32 { return select(round_off(bitcast<u32>(x), 16u), 0x7fc0u, isnan_f(x)); }
 
+// pack2x16float would not do, since it truncates on some devices.
 fn encode_f16(x: f32) -> u32 {
   let size = magnitude_bits(x);
   let normal = min(round_off(size - 0x38000000u, 13u), 0x7c00u);
-  let tiny = round_off((size & 0x7fffffu) | 0x800000u, clamp(126u - (size >> 23u), 14u, 25u));
+  // The last bit of 0.5 is worth a subnormal half's, so the addition does the rounding.
+  let tiny = bitcast<u32>(bitcast<f32>(size) + 0.5) - 0x3f000000u;
   let bits = select(select(normal, tiny, size < 0x38800000u), 0x7e00u, isnan_f(x));
   return bits | ((bitcast<u32>(x) >> 16u) & 0x8000u);
 }

@@ -6,33 +6,26 @@
 // softmax of its own. The teams join only at the end. Long caches are cut into parts, so that a few
 // heads still fill the device; each part then leaves its maximum, its sum and its unscaled result.
 //
-// KIND is `shuffle` or `memory`. A tensor's steps are (column, position, head, batch).
-// p.sizes is the queries, the keys, the width and the value width.
-// p.lengths is the blocks of rows and columns, the parts, the heads of k and the batch.
-// p.counts is the rows, the heads to a group, the keys of a part, and whether it is causal.
+// The generator supplies each tensor's functions, and its p.*_steps along (column, position, head,
+// batch), which for the mask are (key, query, head, batch). Also:
+//   p.queries, p.keys, p.width, p.value_width
+//   p.lengths                 the workgroups along (blocks of rows and columns, parts, heads of k, batch)
+//   p.rows, p.sharing         the rows of one head of k, and the heads of q that share it
+//   p.part_keys, p.causal     the keys of a part, and whether a query sees only the earlier ones
+//   QUERY_VECTORS, CHUNKS     the fours of a padded query, and the result's columns in units of 32
+//   MASK_ADDS, PARTS          whether the mask is a float, and whether there are several parts
+//   KIND                      `shuffle` or `memory`
 
 // The four rows at each column. Every fourth column lies together, against bank conflicts.
 var<workgroup> query_columns: array<vec4<f32>, 4u * QUERY_VECTORS>;
-
-fn cache_get(values: bool, at: u32) -> f32 {
-  if values { return v_get(at); }
-  return k_get(at);
-}
 
 // Four columns of a key or a value, with zeros from the column `width` on.
 fn cache_vector(values: bool, start: u32, column: u32, width: u32) -> vec4<f32> {
   let columns = column + vec4(0u, 1u, 2u, 3u);
   let valid = columns < vec4(width);
   let at = select(vec4(0u), start + columns * select(p.k_steps.x, p.v_steps.x, values), valid);
-  var four: array<f32, 4>;
-  if !VECTORIZED {
-    four = array(cache_get(values, at.x), cache_get(values, at.y), cache_get(values, at.z), cache_get(values, at.w));
-  } else if values {
-    four = v_get4(at.x);
-  } else {
-    four = k_get4(at.x);
-  }
-  return select(vec4(0.0), vec4(four[0], four[1], four[2], four[3]), valid);
+  if values { return select(vec4(0.0), v_decode4(v_load4(at)), valid); }
+  return select(vec4(0.0), k_decode4(k_load4(at)), valid);
 }
 
 // The sum or the largest of the values of the 8 threads that are `gap` apart. All get the same bits.
@@ -56,7 +49,7 @@ fn row_places(rows: Queries, steps: vec4<u32>) -> vec4<u32> {
 fn key_scores(products: vec4<f32>, rows: Queries, key: u32, exists: bool) -> vec4<f32> {
   let at = row_places(rows, p.mask_steps) + key * p.mask_steps.x;
   let mask = vec4<f32>(vec4(mask_get(at.x), mask_get(at.y), mask_get(at.z), mask_get(at.w)));
-  let past = vec4(p.counts.w == 0u) | (vec4(key + p.sizes.x) <= rows.query + p.sizes.y);
+  let past = vec4(p.causal == 0u) | (vec4(key + p.queries) <= rows.query + p.keys);
   let seen = vec4(exists) & past & (vec4(MASK_ADDS) | (mask != vec4(0.0)));
   return select(vec4(minus_infinity()), products * p.scale + select(vec4(0.0), mask, MASK_ADDS), seen);
 }
@@ -66,29 +59,29 @@ fn decoding_main(group: u32, thread: u32) {
   if place.w >= p.lengths.w { return; }
   let team = thread >> 3u;
   let lane = thread & 7u;
-  let row_blocks = (p.counts.x + 3u) / 4u;
+  let row_blocks = (p.rows + 3u) / 4u;
   let first_row = 4u * (place.x % row_blocks);
   let first_column = 32u * CHUNKS * (place.x / row_blocks) + 4u * lane;
   // Missing rows repeat the last one, and are not stored.
-  let numbers = min(first_row + vec4(0u, 1u, 2u, 3u), vec4(p.counts.x - 1u));
-  let rows = Queries(numbers % p.sizes.x, place.z * p.counts.y + numbers / p.sizes.x, place.w);
+  let numbers = min(first_row + vec4(0u, 1u, 2u, 3u), vec4(p.rows - 1u));
+  let rows = Queries(numbers % p.queries, place.z * p.sharing + numbers / p.queries, place.w);
 
   for (var column = thread; column < 4u * QUERY_VECTORS; column += 64u) {
-    let at = row_places(rows, p.q_steps) + min(column, p.sizes.z - 1u) * p.q_steps.x;
+    let at = row_places(rows, p.q_steps) + min(column, p.width - 1u) * p.q_steps.x;
     let four = vec4(q_get(at.x), q_get(at.y), q_get(at.z), q_get(at.w));
-    query_columns[(column & 3u) * QUERY_VECTORS + (column >> 2u)] = select(vec4(0.0), four, column < p.sizes.z);
+    query_columns[(column & 3u) * QUERY_VECTORS + (column >> 2u)] = select(vec4(0.0), four, column < p.width);
   }
   workgroupBarrier();
 
   var top = vec4(minus_infinity());
   var sum = vec4(0.0);
-  let begin = place.y * p.counts.z;
-  let end = min(begin + p.counts.z, p.sizes.y);
+  let begin = place.y * p.part_keys;
+  let end = min(begin + p.part_keys, p.keys);
   for (var first = begin; first < end; first += 8u) {
     // A team past the end takes the last key again, at width 0.
     let exists = first + team < end;
     let spot = vec4(0u, min(first + team, end - 1u), place.zw);
-    let widths = select(vec2(0u), p.sizes.zw, exists);
+    let widths = select(vec2(0u), vec2(p.width, p.value_width), exists);
     var products = vec4(0.0);
     for (var vector = 0u; vector < QUERY_VECTORS; vector += 8u) {
       let n = vector + lane;
@@ -111,7 +104,7 @@ fn decoding_main(group: u32, thread: u32) {
   let share = weights_of(top, highest);
   let total = among_eight(sum * share, thread, 8u, false);
   // Team r stores row r.
-  let stores = team < 4u && first_row + team < p.counts.x;
+  let stores = team < 4u && first_row + team < p.rows;
   let own = vec4(0u, rows.query[team & 3u], rows.head[team & 3u], place.w);
   let own_total = total[team & 3u];
   let scale = select(inverse_total(own_total), 1.0, PARTS);
@@ -121,10 +114,10 @@ fn decoding_main(group: u32, thread: u32) {
     for (var row = 0u; row < 4u; row++) {
       line = select(line, among_eight(block[row], thread, 8u, false), row == team);
     }
-    let start = dot(own, p.y_steps) + place.y * p.sizes.w;
+    let start = dot(own, p.y_steps) + place.y * p.value_width;
     for (var i = 0u; i < 4u; i++) {
       let column = first_column + 32u * chunk + i;
-      if stores && column < p.sizes.w { y_put(start + column * p.y_steps.x, line[i] * scale); }
+      if stores && column < p.value_width { y_put(start + column * p.y_steps.x, line[i] * scale); }
     }
   }
   if stores && first_column == 0u {

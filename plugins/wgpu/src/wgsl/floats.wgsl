@@ -1,13 +1,13 @@
 // The functions of f32, for named operations, programs and epilogues alike.
 //
 // A driver may assume that there is no NaN or infinity, so those are told by their bits and made
-// at run time. Of the built-in functions only exp, sqrt and the roundings are accurate everywhere,
+// from the parameter p.infinity. Of the built-in functions only exp, sqrt and the roundings are accurate everywhere,
 // and only the roundings are exact.
 
 fn decode_f32(bits: u32) -> f32 { return bitcast<f32>(bits); }
-fn not_a_number() -> f32 { return decode_f32(0x7fc00000u); }
-fn infinity() -> f32 { return decode_f32(0x7f800000u); }
-fn minus_infinity() -> f32 { return decode_f32(0xff800000u); }
+fn not_a_number() -> f32 { return decode_f32(bitcast<u32>(p.infinity) | 0x400000u); }
+fn infinity() -> f32 { return p.infinity; }
+fn minus_infinity() -> f32 { return neg_f(p.infinity); }
 fn magnitude_bits(x: f32) -> u32 { return bitcast<u32>(x) & 0x7fffffffu; }
 fn isnan_f(x: f32) -> bool { return magnitude_bits(x) > 0x7f800000u; }
 fn is_finite(x: f32) -> bool { return magnitude_bits(x) < 0x7f800000u; }
@@ -24,7 +24,6 @@ fn with_sign(size: f32, x: f32) -> f32 {
 fn add_f(a: f32, b: f32) -> f32 { return a + b; }
 fn sub_f(a: f32, b: f32) -> f32 { return a - b; }
 fn mul_f(a: f32, b: f32) -> f32 { return a * b; }
-fn div_f(a: f32, b: f32) -> f32 { return a / b; }
 fn minimum_f(a: f32, b: f32) -> f32 { return select(min(a, b), not_a_number(), either_nan(a, b)); }
 fn maximum_f(a: f32, b: f32) -> f32 { return select(max(a, b), not_a_number(), either_nan(a, b)); }
 fn eq_f(a: f32, b: f32) -> bool { return !either_nan(a, b) & (a == b); }
@@ -33,6 +32,36 @@ fn lt_f(a: f32, b: f32) -> bool { return !either_nan(a, b) & (a < b); }
 fn le_f(a: f32, b: f32) -> bool { return !either_nan(a, b) & (a <= b); }
 fn gt_f(a: f32, b: f32) -> bool { return lt_f(b, a); }
 fn ge_f(a: f32, b: f32) -> bool { return le_f(b, a); }
+
+// A GPU divides by a reciprocal and a product, which misses exact quotients such as 41 / 41 and flushes
+// the reciprocal of a huge divisor. This quotient of the significands is corrected by its residual,
+// taken exactly in integers, and so rounds as IEEE's does wherever all three numbers are normal.
+fn div_f(a: f32, b: f32) -> f32 {
+  let sizes = vec2(magnitude_bits(a), magnitude_bits(b));
+  let significands = bitcast<vec2<i32>>((sizes & vec2(0x7fffffu)) | vec2(0x800000u));
+  let divisor = significands.y;
+  let is_less = u32(significands.x < divisor);
+  let dividend = significands.x << is_less;
+  let inverse = 1.0 / f32(divisor);
+  var quotient = i32(f32(dividend) * inverse * 0x1p23f);
+  quotient += i32(floor(f32(division_rest(dividend, quotient, divisor)) * inverse + 0.5));
+  let twice = 2 * division_rest(dividend, quotient, divisor);
+  quotient += i32(twice > divisor) - i32(twice < -divisor);
+
+  // The quotient's leading bit adds the last 1 to the exponent.
+  let exponent = i32(sizes.x >> 23u) - i32(sizes.y >> 23u) + 126 - i32(is_less);
+  let size = min((u32(clamp(exponent, 0, 254)) << 23u) + u32(quotient), 0x7f800000u);
+  let exact = bitcast<f32>(size | ((bitcast<u32>(a) ^ bitcast<u32>(b)) & 0x80000000u));
+  let are_normal = sizes - 0x800000u < vec2(0x7f000000u);
+  // An infinity over a huge divisor must not meet a reciprocal of 0.
+  let rough = a / select(b, with_sign(1.0, b), are_normal.y && !is_finite(a));
+  return select(rough, exact, all(are_normal) && exponent >= 0);
+}
+
+// dividend * 2^23 - quotient * divisor. Both terms wrap, but their difference is small.
+fn division_rest(dividend: i32, quotient: i32, divisor: i32) -> i32 {
+  return bitcast<i32>((u32(dividend) << 23u) - u32(quotient) * u32(divisor));
+}
 
 // C's fmod, exactly: a long division of the significands as integers, eight bits at a turn.
 fn fmod_f(a: f32, b: f32) -> f32 {

@@ -29,20 +29,16 @@ fn weighted_square(x: f32, weight: f32) -> Acc {
   return Acc(settled(weight * x) * x, settled(weight * small) * small);
 }
 
-// A run that has not overflowed gives its second sum by scaling the first. Nothing then reads what
-// the first loop adds to the second sum, so the compiler drops it, and ordinary inputs do not pay.
-fn mean_run(run: Run) -> Acc {
-  let sum = plain_run(run).v0;
-  if is_finite(sum) { return term_of(sum); }
-  return plain_run(run);
-}
+// Whether a run has not overflowed, and its accumulator then: see `fold_run`.
+fn mean_fits(a: Acc) -> bool { return is_finite(a.v0); }
+fn mean_derived(a: Acc) -> Acc { return term_of(a.v0); }
 
 fn sum_of(a: Acc) -> f32 { return select(a.v1 * 0x1p64f, a.v0, is_finite(a.v0)); }
 
 fn sum_over(a: Acc, divisor: f32) -> f32 {
-  if is_finite(a.v0) { return a.v0 / divisor; }
+  if is_finite(a.v0) { return div_f(a.v0, divisor); }
   // Rounding must not take the mean of the largest floats to infinity.
-  let small = settled(a.v1 / divisor);
+  let small = settled(div_f(a.v1, divisor));
   let is_rounded_up = is_finite(small) && abs(small) >= 0x1p64f && abs(small) < 0x1.0001p64f;
   return select(small * 0x1p64f, with_sign(0x1.fffffep127f, small), is_rounded_up);
 }
@@ -72,18 +68,14 @@ fn merge_moments(a: Acc, b: Acc) -> Acc {
   return Acc(count, a.v1 + gap * share, a.v2 + b.v2 + gap * (gap * weight), a.v3 + b.v3 + small * (small * weight));
 }
 
-// As with `mean_run`, only a run that overflows computes the second sum of squares.
-fn moments_run(run: Run) -> Acc {
-  let a = plain_run(run);
-  if is_finite(a.v2) { return Acc(a.v0, a.v1, a.v2, settled(a.v2 * 0x1p-88f) * 0x1p-88f); }
-  return plain_run(run);
-}
+fn moments_fits(a: Acc) -> bool { return is_finite(a.v2); }
+fn moments_derived(a: Acc) -> Acc { return Acc(a.v0, a.v1, a.v2, settled(a.v2 * 0x1p-88f) * 0x1p-88f); }
 
 fn mean_of(a: Acc, first: f32) -> f32 { return 4.0 * settled(settled(0.25 * first) + a.v1); }
 
 fn variance_of(a: Acc, divisor: f32) -> f32 {
-  if is_finite(a.v2) { return a.v2 / divisor; }
-  return settled(settled(a.v3 / divisor) * 0x1p88f) * 0x1p88f;
+  if is_finite(a.v2) { return div_f(a.v2, divisor); }
+  return settled(div_f(a.v3, divisor) * 0x1p88f) * 0x1p88f;
 }
 
 // 4 / sqrt(squares / count + eps), where `scaled` is that sum of squares in units of 2^176. It is a
@@ -102,9 +94,5 @@ fn square_of(x: f32) -> Acc {
   return Acc(x * x, small * small);
 }
 
-// As with `mean_run`, only a run that overflows computes the second sum.
-fn squares_run(run: Run) -> Acc {
-  let sum = plain_run(run).v0;
-  if is_finite(sum) { return Acc(sum, settled(sum * 0x1p-88f) * 0x1p-88f); }
-  return plain_run(run);
-}
+fn squares_fits(a: Acc) -> bool { return is_finite(a.v0); }
+fn squares_derived(a: Acc) -> Acc { return Acc(a.v0, settled(a.v0 * 0x1p-88f) * 0x1p-88f); }

@@ -1,4 +1,15 @@
 // The ways to walk an index space: a map, with a thread for each element, a fold and a scan.
+//
+// The generator supplies `Acc`, `combine`, `exchange`, `outer_spot`, `inner_spot`, and the sections:
+// functions of an element's outer and inner coordinates that load operands, run an operation's code
+// and store. A map has `visit`, a fold `item`, `finish` and `then_map`, and a scan `item`, `start`
+// and `advance`. A section takes WIDTH neighbours along the last axis, or BREADTH outputs.
+//   p.visits                   the threads of a map
+//   p.outputs_count, p.items   the outputs, and the steps of WIDTH elements that each has
+//   p.parts, p.part_items      the workgroups of one output, and the steps of each
+//   p.lane_bits, p.gap_bits    log2 of the threads of one output, and of the distance between them
+//   ORDERED, HAS_MAP           whether items combine in row-major order, and `then_map` has code
+//   KIND, PACE                 `plain`, or `mean`, `moments` or `squares`; `unrolled` or `looped`
 
 // Coordinates, innermost first.
 struct Spot { low: vec4<u32>, high: vec4<u32> }
@@ -46,59 +57,142 @@ fn swap_by_shuffle(words: vec4<u32>, thread: u32, distance: u32) -> vec4<u32> {
 // The items of one output that one thread folds.
 struct Run { outer: Spot, first: u32, end: u32, stride: u32 }
 
-fn plain_run(run: Run) -> Acc {
+fn item_at(run: Run, i: u32) -> Acc { return item(run.outer, inner_spot(i * WIDTH), Acc(), false); }
+
+fn looped_run(run: Run) -> Acc {
   var a: Acc;
   for (var i = run.first; i < run.end; i += run.stride) {
-    let b = item(run.outer, inner_spot(i * WIDTH), Acc(), false);
+    let b = item_at(run, i);
     if i == run.first { a = b; } else { a = combine(a, b); }
   }
   return a;
+}
+
+// The same sums, with four loads in flight.
+fn unrolled_run(run: Run) -> Acc {
+  var a: Acc;
+  var i = run.first;
+  for (; i + 3u * run.stride < run.end; i += 4u * run.stride) {
+    let b = array(item_at(run, i), item_at(run, i + run.stride), item_at(run, i + 2u * run.stride), item_at(run, i + 3u * run.stride));
+    if i == run.first { a = b[0]; } else { a = combine(a, b[0]); }
+    a = combine(combine(combine(a, b[1]), b[2]), b[3]);
+  }
+  for (; i < run.end; i += run.stride) {
+    let b = item_at(run, i);
+    if i == run.first { a = b; } else { a = combine(a, b); }
+  }
+  return a;
+}
+
+fn plain_fits(a: Acc) -> bool { return true; }
+fn plain_derived(a: Acc) -> Acc { return a; }
+
+// Where a run has not overflowed, its sum in larger units is derived from the plain one. Nothing then
+// reads what the first loop adds to that sum, so the compiler drops it, and ordinary inputs do not pay.
+fn fold_run(run: Run) -> Acc {
+  let a = PACE_run(run);
+  if KIND_fits(a) { return KIND_derived(a); }
+  return looped_run(run);
+}
+
+// The same three for a thread with four outputs.
+fn broad_item_at(run: Run, i: u32) -> array<Acc, 4> { return item(run.outer, inner_spot(i), array<Acc, 4>(), false); }
+
+fn combine_each(a: array<Acc, 4>, b: array<Acc, 4>) -> array<Acc, 4> {
+  return array(combine(a[0], b[0]), combine(a[1], b[1]), combine(a[2], b[2]), combine(a[3], b[3]));
+}
+
+fn looped_broad_run(run: Run) -> array<Acc, 4> {
+  var a: array<Acc, 4>;
+  for (var i = run.first; i < run.end; i += run.stride) {
+    let b = broad_item_at(run, i);
+    if i == run.first { a = b; } else { a = combine_each(a, b); }
+  }
+  return a;
+}
+
+fn unrolled_broad_run(run: Run) -> array<Acc, 4> {
+  var a: array<Acc, 4>;
+  var i = run.first;
+  for (; i + 3u * run.stride < run.end; i += 4u * run.stride) {
+    let b = array(broad_item_at(run, i), broad_item_at(run, i + run.stride), broad_item_at(run, i + 2u * run.stride), broad_item_at(run, i + 3u * run.stride));
+    if i == run.first { a = b[0]; } else { a = combine_each(a, b[0]); }
+    a = combine_each(combine_each(combine_each(a, b[1]), b[2]), b[3]);
+  }
+  for (; i < run.end; i += run.stride) {
+    let b = broad_item_at(run, i);
+    if i == run.first { a = b; } else { a = combine_each(a, b); }
+  }
+  return a;
+}
+
+fn broad_fold_run(run: Run) -> array<Acc, 4> {
+  let a = PACE_broad_run(run);
+  if KIND_fits(a[0]) && KIND_fits(a[1]) && KIND_fits(a[2]) && KIND_fits(a[3]) {
+    return array(KIND_derived(a[0]), KIND_derived(a[1]), KIND_derived(a[2]), KIND_derived(a[3]));
+  }
+  return looped_broad_run(run);
 }
 
 // A thread's share of a fold or a scan. Its part has `count` items, of which a lane starts at
 // `lane * spacing`. A thread past the last output has none, and is not live.
 struct Share { run: Run, lane: u32, part: Spot, count: u32, spacing: u32, live: bool }
 
-// A workgroup takes one part of the items of 256 / lanes outputs.
+// A workgroup takes one part of the items of BREADTH * 256 / lanes outputs.
 fn share_of(group: u32, thread: u32) -> Share {
   let lanes = 1u << p.lane_bits;
   let lane = (thread >> p.gap_bits) & (lanes - 1u);
   let slot = select(thread >> p.lane_bits, thread & ((1u << p.gap_bits) - 1u), p.gap_bits > 0u);
-  let part = group % p.fold.z;
-  let output = group / p.fold.z * (256u >> p.lane_bits) + slot;
-  let live = output < p.fold.x;
+  let part = group % p.parts;
+  let output = (group / p.parts * (256u >> p.lane_bits) + slot) * BREADTH;
+  let live = output < p.outputs_count;
   let outer = outer_spot(select(0u, output, live));
 
-  let begin = part * p.fold.w;
-  let count = select(0u, min(p.fold.w, p.fold.y - begin), live);
-  let spacing = select(1u, p.fold.w >> p.lane_bits, ORDERED);
+  let begin = part * p.part_items;
+  let count = select(0u, min(p.part_items, p.items - begin), live);
+  let spacing = select(1u, p.part_items >> p.lane_bits, ORDERED);
   let first = lane * spacing;
   let end = select(count, min(count, first + spacing), ORDERED);
   let run = Run(outer, begin + first, begin + end, select(lanes, 1u, ORDERED));
   return Share(run, lane, inner_at(part), count, spacing, live);
 }
 
-// Each lane folds a run of items, and the lanes then pair off in a butterfly, earlier before later,
-// so that all end with the same bits. The lanes with items come first, so no accumulator needs a
-// neutral value. KIND is `plain`, or `mean`, `moments` or `squares` of reduce.wgsl.
-fn fold_main(group: u32, thread: u32) {
-  let share = share_of(group, thread);
-  let run = share.run;
-  let lane = share.lane;
-  var a = KIND_run(run);
+// The lanes of an output pair off in a butterfly, earlier before later, so that all end with the same
+// bits. The lanes with items come first, so no accumulator needs a neutral value.
+fn join_lanes(given: Acc, share: Share, thread: u32) -> Acc {
+  var a = given;
   for (var reach = 1u; reach < (1u << p.lane_bits); reach <<= 1u) {
     var later = exchange(a, thread, reach << p.gap_bits);
-    if (lane & reach) != 0u {
+    if (share.lane & reach) != 0u {
       let mine = a;
       a = later;
       later = mine;
     }
-    if ((lane & ~(reach - 1u)) | reach) * share.spacing < share.count { a = combine(a, later); }
+    if ((share.lane & ~(reach - 1u)) | reach) * share.spacing < share.count { a = combine(a, later); }
   }
+  return a;
+}
+
+fn fold_main(group: u32, thread: u32) {
+  let share = share_of(group, thread);
+  let run = share.run;
+  var a = join_lanes(fold_run(run), share, thread);
   if !share.live { return; }
-  if HAS_MAP || lane == 0u { a = finish(run.outer, share.part, a, lane == 0u); }
+  if HAS_MAP || share.lane == 0u { a = finish(run.outer, share.part, a, share.lane == 0u); }
   if HAS_MAP {
     for (var i = run.first; i < run.end; i += run.stride) { then_map(run.outer, inner_spot(i * WIDTH), a, true); }
+  }
+}
+
+fn broad_fold_main(group: u32, thread: u32) {
+  let share = share_of(group, thread);
+  let run = share.run;
+  var a = broad_fold_run(run);
+  a = array(join_lanes(a[0], share, thread), join_lanes(a[1], share, thread), join_lanes(a[2], share, thread), join_lanes(a[3], share, thread));
+  if !share.live { return; }
+  if HAS_MAP || share.lane == 0u { a = finish(run.outer, share.part, a, share.lane == 0u); }
+  if HAS_MAP {
+    for (var i = run.first; i < run.end; i += run.stride) { then_map(run.outer, inner_spot(i), a, true); }
   }
 }
 
@@ -110,7 +204,7 @@ fn scan_main(group: u32, thread: u32) {
   let run = share.run;
   var earlier: Acc;
   if p.lane_bits > 0u {
-    var total = plain_run(run);
+    var total = PACE_run(run);
     for (var reach = 1u; reach < (1u << p.lane_bits); reach <<= 1u) {
       let other = exchange(total, thread, reach << p.gap_bits);
       if (share.lane & reach) == 0u {

@@ -2,6 +2,8 @@
 //!
 //! Every shader that a test compiles is also translated to Metal when its [`rig::Rig`] is dropped.
 
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod card;
 mod conformance;
 mod extremes;
 mod graphs;

@@ -1,7 +1,7 @@
 //! Opening the backend, and comparing it with `reference`.
 
 use naga::back::msl;
-use naga::valid::{Capabilities, ValidationFlags, Validator};
+use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use nn_host::{Backend, DType, Ints, Options, Registry, Result, Tensor};
 use nn_plugin_api::sdk::Plugin;
 use nn_test_support::{Need, TempDir, have};
@@ -37,23 +37,33 @@ impl Rig {
     pub fn open(&self) -> Backend {
         self.registry.open_with(NAME, &self.options).unwrap()
     }
+
+    /// The WGSL of each shader that was compiled so far.
+    pub fn sources(&self) -> Vec<String> {
+        let entries = std::fs::read_dir(self.shaders.path()).unwrap();
+        entries.map(|entry| std::fs::read_to_string(entry.unwrap().path()).unwrap()).collect()
+    }
 }
 
 impl Drop for Rig {
     fn drop(&mut self) {
-        for entry in std::fs::read_dir(self.shaders.path()).unwrap() {
-            let source = std::fs::read_to_string(entry.unwrap().path()).unwrap();
-            if !std::thread::panicking() {
-                to_metal(&source).unwrap_or_else(|why| panic!("{why}\n{source}"));
-            }
+        for source in self.sources().iter().filter(|_| !std::thread::panicking()) {
+            to_metal(source).unwrap_or_else(|why| panic!("{why}\n{source}"));
         }
     }
 }
 
-fn to_metal(source: &str) -> Result<(), Box<dyn std::error::Error>> {
+pub fn parse(source: &str) -> Result<(naga::Module, ModuleInfo), Box<dyn std::error::Error>> {
     let module = naga::front::wgsl::parse_str(source)?;
-    let capabilities = Capabilities::IMMEDIATES | Capabilities::SUBGROUP;
+    let optional =
+        Capabilities::SUBGROUP | Capabilities::COOPERATIVE_MATRIX | Capabilities::SHADER_FLOAT16;
+    let capabilities = Capabilities::IMMEDIATES | optional;
     let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module)?;
+    Ok((module, info))
+}
+
+fn to_metal(source: &str) -> Result<(), Box<dyn std::error::Error>> {
+    let (module, info) = parse(source)?;
     let options = msl::Options { lang_version: (2, 3), ..Default::default() };
     let (text, translated) = msl::write_string(&module, &info, &options, &Default::default())?;
     translated.entry_point_names.into_iter().collect::<Result<Vec<_>, _>>()?;
