@@ -6,7 +6,7 @@ import os
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -36,7 +36,7 @@ class Peers:
         print(name, seconds, file=self.process.stdin, flush=True)
         answer = self.process.stdout.readline()
         if not answer:
-            sys.exit(f"the peers stopped during {name}")
+            raise ChildProcessError(f"the peers stopped during {name}")
         times: dict[str, float] = json.loads(answer)
         return times
 
@@ -65,14 +65,32 @@ def seconds_of(command: list[str]) -> float:
     return line["seconds"]
 
 
-def compare_workloads(prefixes: list[str], args: argparse.Namespace) -> dict[str, float]:
+def workloads(prefixes: list[str], args: argparse.Namespace) -> Iterator[str]:
+    """Those that nn can run, a prefix at a time. It names the others on standard error."""
+    for prefix in prefixes or [""]:
+        names = timings(bench(args.nn, args.backend, 0.001, prefix), check=False)
+        # No peer has a step that only records.
+        yield from (name for name in names if not name.startswith("record/"))
+
+
+def compare_workloads(prefixes: list[str], args: argparse.Namespace) -> dict[str, float | None]:
+    """Each one's ratio, or None where a side failed."""
     script = [sys.executable, str(HERE / "peers.py"), f"--device={args.device}"]
-    peers, ratios = Peers(*script, *(["--eager"] if args.eager else [])), {}
-    for name in timings(bench(args.nn, args.backend, 0.001, *prefixes)):
-        if name.startswith("record/"):  # No peer has such a step.
+    script += [f"--rows={args.rows}", *(["--eager"] if args.eager else [])]
+    peers = Peers(*script)
+    ratios: dict[str, float | None] = {}
+    for name in workloads(prefixes, args):
+        if name in ratios:
             continue
-        ours = partial(seconds_of, bench(args.nn, args.backend, args.seconds, name))
-        ratios[name] = compare(name, ours, peers, args)
+        sizes = [f"--batch={args.rows}"] if name.startswith("memory/") else []
+        ours = partial(seconds_of, bench(args.nn, args.backend, args.seconds, name, *sizes))
+        try:
+            ratios[name] = compare(name, ours, peers, args)
+        except (ChildProcessError, subprocess.CalledProcessError) as error:
+            ratios[name] = None
+            row(name, "", "", "", "", f"failed: {error}")
+            peers.close()
+            peers = Peers(*script)
         if name == "call/add" and args.candle:
             candle = Peers(args.candle)
             compare(name, ours, candle, args)
@@ -99,6 +117,7 @@ def main() -> None:
     parser.add_argument("--backend", default="cpu", help="ours")
     parser.add_argument("--device", default="cpu", help="PyTorch's: cpu, cuda or mps")
     parser.add_argument("--eager", action="store_true", help="leave torch.compile out")
+    parser.add_argument("--rows", type=int, default=4096, help="of the memory workloads")
     parser.add_argument("--candle", type=Path, help="the program that bench/candle builds")
     parser.add_argument("--models", type=Path, help="the folder with the gpt2 and resnet examples")
     parser.add_argument("--rounds", type=int, default=5, help="how often each side has a turn")
@@ -119,9 +138,10 @@ def main() -> None:
     print()
     for family in dict.fromkeys(FAMILIES.values()):
         if values := [
-            r for name, r in ratios.items() if FAMILIES.get(name.split("/")[0]) == family
+            r for name, r in ratios.items() if r and FAMILIES.get(name.split("/")[0]) == family
         ]:
             print(f"{family}: geometric mean {statistics.geometric_mean(values):.2f}")
+    sys.exit(None in ratios.values())
 
 
 if __name__ == "__main__":

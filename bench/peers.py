@@ -40,8 +40,8 @@ def convolution(kind: str, layout: torch.memory_format, backward: bool) -> Work:
     )
 
 
-def memory(kind: str) -> Variants:
-    x, y, z = (torch.randn(4096, 1024) for _ in range(3))
+def memory(kind: str, args: argparse.Namespace) -> Variants:
+    x, y, z = (torch.randn(args.rows, 1024) for _ in range(3))
     gamma, beta = torch.randn(1024), torch.randn(1024)
     a, b = x.cpu().numpy(), y.cpu().numpy()
     eager: dict[str, Work] = {
@@ -59,7 +59,8 @@ def memory(kind: str) -> Variants:
         "transpose": lambda: np.ascontiguousarray(a.T),
     }
     yield "torch", eager[kind]
-    yield "torch.compile", torch.compile(eager[kind])
+    if not args.eager:
+        yield "torch.compile", torch.compile(eager[kind])
     if kind in arrays:
         yield "numpy", arrays[kind]
 
@@ -88,6 +89,24 @@ def adaptive_pool(layout: torch.memory_format, backward: bool) -> Work:
     if not backward:
         return lambda: F.adaptive_avg_pool2d(x, 6)
     return lambda: torch.ops.aten._adaptive_avg_pool2d_backward(dy, x)
+
+
+def attention(backward: bool) -> Work:
+    q, k, v = (torch.randn(4, 12, 512, 64, requires_grad=backward) for _ in range(3))
+    if not backward:
+        return lambda: F.scaled_dot_product_attention(q, k, v, is_causal=True)
+    y, dy = F.scaled_dot_product_attention(q, k, v, is_causal=True), torch.randn_like(q)
+    return lambda: torch.autograd.grad(y, (q, k, v), dy, retain_graph=True)
+
+
+def halves(kind: str) -> Work:
+    if kind == "decoding":
+        q = torch.randn(4, 32, 1, 128).half()
+        k, v = (torch.randn(4, 8, 2048, 128).half() for _ in range(2))
+        return lambda: F.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+    side = 2048 if kind == "f16/matmul" else 4096
+    x, y = (torch.randn(side, side).half() for _ in range(2))
+    return (lambda: x @ x) if kind == "f16/matmul" else (lambda: x + y)
 
 
 def forward_only(kind: str) -> Work:
@@ -127,6 +146,10 @@ def operation(name: str) -> Variants:
     if kind == "adaptive_pool":
         for peer, layout in LAYOUTS.items():
             yield peer, adaptive_pool(layout, kind != name)
+    elif kind == "attention":
+        yield "torch", attention(kind != name)
+    elif kind.startswith(("decoding", "f16/")):
+        yield "torch", halves(kind)
     else:
         yield "torch", norm(kind, kind != name) if "norm" in kind else forward_only(kind)
 
@@ -212,7 +235,7 @@ def step(kind: str, compiled: bool, channels_last: bool) -> Work:
     return work
 
 
-def variants(name: str) -> Variants:
+def variants(name: str, args: argparse.Namespace) -> Variants:
     """Each way in which a peer can do a workload."""
     family, kind = name.split("/", 1)
     if family == "matmul":
@@ -221,14 +244,14 @@ def variants(name: str) -> Variants:
         for peer, layout in LAYOUTS.items():
             yield peer, convolution(kind, layout, family == "conv_backward")
     elif family == "memory":
-        yield from memory(kind)
+        yield from memory(kind, args)
     elif family == "ops":
         yield from operation(kind)
     elif family in ("step", "replay"):
         yield "torch", step(kind, False, False)
         if kind == "cnn":
             yield "torch channels-last", step(kind, False, True)
-        if kind != "lstm":  # torch.compile leaves nn.LSTM as it is.
+        if kind != "lstm" and not args.eager:  # torch.compile leaves nn.LSTM as it is.
             yield "torch.compile", step(kind, True, kind == "cnn")
     else:
         a = torch.randn(4)
@@ -239,8 +262,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda", "mps"])
     parser.add_argument("--eager", action="store_true", help="leave torch.compile out")
+    parser.add_argument("--rows", type=int, default=4096, help="of the memory workloads")
     args = parser.parse_args()
-    wait, unwanted = None, {"torch.compile"} if args.eager else set()
+    wait, unwanted = None, set()
     if args.device != "cpu":
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
         torch.backends.cudnn.benchmark = True
@@ -250,7 +274,7 @@ def main() -> None:
     def wanted(name: str) -> Variants:
         # While it is set, a default device adds a hook to every call. It serves only the set-up.
         with torch.device(args.device):
-            found = [variant for variant in variants(name) if variant[0] not in unwanted]
+            found = [variant for variant in variants(name, args) if variant[0] not in unwanted]
         yield from found
 
     serve(wanted, wait)

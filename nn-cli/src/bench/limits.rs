@@ -78,7 +78,8 @@ fn device_fma(backend: &Backend) -> Result<f64> {
     const ROUNDS: usize = 128;
     let rounds = "a = fma(a, w0, w1); b = fma(b, w0, w1);".repeat(ROUNDS);
     let code = format!("float a = x0, b = -x0; {rounds} y0 = a * b;");
-    let x = backend.ones(4 << 20, DType::F32)?;
+    // The elements are so many that a call outlasts the host's part of it, and none is read from memory.
+    let x = backend.ones(1, DType::F32)?.expand(32 << 20)?;
     let mut run = || backend.pointwise(&code).input(&x).weights([0.5, 0.25]).tensor().map(drop);
     Ok((4 * ROUNDS * x.len()) as f64 / timing::measure(backend, BUDGET, &mut run)?.seconds)
 }

@@ -1,8 +1,8 @@
 //! The `ops/` workloads: single operations at the sizes that models give them.
 
 use super::data::Data;
-use super::workloads::{Amount, Workload, unknown};
-use nn_host::params::Pad;
+use super::workloads::{Amount, Workload, product, unknown};
+use nn_host::params::{Attention, Pad};
 use nn_host::{DType, Out, Result, ScatterReduction, Tensor};
 
 const VOCABULARY: usize = 50_000;
@@ -66,8 +66,39 @@ pub fn build(data: &Data, kind: &str) -> Result<Workload> {
         "group_norm/nchw" => group_norm(data, [0, 1, 2, 3], is_backward),
         "group_norm/nhwc" => group_norm(data, [0, 2, 3, 1], is_backward),
         "adaptive_pool" => adaptive_pool(data, is_backward),
+        "attention" => attention(data, is_backward),
+        "decoding" => {
+            let halves = |shape: [usize; 4]| data.normal(shape)?.cast(DType::F16);
+            let q = halves([4, 32, 1, 128])?;
+            let (k, v) = (halves([4, 8, 2048, 128])?, halves([4, 8, 2048, 128])?);
+            Workload::new(bytes(&[&k, &v]), move || q.attention(&k, &v, None, Attention::new()))
+        }
+        "f16/matmul" => {
+            let x = data.normal([2048, 2048])?.cast(DType::F16)?;
+            Workload::new(Some(Amount::Flops(product(&[2, 2048, x.len()]))), move || x.matmul(&x))
+        }
+        "f16/add" => {
+            let x = data.normal([4096, 4096])?.cast(DType::F16)?;
+            let y = x.copy()?;
+            Workload::new(bytes(&[&x; 3]), move || x.add(&y))
+        }
         _ => Err(unknown()),
     }
+}
+
+fn attention(data: &Data, is_backward: bool) -> Result<Workload> {
+    let shape @ [_, _, positions, _] = [4, 12, 512, 64];
+    let (q, k, v) = (data.normal(shape)?, data.normal(shape)?, data.normal(shape)?);
+    let causal = Attention::new().causal(true);
+    // A query sees half of the keys.
+    let flops = |products| Some(Amount::Flops(product(&[products, positions, q.len()])));
+    if !is_backward {
+        return Workload::new(flops(2), move || q.attention(&k, &v, None, causal));
+    }
+    let (dy, (y, lse)) = (data.normal(shape)?, q.attention(&k, &v, None, causal)?);
+    Workload::new(flops(5), move || {
+        q.attention_backward([&k, &v], &dy, None, Some([&y, &lse]), causal, [Out::New; 3])
+    })
 }
 
 fn rms_norm(data: &Data, is_backward: bool) -> Result<Workload> {

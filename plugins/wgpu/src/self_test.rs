@@ -25,18 +25,20 @@ pub fn settle_limits(runtime: &mut Runtime, info: &wgpu::AdapterInfo) -> Result<
         let remedy = "Update its driver, or use cpu";
         Error::unsupported(format!("{} failed its self-test: {why}. {remedy}", info.name))
     })?;
-    if multiplies(runtime, held, DType::F16).is_err() {
-        held.matrices.f16 = None;
+    let warn =
+        |what: &str| log(Level::Warn, &format!("{} failed its self-test of {what}", info.name));
+    if held.subgroups != claimed.subgroups {
+        warn("subgroups, and goes without them");
     }
-    if multiplies(runtime, held, DType::F32).is_err() {
-        held.matrices.f32 = None;
-    }
-    if held != claimed {
-        log(
-            Level::Warn,
-            &format!("{} failed a part of its self-test, and uses {held:?}", info.name),
-        );
-    }
+    let mut works = |dtype| {
+        let failure = multiplies(runtime, held, dtype).err();
+        failure
+            .map(|why| warn(&format!("cooperative matrices, and goes without them: {why}")))
+            .is_none()
+    };
+    let [halves, floats] = [DType::F16, DType::F32].map(&mut works);
+    held.matrices.f16.take_if(|_| !halves);
+    held.matrices.f32.take_if(|_| !floats);
     runtime.limits = held;
     passed.push((info.clone(), claimed, held));
     Ok(())

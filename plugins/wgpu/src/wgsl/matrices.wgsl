@@ -48,26 +48,25 @@ fn right_matrix(place: vec2<u32>) -> MATRIX<FACTOR, B> {
 // The first row and column of a subgroup's quarter.
 fn quarter_corner(subgroup: u32) -> vec2<u32> { return vec2(subgroup / 2u * TILE_ROWS, subgroup % 2u * TILE_COLUMNS) / 2u; }
 
+// naga allows no `if` or `return` on the way to a cooperative operation, even where a whole subgroup
+// takes it. So the loops' conditions do that work.
 fn matrices_main(group: u32, thread: u32) {
   let tile = tile_of(group);
-  if !tile.exists { return; }
   let subgroup = thread / subgroup_width;
   let corner = quarter_corner(subgroup);
   var sums: array<MATRIX<f32, C>, MATRICES_DOWN * MATRICES_ACROSS>;
   begin_slabs(tile, thread);
-  for (var step = tile.begin; step < tile.end; step += 16u) {
+  for (var step = tile.begin; tile.exists && step < tile.end; step += 16u) {
     stage_elements(thread);
     fetch_slab(tile.end);
     workgroupBarrier();
-    if subgroup < 4u {
-      for (var first = 0u; first < 16u; first += SIDE) {
-        var rights: array<MATRIX<FACTOR, B>, MATRICES_ACROSS>;
-        for (var j = 0u; j < MATRICES_ACROSS; j++) { rights[j] = right_matrix(vec2(corner.y + j * SIDE, first)); }
-        for (var i = 0u; i < MATRICES_DOWN; i++) {
-          let left = left_matrix(vec2(corner.x + i * SIDE, first));
-          for (var j = 0u; j < MATRICES_ACROSS; j++) {
-            sums[i * MATRICES_ACROSS + j] = coopMultiplyAdd(left, rights[j], sums[i * MATRICES_ACROSS + j]);
-          }
+    for (var first = 0u; subgroup < 4u && first < 16u; first += SIDE) {
+      var rights: array<MATRIX<FACTOR, B>, MATRICES_ACROSS>;
+      for (var j = 0u; j < MATRICES_ACROSS; j++) { rights[j] = right_matrix(vec2(corner.y + j * SIDE, first)); }
+      for (var i = 0u; i < MATRICES_DOWN; i++) {
+        let left = left_matrix(vec2(corner.x + i * SIDE, first));
+        for (var j = 0u; j < MATRICES_ACROSS; j++) {
+          sums[i * MATRICES_ACROSS + j] = coopMultiplyAdd(left, rights[j], sums[i * MATRICES_ACROSS + j]);
         }
       }
     }
@@ -75,8 +74,8 @@ fn matrices_main(group: u32, thread: u32) {
   }
 
   // The sums rotate past one copy of the epilogue, since indexing them would spill the registers.
-  for (var n = 0u; n < MATRICES_DOWN * MATRICES_ACROSS; n++) {
-    if subgroup < 4u { coopStoreT(sums[0], &result_elements[subgroup * SIDE * SIDE], SIDE); }
+  for (var n = 0u; tile.exists && n < MATRICES_DOWN * MATRICES_ACROSS; n++) {
+    for (var own = subgroup; own < 4u; own += 4u) { coopStoreT(sums[0], &result_elements[own * SIDE * SIDE], SIDE); }
     for (var i = 1u; i < MATRICES_DOWN * MATRICES_ACROSS; i++) { sums[i - 1u] = sums[i]; }
     workgroupBarrier();
     for (var slot = 4u * thread; slot < 4u * SIDE * SIDE; slot += 4u * THREADS) {

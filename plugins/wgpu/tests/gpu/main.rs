@@ -6,6 +6,7 @@
 mod card;
 mod conformance;
 mod extremes;
+mod features;
 mod graphs;
 mod large;
 mod lists;
