@@ -65,12 +65,13 @@ def seconds_of(command: list[str]) -> float:
     return line["seconds"]
 
 
-def workloads(prefixes: list[str], args: argparse.Namespace) -> Iterator[str]:
-    """Those that nn can run, a prefix at a time. It names the others on standard error."""
-    for prefix in prefixes or [""]:
-        names = timings(bench(args.nn, args.backend, 0.001, prefix), check=False)
-        # No peer has a step that only records.
-        yield from (name for name in names if not name.startswith("record/"))
+def workloads(prefix: str, args: argparse.Namespace) -> tuple[list[str], bool]:
+    """Those that nn can run, and whether that is all. It names the others on standard error."""
+    command = bench(args.nn, args.backend, 0.001, prefix)
+    done = subprocess.run(command, check=False, stdout=subprocess.PIPE, text=True)
+    names = [json.loads(line)["name"] for line in done.stdout.splitlines()]
+    # No peer has a step that only records.
+    return [name for name in names if not name.startswith("record/")], done.returncode == 0
 
 
 def compare_workloads(prefixes: list[str], args: argparse.Namespace) -> dict[str, float | None]:
@@ -79,14 +80,21 @@ def compare_workloads(prefixes: list[str], args: argparse.Namespace) -> dict[str
     script += [f"--rows={args.rows}", *(["--eager"] if args.eager else [])]
     peers = Peers(*script)
     ratios: dict[str, float | None] = {}
-    for name in workloads(prefixes, args):
-        if name in ratios:
-            continue
+
+    def names() -> Iterator[str]:
+        for prefix in prefixes or [""]:
+            found, is_whole = workloads(prefix, args)
+            if not is_whole:
+                ratios[f"{prefix}…"] = None
+                row(f"{prefix}…", "", "", "", "", "nn failed on some of these")
+            yield from (name for name in found if name not in ratios)
+
+    for name in names():
         sizes = [f"--batch={args.rows}"] if name.startswith("memory/") else []
         ours = partial(seconds_of, bench(args.nn, args.backend, args.seconds, name, *sizes))
         try:
             ratios[name] = compare(name, ours, peers, args)
-        except (ChildProcessError, subprocess.CalledProcessError) as error:
+        except (OSError, subprocess.CalledProcessError) as error:
             ratios[name] = None
             row(name, "", "", "", "", f"failed: {error}")
             peers.close()

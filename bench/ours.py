@@ -11,12 +11,10 @@ HERE = Path(__file__).resolve().parent
 NN = str(HERE.parent / "target/dist/bin/nn")
 
 
-def timings(
-    command: list[str], env: dict[str, str] | None = None, check: bool = True
-) -> dict[str, dict[str, float]]:
+def timings(command: list[str], env: dict[str, str] | None = None) -> dict[str, dict[str, float]]:
     """The lines that `nn bench --json` or a model example prints, by name."""
     time.sleep(PAUSE)
-    lines = subprocess.run(command, check=check, stdout=subprocess.PIPE, text=True, env=env).stdout
+    lines = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=env).stdout
     return {row["name"]: row for row in map(json.loads, lines.splitlines())}
 
 

@@ -1,7 +1,7 @@
 //! Single calls. Each kind of call is planned and compiled once, and then found by its signature.
 
 use crate::plan::{Place, Plan, Tiles};
-use crate::runtime::{KeptLaunch, position_in};
+use crate::runtime::KeptLaunch;
 use crate::shader::Item;
 use crate::{Buffer, Gpu, kernels};
 use nn_plugin_api::sdk::{Call, Error, Operand, Result, Scratch, ScratchBuffer};
@@ -91,7 +91,7 @@ fn signature<'a>(call: &Call<'a>) -> Result<(Vec<u64>, Vec<&'a Buffer>)> {
         let (kind, place) = match operand.scalar() {
             Some(value) => (1, value.to_bits(operand.dtype()).unwrap_or(0)),
             None if layout.is_empty() => (2, 0),
-            None => (3, position_in(&mut table, operand.buffer()?) as u64),
+            None => (3, operand.buffer::<Buffer>()?.enter_in(&mut table) as u64),
         };
         words.extend([kind, place, operand.dtype().code().into(), operand.factor().to_bits()]);
         words.extend([layout.offset() as u64, layout.rank() as u64]);
@@ -136,10 +136,12 @@ impl<const METAL: bool> Gpu<METAL> {
         if tuner.tune(&mut runtime, call.op(), &launches, &replan, &buffer)? {
             launches = replan(&tuner.tiles)?;
         }
-        let mut table = operands.clone();
-        let position = |place| Ok(position_in(&mut table, buffer(place)?));
+        let position = |place| {
+            let unlisted = || Error::internal(format!("{place:?} is empty, and yet bound"));
+            buffer(place)?.position_in(&operands).ok_or_else(unlisted)
+        };
         let mut kept = KeptCall::new(call, runtime.keep(call.op(), launches, position)?)?;
-        runtime.run(&mut kept.launches, &table)?;
+        runtime.run(&mut kept.launches, &operands)?;
         if known.len() >= MOST_SIGNATURES {
             known.clear();
         }

@@ -84,10 +84,8 @@ impl<const METAL: bool> Plugin for Gpu<METAL> {
         let options = Options::read(request)?;
         let driver = Self::API.driver()?;
         let adapter = driver.adapter(request.device())?;
-        let mut runtime = Runtime::open(&adapter, &options)?;
-        if options.verify {
-            self_test::settle_limits(&mut runtime, &adapter.get_info())?;
-        }
+        let open = if options.verify { self_test::open } else { Runtime::open };
+        let mut runtime = open(&adapter, &options)?;
         runtime.finish_opening();
         Ok(Self {
             limits: runtime.limits,

@@ -117,8 +117,7 @@ fn rounds_of_open_compute_and_drop_leak_nothing(name: &str) {
             round(value)?;
         }
         let after = Usage::settled();
-        // Mesa loses 144 bytes for each Vulkan instance, also under a plain C program, and an open
-        // makes three. Its threads' arenas take some rounds more to reach their size.
+        // The arenas of Mesa's threads take some rounds more to reach their size.
         let (resident, heap) = if name == "cpu" { (MIB, 16 << 10) } else { (8 * MIB, 640 << 10) };
         after.assert_level(&warm, resident, heap);
         assert_eq!((after.threads, after.descriptors), (warm.threads, warm.descriptors));

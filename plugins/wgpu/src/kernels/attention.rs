@@ -247,7 +247,9 @@ pub fn backward(plan: &mut Plan, call: &Call) -> Result<()> {
         return all.try_for_each(|gradient| copy(plan, Tensor::float(0.0), gradient));
     }
     let padded = keys.next_multiple_of(4);
-    let room = plan.limits.binding_bytes / (4 * batch * groups * padded);
+    // The statistics come first in the binding.
+    let spare = plan.limits.binding_bytes.saturating_sub(16 * batch * heads * queries);
+    let room = spare / (4 * batch * groups * padded);
     let at_once = (SLOPES_PER_KEY * width).next_multiple_of(TILE).min(queries).min(room);
     let longest = if dq.is_some() { at_once } else { LONGEST_RANGE };
     let slope_rows = if dq.is_some() { longest } else { 0 };

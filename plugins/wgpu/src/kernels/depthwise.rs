@@ -12,7 +12,7 @@ const STRIP: usize = 4;
 /// The most taps of a run, whose sources must stay in registers.
 const LONGEST_RUN: usize = 7;
 /// The most taps or strips of one thread, which bounds its rounding error and its loop.
-const LONGEST_SUM: usize = 1024;
+const LONGEST_SUM: usize = 768;
 /// No thread gets fewer strips than this just to make more threads.
 const SHORTEST_SUM: usize = 16;
 /// About how many threads keep a large GPU busy.
@@ -135,11 +135,9 @@ impl<'a> Depthwise<'a> {
             .word("image_group", group as usize)
             .word("factor_group", factor.steps::<1>()[0] as usize);
         launch.words([("groups", self.groups), ("columns", self.columns), ("depth", self.inputs)]);
-        let size = [image.shape()[3], image.shape()[4], self.outputs[1], self.outputs[2]];
-        let window = [self.window[0], self.window[1], self.window[1] / self.run, 0];
-        launch
-            .vector("size", size.map(|n| n as isize))
-            .vector("window", window.map(|n| n as isize));
+        launch.words([("height", image.shape()[3]), ("width", image.shape()[4])]);
+        launch.words([("output_height", self.outputs[1]), ("output_width", self.outputs[2])]);
+        launch.words([("window_height", self.window[0]), ("window_width", self.window[1])]);
         let [down, across] = sweeps;
         launch.vector("start", [down.start, across.start, 0, 0]);
         launch.vector("step", [down.step, across.step, 0, 0]);

@@ -3,11 +3,12 @@
 //! | Shape | Structure | Serves |
 //! |---|---|---|
 //! | map | A thread for each element, or each aligned four | elementwise operations, copies, casts, `random`, optimizers, gathers, `rope`, `pointwise` |
-//! | fold | Up to 256 threads for each output, joined by subgroup shuffles and shared memory; long inputs go in parts. A second pass can follow | reductions, softmax, norms, losses, pooling, one-row and integer products, depthwise convolution, `pointwise_reduce` |
+//! | fold | Up to 256 threads for each output, joined by subgroup shuffles and shared memory, or four outputs to a thread where those are neighbours; long inputs go in parts. A second pass can follow | reductions, softmax, norms, losses, pooling, one-row and integer products, convolutions with a column or two, `pointwise_reduce` |
 //! | scan | A fold of each part of a row, a scan of those totals, and a second pass | `cumsum`, `cumprod` |
 //! | sort | Bitonic tiles of 1,024, then merges. Each pass keeps only the first k | `sort`, `topk` |
 //! | scatter | A sort of the indices, then a scan of each run of equal ones | `scatter`, `index_add`, `scatter_add_rows` |
-//! | tiles | Slabs of 16 in shared memory, 4×4 to 8×8 results a thread, any strides, split depth, and bias, residual and activation fused | `matmul`, `linear`, and convolution in three directions as an implicit product |
+//! | tiles | Slabs of 16 in shared memory, 4×4 to 8×8 results a thread or cooperative matrices, any strides, split depth, and bias, residual and activation fused | `matmul`, `linear`, and convolution in three directions as an implicit product |
+//! | depthwise | Four groups by four pixels to a thread, with each pixel loaded once for a row of the window | depthwise convolution in three directions |
 //! | attention | Tiles of 32×32 scores with a running softmax, so memory is linear in the positions | attention and its gradients |
 //! | decoding | A workgroup streams one part of the keys and values once, for four queries of the heads that share them. A fold joins the parts | attention with up to 8 queries of width up to 512 |
 //! | transpose | Shared tiles of 32×32 | copies that change the fastest axis |

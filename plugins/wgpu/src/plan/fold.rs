@@ -300,8 +300,7 @@ impl Fold {
             Section::new("finish", self.finish.clone(), 1),
             Section::new("then_map", self.then_map.clone(), shares.width),
         ];
-        let entry = if shares.breadth == 4 { "broad_fold_main" } else { "fold_main" };
-        self.launch_entry(plan, walk, shares, entry, sections)
+        self.launch_entry(plan, walk, shares, "fold_main", sections)
     }
 
     /// Launches a function of `walk.wgsl`, which has these sections beside `item`.
@@ -327,6 +326,8 @@ impl Fold {
         launch
             .choose("KIND", self.kind)
             .pace(width * breadth == 4 && is_light && is_long, plan.limits);
+        launch.choose("EACH", if breadth == 4 { "four" } else { "one" });
+        launch.choose("ACCS", if breadth == 4 { "array<Acc, 4>" } else { "Acc" });
         launch.shader.subgroups = plan.limits.subgroups;
         launch.entry(entry, THREADS).constant("WIDTH", width).constant("BREADTH", breadth);
         launch.item(Item::Accumulator(self.fields.clone(), self.combine.clone()));

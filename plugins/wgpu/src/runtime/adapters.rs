@@ -143,7 +143,10 @@ pub fn matrices(adapter: &Adapter) -> Matrices {
         let suiting = plain.filter(|it| (it.ab_type, it.cr_type) == (factors, F32));
         suiting.map(|it| it.m_size as usize).max()
     };
-    let subgroup = adapter.get_info().subgroup_max_size as usize;
+    let info = adapter.get_info();
+    // wgpu states one range for all of Metal's devices.
+    let is_apple = info.backend == wgpu::Backend::Metal && info.name.starts_with("Apple");
+    let subgroup = if is_apple { 32 } else { info.subgroup_max_size as usize };
     let shared_bytes = adapter.limits().max_compute_workgroup_storage_size as usize;
     match subgroup <= Matrices::LARGEST_SUBGROUP && shared_bytes >= Matrices::SHARED_BYTES {
         true => Matrices { f16: side(F16), f32: side(F32), subgroup },

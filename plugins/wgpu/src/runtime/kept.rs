@@ -43,12 +43,18 @@ pub struct KeptLaunch {
     work: u64,
 }
 
-/// The position of a buffer in a table that has each one once. A new one goes at the end.
-pub fn position_in<'a>(table: &mut Vec<&'a Buffer>, buffer: &'a Buffer) -> usize {
-    table.iter().position(|known| known.id == buffer.id).unwrap_or_else(|| {
-        table.push(buffer);
-        table.len() - 1
-    })
+impl Buffer {
+    pub(crate) fn position_in(&self, table: &[&Self]) -> Option<usize> {
+        table.iter().position(|known| known.id == self.id)
+    }
+
+    /// Its position in a table that has each buffer once. A new one goes at the end.
+    pub(crate) fn enter_in<'a>(&'a self, table: &mut Vec<&'a Self>) -> usize {
+        self.position_in(table).unwrap_or_else(|| {
+            table.push(self);
+            table.len() - 1
+        })
+    }
 }
 
 impl Runtime {
@@ -91,7 +97,7 @@ impl Runtime {
         buffer: &Resolve<'a>,
     ) -> Result<(Vec<KeptLaunch>, Vec<&'a Buffer>)> {
         let mut table = Vec::new();
-        let kept = self.keep(op, launches, |place| Ok(position_in(&mut table, buffer(place)?)))?;
+        let kept = self.keep(op, launches, |place| Ok(buffer(place)?.enter_in(&mut table)))?;
         Ok((kept, table))
     }
 

@@ -16,7 +16,7 @@ mod tuner;
 
 pub use adapters::{Api, describe};
 pub use exit::Guarded;
-pub use kept::{KeptLaunch, position_in};
+pub use kept::KeptLaunch;
 pub use tuner::Tuner;
 
 use crate::options::Options;
@@ -48,6 +48,9 @@ pub struct Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         self.dropped.add(self.id);
+        if exit::Visit::begin().is_err() {
+            std::mem::forget(self.raw.clone());
+        }
     }
 }
 
@@ -113,8 +116,8 @@ impl Runtime {
             label: Some("nn"),
             required_features: features,
             required_limits: granted.clone(),
-            // SAFETY: only cooperative matrices are asked for. Their kernel has run in the self-test
-            // before a caller's data reaches it.
+            // SAFETY: only cooperative matrices are asked for. One kernel of ours uses them, on
+            // shared memory and within its bounds.
             experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             ..Default::default()
         });

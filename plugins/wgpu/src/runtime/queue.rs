@@ -56,8 +56,8 @@ struct Batch {
     encoder: Option<wgpu::CommandEncoder>,
     /// The copies that run before `encoder`.
     uploads: Option<wgpu::CommandEncoder>,
-    /// Where the parameters that are not immediates wait for their copy.
-    parameters: Option<wgpu::Buffer>,
+    /// The one of the queue's `ring` that a copy reads.
+    lent: Option<wgpu::Buffer>,
     /// Whether it has dispatches, and whether they have been ended with the tally's.
     has_work: bool,
     is_tallied: bool,
@@ -79,6 +79,9 @@ pub struct Queue {
     pub uniforms: wgpu::Buffer,
     /// What `uniforms` gets when the open batch is submitted.
     parameters: Vec<u8>,
+    /// Mapped buffers of that size, of which a submission may take the first. They are made at the
+    /// start, since a call must not run out of memory once it has written something.
+    ring: VecDeque<wgpu::Buffer>,
     /// Why a submission was dropped. The next sync reports it, since results are missing.
     pub failure: Option<Error>,
     pub clock: Option<Clock>,
@@ -103,6 +106,8 @@ impl Queue {
             in_flight: VecDeque::new(),
             uniforms: create_buffer(device, UNIFORM_BYTES as u64, usage),
             parameters: Vec::new(),
+            // Each has been waited for, and so is mapped again, before its next turn.
+            ring: (0..MOST_IN_FLIGHT + 2).map(|_| create_staging(device, UNIFORM_BYTES)).collect(),
             failure: None,
             clock: None,
             tally: verify.then(|| Tally::new(device)),
@@ -149,9 +154,6 @@ impl Queue {
         let Dispatch { op, pipeline, group, .. } = *launch;
         if self.parameters.len() + BINDING_ALIGNMENT + pipeline.parameter_bytes > UNIFORM_BYTES {
             self.submit()?;
-        }
-        if !pipeline.immediates && self.batch.parameters.is_none() {
-            self.batch.parameters = Some(self.stage(UNIFORM_BYTES)?);
         }
         let mut pass = match self.batch.pass.take() {
             Some(pass) => pass,
@@ -207,22 +209,16 @@ impl Queue {
         if buffer.batch.get() == self.serial {
             self.submit()?;
         }
-        let staging = self.stage(bytes.len())?;
-        self.copy_in(&staging, bytes, &buffer.raw, offset)?;
+        // `write_buffer` would make its own staging buffer, and lose the device if memory is full.
+        let Ok(staging) = self.with_room(|device| create_staging(device, bytes.len())) else {
+            return bytes.chunks(UNIFORM_BYTES).enumerate().try_for_each(|(index, chunk)| {
+                self.copy_by_ring(chunk, &buffer.raw, offset + index * UNIFORM_BYTES);
+                self.submit()
+            });
+        };
+        self.copy_in(&staging, bytes, &buffer.raw, offset);
         self.batch.staged += bytes.len();
         self.count_command(1)
-    }
-
-    /// A buffer that the host can fill. `write_buffer` would make its own, and lose the device if
-    /// memory is full.
-    fn stage(&mut self, bytes: usize) -> Result<wgpu::Buffer> {
-        let descriptor = wgpu::BufferDescriptor {
-            label: None,
-            size: bytes as u64,
-            usage: wgpu::BufferUsages::MAP_WRITE | wgpu::BufferUsages::COPY_SRC,
-            mapped_at_creation: true,
-        };
-        self.with_room(|device| device.create_buffer(&descriptor))
     }
 
     /// Makes something that needs memory, after a wait if there is none at first: dropped buffers
@@ -237,21 +233,31 @@ impl Queue {
         self.health.check().map(|()| made)
     }
 
+    /// Copies bytes through a mapped buffer, before the dispatches of the open batch.
     fn copy_in(
         &mut self,
         staging: &wgpu::Buffer,
         bytes: &[u8],
         target: &wgpu::Buffer,
         offset: usize,
-    ) -> Result<()> {
+    ) {
         let size = bytes.len() as u64;
-        let unmapped = |why| Error::internal(format!("cannot write to the GPU: {why}"));
-        staging.get_mapped_range_mut(..size).map_err(unmapped)?.copy_from_slice(bytes);
+        match staging.get_mapped_range_mut(..size) {
+            Ok(mut view) => view.copy_from_slice(bytes),
+            Err(why) => self.health.lose(why.to_string()),
+        }
         staging.unmap();
         let begin = || self.device.create_command_encoder(&Default::default());
         let uploads = self.batch.uploads.get_or_insert_with(begin);
         uploads.copy_buffer_to_buffer(staging, 0, target, offset as u64, size);
-        Ok(())
+    }
+
+    /// The same through the ring, which a batch can do once.
+    fn copy_by_ring(&mut self, bytes: &[u8], target: &wgpu::Buffer, offset: usize) {
+        let staging = self.ring[0].clone();
+        self.ring.rotate_left(1);
+        self.copy_in(&staging, bytes, target, offset);
+        self.batch.lent = Some(staging);
     }
 
     fn count_command(&mut self, factor: usize) -> Result<()> {
@@ -272,14 +278,14 @@ impl Queue {
         if self.batch.has_work && !self.batch.is_tallied {
             self.end_work();
         }
-        if let Some(staging) = self.batch.parameters.take() {
+        if !self.parameters.is_empty() {
             let mut parameters = std::mem::take(&mut self.parameters);
-            let copied = self.copy_in(&staging, &parameters, &self.uniforms.clone(), 0);
-            copied.unwrap_or_else(|why| self.health.lose(why.to_string()));
+            self.copy_by_ring(&parameters, &self.uniforms.clone(), 0);
             parameters.clear();
             self.parameters = parameters;
         }
-        let Batch { pass, mut encoder, uploads, is_tallied, .. } = std::mem::take(&mut self.batch);
+        let Batch { pass, mut encoder, uploads, lent, is_tallied, .. } =
+            std::mem::take(&mut self.batch);
         drop(pass);
         if encoder.is_none() && uploads.is_none() {
             return Ok(());
@@ -289,6 +295,9 @@ impl Queue {
         }
         let commands = uploads.into_iter().chain(encoder).map(wgpu::CommandEncoder::finish);
         self.in_flight.extend(self.raw.submit(commands));
+        if let Some(staging) = lent {
+            staging.map_async(wgpu::MapMode::Write, .., |_| {});
+        }
         self.serial += 1;
         self.submissions += 1;
         if let Err(error) = self.health.check() {
@@ -344,6 +353,16 @@ impl Queue {
         buffer.unmap();
         Ok(taken)
     }
+}
+
+/// A buffer that the host can fill at once.
+fn create_staging(device: &wgpu::Device, bytes: usize) -> wgpu::Buffer {
+    device.create_buffer(&wgpu::BufferDescriptor {
+        label: None,
+        size: bytes as u64,
+        usage: wgpu::BufferUsages::MAP_WRITE | wgpu::BufferUsages::COPY_SRC,
+        mapped_at_creation: true,
+    })
 }
 
 /// Waits for one submission or for all, or tells why it could not.

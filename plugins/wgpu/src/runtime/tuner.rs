@@ -70,12 +70,19 @@ impl Tuner {
             tiles.sort_by_key(|tile| {
                 (tile.label != launch.shader.label, !tile.is_cooperative, usize::MAX - tile.rows)
             });
-            let mut times = Vec::new();
-            let mut spent = Duration::ZERO;
+            // All are compiled first, or the device would cool between them. One that its driver
+            // refuses is left out.
+            let mut trials = Vec::new();
             for tile in tiles {
                 let trial =
                     replan(&Tiles { forced: Some(tile), ..Tiles::default() })?.swap_remove(index);
-                let (mut kept, table) = runtime.keep_for(op, vec![trial], &redirected)?;
+                trials.extend(
+                    runtime.keep_for(op, vec![trial], &redirected).map(|kept| (tile, kept)),
+                );
+            }
+            let mut times = Vec::new();
+            let mut spent = Duration::ZERO;
+            for (tile, (mut kept, table)) in trials {
                 let warm_up = if times.is_empty() { WARM_UP } else { Duration::ZERO };
                 let (each, all) = runtime.time(&mut kept, &table, warm_up)?;
                 times.push((each, tile));
@@ -128,25 +135,20 @@ impl Runtime {
             // The first run also pays for what a driver compiles late, and for zeroing the buffers.
             self.time_runs(launch, table, 1)?;
             let start = Instant::now();
+            while start.elapsed() < warm_up {
+                self.time_runs(launch, table, 1)?;
+            }
             let once = self.time_runs(launch, table, 1)?;
-            if once > SAMPLE {
-                return Ok((once, start.elapsed()));
-            }
-            let count = (SAMPLE.div_duration_f64(once) as u32).clamp(2, MOST_RUNS);
-            loop {
-                let is_warm = start.elapsed() >= warm_up;
-                let each = self.time_runs(launch, table, count)?;
-                if is_warm {
-                    return Ok((each, start.elapsed()));
-                }
-            }
+            let count = (SAMPLE.div_duration_f64(once) as u32).min(MOST_RUNS);
+            let each = if count < 2 { once } else { self.time_runs(launch, table, count)? };
+            Ok((each, start.elapsed()))
         };
         let timed = sample();
         (self.queue.dispatches, self.queue.clock) = (dispatches, callers);
         timed
     }
 
-    /// The mean of some runs, by the device's timestamps. The host's clock is the second choice,
+    /// The median of some runs, by the device's timestamps. The host's clock is the second choice,
     /// since it also counts the time to submit.
     fn time_runs(
         &mut self,
@@ -158,10 +160,11 @@ impl Runtime {
         (0..count).try_for_each(|_| self.run(launch, table))?;
         self.queue.finish()?;
         let timings = self.queue.clock.iter_mut().flat_map(|clock| clock.timings.drain(..));
-        Ok(match timings.map(|timing| timing.length).sum() {
-            0 => start.elapsed(),
-            nanoseconds => Duration::from_nanos(nanoseconds),
-        } / count)
+        let mut lengths: Vec<u64> =
+            timings.map(|timing| timing.length).filter(|&it| it > 0).collect();
+        lengths.sort_unstable();
+        let median = lengths.get(lengths.len() / 2);
+        Ok(median.map_or(start.elapsed() / count, |&nanoseconds| Duration::from_nanos(nanoseconds)))
     }
 }
 

@@ -71,6 +71,22 @@ mod tests {
         assert_eq!(declarations().len(), DECLARATIONS.len());
     }
 
+    /// The linker goes by words, so such a variable would bring the global one into its shaders.
+    #[test]
+    fn no_variable_has_the_name_of_a_global_one() {
+        let is_global =
+            |name: &str| DECLARATIONS.get(name).is_some_and(|it| it.starts_with("var<"));
+        for (_, text) in declarations().iter().filter(|(_, text)| text.starts_with("fn ")) {
+            let locals =
+                ["let ", "var "].into_iter().flat_map(|keyword| text.split(keyword).skip(1));
+            let locals = locals.filter_map(|rest| identifiers(rest).next());
+            let typed =
+                text.match_indices(':').filter_map(|(at, _)| identifiers(&text[..at]).last());
+            let clashes: Vec<_> = locals.chain(typed).filter(|name| is_global(name)).collect();
+            assert!(clashes.is_empty(), "{clashes:?} in {text}");
+        }
+    }
+
     #[test]
     fn a_shader_gets_what_it_reaches_and_no_more() {
         let mut source = String::from("fn f(x: f32) -> f32 { return silu_f(x) + p.erf_f; }\n");

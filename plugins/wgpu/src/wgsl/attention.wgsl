@@ -14,12 +14,14 @@
 //
 // Scores are `own` times `other`, and the weights multiply `values` into `result`. In the gradients,
 // own is k, other is q, values is dy, own_values is v, result is dv and own_gradient is dk.
+// `slopes` gets the scores' gradients, and `statistics` has each query's top, total and delta.
 //
 // The generator supplies each tensor's functions, and its p.*_steps along (column, position, head,
 // batch), which for the mask and `slopes` are (other position, own position, head, batch). Also:
 //   p.own_count                      the own positions
 //   p.other_begin, p.other_end       the other positions of this launch
 //   p.width, p.value_width           the columns of own and of values: WIDTH_CHUNKS and VALUE_CHUNKS tiles
+//   CHUNKS, p.scale                  the tiles across a workgroup's results, and the scores' factor
 //   p.lengths                        the workgroups along (columns, own positions, heads, batch)
 //   p.sharing                        how many heads of the own side share one of the other
 //   p.lead                           how far a key may be ahead of its query
@@ -38,10 +40,10 @@ var<workgroup> weight_tile: array<vec4<f32>, TILE_VECTORS>;
 // The workgroup's first column and own position, its head and its batch.
 var<private> origin: vec4<u32>;
 // The thread's block: down the own positions, and across the other positions or the columns.
-var<private> down: u32;
-var<private> across: u32;
+var<private> block_down: u32;
+var<private> block_across: u32;
 
-// Which tensor `fetch_rows` reads.
+// Which tensor `fetch_rows` reads. An own one plus OTHER is what it is multiplied with.
 const OWN = 0u;
 const OWN_VALUES = 1u;
 const OTHER = 2u;
@@ -72,8 +74,8 @@ fn fetch_rows(tensor: u32, column: u32, position: u32) -> Rows {
   let is_own = tensor < OTHER;
   let is_values = tensor == OWN_VALUES || tensor == VALUES;
   let steps = select(select(p.other_steps, p.values_steps, is_values), select(p.own_steps, p.own_values_steps, is_values), is_own);
-  let columns = column + 4u * across + vec4(0u, 1u, 2u, 3u);
-  let positions = position + 4u * down + vec4(0u, 1u, 2u, 3u);
+  let columns = column + 4u * block_across + vec4(0u, 1u, 2u, 3u);
+  let positions = position + 4u * block_down + vec4(0u, 1u, 2u, 3u);
   var rows: Rows;
   rows.columns = columns < vec4(select(p.width, p.value_width, is_values));
   if FOURS { rows.columns = rows.columns.xxxx; }
@@ -110,7 +112,7 @@ fn own_start(tensor: u32, chunk: u32) -> u32 { return select(0u, (tensor * WIDTH
 
 fn stage_own(tensor: u32, chunk: u32) {
   let block = block_of(fetch_rows(tensor, 32u * chunk, origin.y), false);
-  let slot = own_start(tensor, chunk) + tile_slot(down, across);
+  let slot = own_start(tensor, chunk) + tile_slot(block_down, block_across);
   own_tiles[slot] = block[0];
   own_tiles[slot + 8u] = block[1];
   own_tiles[slot + 16u] = block[2];
@@ -119,7 +121,7 @@ fn stage_own(tensor: u32, chunk: u32) {
 
 fn stage_coming(mixes: bool) {
   let block = block_of(coming, mixes);
-  let slot = tile_slot(down, across);
+  let slot = tile_slot(block_down, block_across);
   other_tile[slot] = block[0];
   other_tile[slot + 8u] = block[1];
   other_tile[slot + 16u] = block[2];
@@ -129,7 +131,7 @@ fn stage_coming(mixes: bool) {
 // Scores and weights have a vector for each other position.
 fn stage_weights(weights: mat4x4<f32>) {
   let block = transpose(weights);
-  let slot = tile_slot(down, across);
+  let slot = tile_slot(block_down, block_across);
   weight_tile[slot] = block[0];
   weight_tile[slot + 8u] = block[1];
   weight_tile[slot + 16u] = block[2];
@@ -139,8 +141,8 @@ fn stage_weights(weights: mat4x4<f32>) {
 // Four steps of a product of tiles: of the weights with the other rows if it `mixes`, and otherwise
 // of the other rows with the own ones at `start`.
 fn add_steps(sums: mat4x4<f32>, mixes: bool, start: u32, n: u32) -> mat4x4<f32> {
-  if mixes { return add_blocks(sums, transpose(weight_block(tile_slot(down, n))), other_block(tile_slot(n, across))); }
-  return add_blocks(sums, transpose(other_block(tile_slot(across, n))), transpose(own_block(start + tile_slot(down, n))));
+  if mixes { return add_blocks(sums, transpose(weight_block(tile_slot(block_down, n))), other_block(tile_slot(n, block_across))); }
+  return add_blocks(sums, transpose(other_block(tile_slot(block_across, n))), transpose(own_block(start + tile_slot(block_down, n))));
 }
 
 fn add_half(sums: mat4x4<f32>, mixes: bool, start: u32, n: u32) -> mat4x4<f32> {
@@ -200,7 +202,7 @@ fn mix_rows(sums: ptr<private, array<mat4x4<f32>, CHUNKS>>, weights: mat4x4<f32>
   }
 }
 
-fn own_positions() -> vec4<u32> { return origin.y + 4u * down + vec4(0u, 1u, 2u, 3u); }
+fn own_positions() -> vec4<u32> { return origin.y + 4u * block_down + vec4(0u, 1u, 2u, 3u); }
 
 // One other position's scaled and masked scores, with minus infinity where the query does not see
 // the key. What is past the own positions is never stored.
@@ -221,7 +223,7 @@ fn masked_scores(products: vec4<f32>, other: u32, owns_keys: bool) -> vec4<f32> 
 
 fn scores_of(first: u32, owns_keys: bool, next: Next) -> mat4x4<f32> {
   let products = row_products(OWN, first, next);
-  let other = first + 4u * across;
+  let other = first + 4u * block_across;
   return mat4x4(
     masked_scores(products[0], other, owns_keys),
     masked_scores(products[1], other + 1u, owns_keys),
@@ -232,10 +234,6 @@ fn scores_of(first: u32, owns_keys: bool, next: Next) -> mat4x4<f32> {
 
 // exp(score - top), where a hidden score gives 0 even in a row that is all hidden.
 fn weight_of(score: f32, top: f32) -> f32 { return select(exp_f(score - top), 0.0, is_minus_infinity(score)); }
-
-fn weights_of(scores: vec4<f32>, top: vec4<f32>) -> vec4<f32> {
-  return vec4(weight_of(scores.x, top.x), weight_of(scores.y, top.y), weight_of(scores.z, top.z), weight_of(scores.w, top.w));
-}
 
 // What to take from a row's scores so that the device's own exp gives those weights.
 fn safe_tops(tops: vec4<f32>) -> vec4<f32> { return select(tops, vec4(0.0), bitcast<vec4<u32>>(tops) == vec4(0xff800000u)); }
@@ -254,8 +252,8 @@ fn inverse_total(total: f32) -> f32 { return select(1.0 / total, 0.0, magnitude_
 
 // For each of four own positions, the largest or the sum of the values of the 8 threads across.
 fn across_threads(values: vec4<f32>, largest: bool) -> vec4<f32> {
-  let first = 8u * down;
-  weight_tile[first + across] = values;
+  let first = 8u * block_down;
+  weight_tile[first + block_across] = values;
   workgroupBarrier();
   var all_of_them = weight_tile[first];
   for (var i = 1u; i < 8u; i++) {
@@ -270,8 +268,8 @@ fn scale_rows(m: mat4x4<f32>, by: vec4<f32>) -> mat4x4<f32> { return mat4x4(m[0]
 // Finds the workgroup's place, and says whether it has one.
 fn take_seat(group: u32, thread: u32) -> bool {
   origin = unravel(group, p.lengths) * vec4(32u * CHUNKS, 32u, 1u, 1u);
-  down = thread / 8u;
-  across = thread % 8u;
+  block_down = thread / 8u;
+  block_across = thread % 8u;
   return origin.w < p.lengths.w;
 }
 
@@ -309,7 +307,7 @@ fn store_rows(sums: ptr<private, array<mat4x4<f32>, CHUNKS>>, scale: vec4<f32>, 
   for (var chunk = 0u; chunk < CHUNKS; chunk++) {
     // A copy is indexed, so that the sums themselves can stay in registers.
     var block = scale_rows(sums[chunk], scale);
-    let corner = origin + vec4(32u * chunk + 4u * across, 4u * down, 0u, 0u);
+    let corner = origin + vec4(32u * chunk + 4u * block_across, 4u * block_down, 0u, 0u);
     for (var n = 0u; n < 16u; n++) {
       let spot = corner + vec4(n & 3u, n >> 2u, 0u, 0u);
       if spot.y >= p.own_count { break; }
@@ -328,7 +326,7 @@ fn attention_main(group: u32, thread: u32) {
   let total = softmax.total;
   let at = query_places(own_positions(), p.lse_steps);
   for (var i = 0u; i < 4u; i++) {
-    if origin.x == 0u && across == 0u && own_positions()[i] < p.own_count {
+    if origin.x == 0u && block_across == 0u && own_positions()[i] < p.own_count {
       lse_put(at[i], softmax.top[i] + select(log_f(total[i]), 0.0, PARTS));
       if PARTS { lse_put(at[i] + TOTAL, total[i]); }
     }
@@ -349,7 +347,7 @@ fn totals_main(group: u32, thread: u32) {
   let lse_at = query_places(own_positions(), p.lse_steps);
   let at = query_places(own_positions(), p.statistics_steps);
   for (var i = 0u; i < 4u; i++) {
-    if across == 0u && own_positions()[i] < p.own_count && is_coarse(lse_get(lse_at[i])) {
+    if block_across == 0u && own_positions()[i] < p.own_count && is_coarse(lse_get(lse_at[i])) {
       let tops = vec2(statistics_get(at[i] + TOP), softmax.top[i]);
       let parts = part_totals(tops, vec2(statistics_get(at[i] + TOTAL), softmax.total[i]));
       result_put(at[i] + TOP, maximum_f(tops.x, tops.y));
@@ -362,7 +360,7 @@ fn totals_main(group: u32, thread: u32) {
 // The statistics of this thread's four queries, with a vector for each column. Missing queries
 // repeat the last.
 fn query_statistics(first: u32) -> mat4x4<f32> {
-  let at = query_places(min(first + 4u * across + vec4(0u, 1u, 2u, 3u), vec4(p.other_end - 1u)), p.statistics_steps);
+  let at = query_places(min(first + 4u * block_across + vec4(0u, 1u, 2u, 3u), vec4(p.other_end - 1u)), p.statistics_steps);
   return transpose(mat4x4(statistics_row(at.x), statistics_row(at.y), statistics_row(at.z), statistics_row(at.w)));
 }
 
@@ -377,14 +375,15 @@ fn store_slopes(slopes: mat4x4<f32>, first: u32) {
   let key = own_positions().x;
   if origin.x > 0u || key >= p.own_count { return; }
   for (var i = 0u; i < 4u; i++) {
-    let query = first + 4u * across + i;
+    let query = first + 4u * block_across + i;
     let four = array(slopes[i].x, slopes[i].y, slopes[i].z, slopes[i].w);
     if query < p.other_end { slopes_put4(dot(vec4(query - p.other_begin, key, origin.zw), p.slopes_steps), four); }
   }
 }
 
-// They are stored a turn late, since a compiler would put off the loads that came before the branches.
-fn store_staged_slopes(first: u32) { store_slopes(transpose(weight_block(tile_slot(down, across))), first); }
+// Stores the slopes that the last `mix_rows` left in `weight_tile`. That is a turn late: stored at once,
+// their branches would lie between the loads of `coming` and its use, and compilers then delay the loads.
+fn store_staged_slopes(first: u32) { store_slopes(transpose(weight_block(tile_slot(block_down, block_across))), first); }
 
 fn gradients_main(group: u32, thread: u32) {
   if !take_seat(group, thread) { return; }

@@ -1,8 +1,10 @@
 // Swaps the two fastest axes through a tile of 32 by 32, so that both the loads and the stores of
 // neighbouring threads are neighbours in memory. The spare column avoids bank conflicts.
-// Each vector of parameters is (across, down, batch, outer batch), where x is contiguous across.
+//
+// The generator supplies x_get, y_put, and p.lengths, p.x_steps and p.y_steps. Those lie along
+// (across, down, batch, outer batch), where x is contiguous across.
 
-var<workgroup> turned: array<u32, 1056>;
+var<workgroup> turned_tile: array<u32, 1056>;
 
 fn transpose_main(group: u32, thread: u32) {
   let tiles = (p.lengths.xy + 31u) / 32u;
@@ -11,11 +13,11 @@ fn transpose_main(group: u32, thread: u32) {
   let near = thread & 31u;
   for (var far = thread >> 5u; far < 32u; far += 8u) {
     let spot = corner + vec4(near, far, 0u, 0u);
-    if all(spot < p.lengths) { turned[far * 33u + near] = x_get(dot(spot, p.x_steps)); }
+    if all(spot < p.lengths) { turned_tile[far * 33u + near] = x_get(dot(spot, p.x_steps)); }
   }
   workgroupBarrier();
   for (var far = thread >> 5u; far < 32u; far += 8u) {
     let spot = corner + vec4(far, near, 0u, 0u);
-    if all(spot < p.lengths) { y_put(dot(spot, p.y_steps), turned[near * 33u + far]); }
+    if all(spot < p.lengths) { y_put(dot(spot, p.y_steps), turned_tile[near * 33u + far]); }
   }
 }

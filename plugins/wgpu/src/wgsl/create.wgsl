@@ -1,4 +1,5 @@
-// Random numbers: Philox4x32-10, with the key in p.key.xy and the first counter in p.key.zw.
+// Random numbers, by Philox4x32-10, and ranges. The generator supplies two pairs of 64-bit numbers:
+// p.key is the seed and the first counter, and p.counting a range's start and step.
 
 fn philox(block: u32) -> vec4<u32> {
   var counter = vec4(add_l(p.key.zw, vec2(block, 0u)), 0u, 0u);

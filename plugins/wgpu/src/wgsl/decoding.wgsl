@@ -38,6 +38,10 @@ fn among_eight(given: vec4<f32>, thread: u32, gap: u32, largest: bool) -> vec4<f
   return mine;
 }
 
+fn weights_of(scores: vec4<f32>, top: vec4<f32>) -> vec4<f32> {
+  return vec4(weight_of(scores.x, top.x), weight_of(scores.y, top.y), weight_of(scores.z, top.z), weight_of(scores.w, top.w));
+}
+
 // Which query of which head each of the four rows is.
 struct Queries { query: vec4<u32>, head: vec4<u32>, batch: u32 }
 

@@ -1,8 +1,8 @@
 // The functions of f32, for named operations, programs and epilogues alike.
 //
 // A driver may assume that there is no NaN or infinity, so those are told by their bits and made
-// from the parameter p.infinity. Of the built-in functions only exp, sqrt and the roundings are accurate everywhere,
-// and only the roundings are exact.
+// from the parameter p.infinity. Of the built-in functions only exp, sqrt and the roundings are
+// accurate everywhere, and only the roundings are exact.
 
 fn decode_f32(bits: u32) -> f32 { return bitcast<f32>(bits); }
 fn not_a_number() -> f32 { return decode_f32(bitcast<u32>(p.infinity) | 0x400000u); }

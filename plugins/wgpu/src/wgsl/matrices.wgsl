@@ -3,7 +3,7 @@
 // The first four subgroups each compute a quarter of the tile, as a square of matrices with SIDE rows
 // and columns, and add in f32. Any further subgroups only help to fetch. The generator supplies SIDE,
 // MATRIX, which is the matrices' type, and FACTOR, which is the dtype of both factors in memory. So
-// staging them rounds nothing.
+// staging them rounds nothing. Threads are numbered by subgroup, of `subgroup_width` each.
 
 // A slab has a line for each step, or for each row or column if the factor is turned.
 var<workgroup> left_elements: array<FACTOR, 16u * TILE_ROWS>;
@@ -75,6 +75,7 @@ fn matrices_main(group: u32, thread: u32) {
 
   // The sums rotate past one copy of the epilogue, since indexing them would spill the registers.
   for (var n = 0u; tile.exists && n < MATRICES_DOWN * MATRICES_ACROSS; n++) {
+    // This is an `if`.
     for (var own = subgroup; own < 4u; own += 4u) { coopStoreT(sums[0], &result_elements[own * SIDE * SIDE], SIDE); }
     for (var i = 1u; i < MATRICES_DOWN * MATRICES_ACROSS; i++) { sums[i - 1u] = sums[i]; }
     workgroupBarrier();

@@ -1,5 +1,12 @@
 // Windows over an image, and resampling. Coordinates before the image have wrapped, so they
 // count as too large.
+//
+// Pairs are (down, across). The generator supplies image_get, and of these what a kernel uses:
+//   p.height, p.width     the image's size
+//   p.window              a pooling's window, and its stride
+//   p.steps               the image's steps, and its size
+//   p.down, p.across      a resampling's rule for each axis: see `sample_at`
+//   BLENDS                whether it is bilinear
 
 fn is_pixel(row: u32, column: u32) -> bool { return row < p.height && column < p.width; }
 

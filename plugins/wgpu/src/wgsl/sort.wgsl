@@ -3,6 +3,9 @@
 //
 // An entry is (place, key's low word, key's high word). No two are equal, so the result is the
 // stable order whatever the method. Only i64 has a high word, which otherwise costs nothing.
+//
+// The generator supplies those parameters, KEY_WORDS (1 or 2), and the sections `fetch` and
+// `deliver`, which load and store the entry at a row and a position.
 
 fn sort_key_i(x: i32) -> vec2<u32> { return vec2(bitcast<u32>(x) ^ 0x80000000u, 0u); }
 fn sort_key_l(x: vec2<u32>) -> vec2<u32> { return vec2(x.x, x.y ^ 0x80000000u); }

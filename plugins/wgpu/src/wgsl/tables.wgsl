@@ -1,4 +1,8 @@
 // Indices and labels, which are i64 here whatever they are in memory.
+//
+// The generator supplies `swap_fault`, which reaches the record of bad indices, p.operation, which is
+// the code to record, and p.bound, which every index must be below. Other parameters are named where
+// they are used.
 
 fn in_bounds(index: vec2<u32>) -> bool { return index.y == 0u && index.x < p.bound; }
 
@@ -20,7 +24,7 @@ fn in_piece(index: vec2<u32>) -> bool { return check_index(index) && index.x - p
 fn in_row(row: u32, index: vec2<u32>) -> u32 { return row + (index.x - p.piece.x) * p.piece.z; }
 
 // The address of the element at `place` in a row, given that of the one at `here`. A place can be
-// garbage only where the work that made it was dropped.
+// garbage only where the work that made it was dropped. The row has p.last + 1 elements, p.step apart.
 fn moved(at: u32, here: u32, place: i32) -> u32 { return at + (min(u32(place), p.last) - here) * p.step; }
 
 // p.ignored is the label, and then whether there is one.

@@ -57,31 +57,44 @@ fn swap_by_shuffle(words: vec4<u32>, thread: u32, distance: u32) -> vec4<u32> {
 // The items of one output that one thread folds.
 struct Run { outer: Spot, first: u32, end: u32, stride: u32 }
 
-fn item_at(run: Run, i: u32) -> Acc { return item(run.outer, inner_spot(i * WIDTH), Acc(), false); }
+// A thread has an accumulator for each of its outputs. EACH is `one` or `four`, and ACCS their type.
+fn one_combined(a: Acc, b: Acc) -> Acc { return combine(a, b); }
+fn one_fits(a: Acc) -> bool { return KIND_fits(a); }
+fn one_derived(a: Acc) -> Acc { return KIND_derived(a); }
+fn one_joined(a: Acc, share: Share, thread: u32) -> Acc { return join_lanes(a, share, thread); }
 
-fn looped_run(run: Run) -> Acc {
-  var a: Acc;
-  for (var i = run.first; i < run.end; i += run.stride) {
+fn four_combined(a: ACCS, b: ACCS) -> ACCS { return array(combine(a[0], b[0]), combine(a[1], b[1]), combine(a[2], b[2]), combine(a[3], b[3])); }
+fn four_fits(a: ACCS) -> bool { return KIND_fits(a[0]) && KIND_fits(a[1]) && KIND_fits(a[2]) && KIND_fits(a[3]); }
+fn four_derived(a: ACCS) -> ACCS { return array(KIND_derived(a[0]), KIND_derived(a[1]), KIND_derived(a[2]), KIND_derived(a[3])); }
+
+fn four_joined(a: ACCS, share: Share, thread: u32) -> ACCS {
+  return array(join_lanes(a[0], share, thread), join_lanes(a[1], share, thread), join_lanes(a[2], share, thread), join_lanes(a[3], share, thread));
+}
+
+fn item_at(run: Run, i: u32) -> ACCS { return item(run.outer, inner_spot(i * WIDTH), ACCS(), false); }
+
+// Adds the items from `first` on to those before them.
+fn rest_of_run(run: Run, first: u32, earlier: ACCS) -> ACCS {
+  var a = earlier;
+  for (var i = first; i < run.end; i += run.stride) {
     let b = item_at(run, i);
-    if i == run.first { a = b; } else { a = combine(a, b); }
+    if i == run.first { a = b; } else { a = EACH_combined(a, b); }
   }
   return a;
 }
 
+fn looped_run(run: Run) -> ACCS { return rest_of_run(run, run.first, ACCS()); }
+
 // The same sums, with four loads in flight.
-fn unrolled_run(run: Run) -> Acc {
-  var a: Acc;
+fn unrolled_run(run: Run) -> ACCS {
+  var a: ACCS;
   var i = run.first;
   for (; i + 3u * run.stride < run.end; i += 4u * run.stride) {
     let b = array(item_at(run, i), item_at(run, i + run.stride), item_at(run, i + 2u * run.stride), item_at(run, i + 3u * run.stride));
-    if i == run.first { a = b[0]; } else { a = combine(a, b[0]); }
-    a = combine(combine(combine(a, b[1]), b[2]), b[3]);
+    if i == run.first { a = b[0]; } else { a = EACH_combined(a, b[0]); }
+    a = EACH_combined(EACH_combined(EACH_combined(a, b[1]), b[2]), b[3]);
   }
-  for (; i < run.end; i += run.stride) {
-    let b = item_at(run, i);
-    if i == run.first { a = b; } else { a = combine(a, b); }
-  }
-  return a;
+  return rest_of_run(run, i, a);
 }
 
 fn plain_fits(a: Acc) -> bool { return true; }
@@ -89,49 +102,10 @@ fn plain_derived(a: Acc) -> Acc { return a; }
 
 // Where a run has not overflowed, its sum in larger units is derived from the plain one. Nothing then
 // reads what the first loop adds to that sum, so the compiler drops it, and ordinary inputs do not pay.
-fn fold_run(run: Run) -> Acc {
+fn fold_run(run: Run) -> ACCS {
   let a = PACE_run(run);
-  if KIND_fits(a) { return KIND_derived(a); }
+  if EACH_fits(a) { return EACH_derived(a); }
   return looped_run(run);
-}
-
-// The same three for a thread with four outputs.
-fn broad_item_at(run: Run, i: u32) -> array<Acc, 4> { return item(run.outer, inner_spot(i), array<Acc, 4>(), false); }
-
-fn combine_each(a: array<Acc, 4>, b: array<Acc, 4>) -> array<Acc, 4> {
-  return array(combine(a[0], b[0]), combine(a[1], b[1]), combine(a[2], b[2]), combine(a[3], b[3]));
-}
-
-fn looped_broad_run(run: Run) -> array<Acc, 4> {
-  var a: array<Acc, 4>;
-  for (var i = run.first; i < run.end; i += run.stride) {
-    let b = broad_item_at(run, i);
-    if i == run.first { a = b; } else { a = combine_each(a, b); }
-  }
-  return a;
-}
-
-fn unrolled_broad_run(run: Run) -> array<Acc, 4> {
-  var a: array<Acc, 4>;
-  var i = run.first;
-  for (; i + 3u * run.stride < run.end; i += 4u * run.stride) {
-    let b = array(broad_item_at(run, i), broad_item_at(run, i + run.stride), broad_item_at(run, i + 2u * run.stride), broad_item_at(run, i + 3u * run.stride));
-    if i == run.first { a = b[0]; } else { a = combine_each(a, b[0]); }
-    a = combine_each(combine_each(combine_each(a, b[1]), b[2]), b[3]);
-  }
-  for (; i < run.end; i += run.stride) {
-    let b = broad_item_at(run, i);
-    if i == run.first { a = b; } else { a = combine_each(a, b); }
-  }
-  return a;
-}
-
-fn broad_fold_run(run: Run) -> array<Acc, 4> {
-  let a = PACE_broad_run(run);
-  if KIND_fits(a[0]) && KIND_fits(a[1]) && KIND_fits(a[2]) && KIND_fits(a[3]) {
-    return array(KIND_derived(a[0]), KIND_derived(a[1]), KIND_derived(a[2]), KIND_derived(a[3]));
-  }
-  return looped_broad_run(run);
 }
 
 // A thread's share of a fold or a scan. Its part has `count` items, of which a lane starts at
@@ -176,23 +150,11 @@ fn join_lanes(given: Acc, share: Share, thread: u32) -> Acc {
 fn fold_main(group: u32, thread: u32) {
   let share = share_of(group, thread);
   let run = share.run;
-  var a = join_lanes(fold_run(run), share, thread);
+  var a = EACH_joined(fold_run(run), share, thread);
   if !share.live { return; }
   if HAS_MAP || share.lane == 0u { a = finish(run.outer, share.part, a, share.lane == 0u); }
   if HAS_MAP {
     for (var i = run.first; i < run.end; i += run.stride) { then_map(run.outer, inner_spot(i * WIDTH), a, true); }
-  }
-}
-
-fn broad_fold_main(group: u32, thread: u32) {
-  let share = share_of(group, thread);
-  let run = share.run;
-  var a = broad_fold_run(run);
-  a = array(join_lanes(a[0], share, thread), join_lanes(a[1], share, thread), join_lanes(a[2], share, thread), join_lanes(a[3], share, thread));
-  if !share.live { return; }
-  if HAS_MAP || share.lane == 0u { a = finish(run.outer, share.part, a, share.lane == 0u); }
-  if HAS_MAP {
-    for (var i = run.first; i < run.end; i += run.stride) { then_map(run.outer, inner_spot(i), a, true); }
   }
 }
 

@@ -8,7 +8,7 @@ use nn_host::{DType, Op};
 #[ignore = "it needs cooperative matrices"]
 fn cooperative_products_pass_the_kit() {
     for tile in ["coop64x64", "coop128x128"] {
-        let rig = Rig::new(&[("tile", tile)]).unwrap();
+        let rig = Rig::new(&[("tile", tile), ("card_shaders", "on")]).unwrap();
         let gpu = rig.open();
         gpu.set_timing(true).unwrap();
         // Whole vectors in each direction, with the depth in parts.

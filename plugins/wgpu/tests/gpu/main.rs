@@ -11,6 +11,7 @@ mod graphs;
 mod large;
 mod lists;
 mod memory;
+mod metal;
 mod numbers;
 mod rig;
 mod runtime;

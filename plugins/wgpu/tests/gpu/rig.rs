@@ -1,7 +1,5 @@
 //! Opening the backend, and comparing it with `reference`.
 
-use naga::back::msl;
-use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
 use nn_host::{Backend, DType, Ints, Options, Registry, Result, Tensor};
 use nn_plugin_api::sdk::Plugin;
 use nn_test_support::{Need, TempDir, have};
@@ -48,27 +46,9 @@ impl Rig {
 impl Drop for Rig {
     fn drop(&mut self) {
         for source in self.sources().iter().filter(|_| !std::thread::panicking()) {
-            to_metal(source).unwrap_or_else(|why| panic!("{why}\n{source}"));
+            crate::metal::translate(source).unwrap_or_else(|why| panic!("{why}\n{source}"));
         }
     }
-}
-
-pub fn parse(source: &str) -> Result<(naga::Module, ModuleInfo), Box<dyn std::error::Error>> {
-    let module = naga::front::wgsl::parse_str(source)?;
-    let optional =
-        Capabilities::SUBGROUP | Capabilities::COOPERATIVE_MATRIX | Capabilities::SHADER_FLOAT16;
-    let capabilities = Capabilities::IMMEDIATES | optional;
-    let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module)?;
-    Ok((module, info))
-}
-
-fn to_metal(source: &str) -> Result<(), Box<dyn std::error::Error>> {
-    let (module, info) = parse(source)?;
-    let options = msl::Options { lang_version: (2, 3), ..Default::default() };
-    let (text, translated) = msl::write_string(&module, &info, &options, &Default::default())?;
-    translated.entry_point_names.into_iter().collect::<Result<Vec<_>, _>>()?;
-    assert!(text.contains("kernel void"));
-    Ok(())
 }
 
 /// The same numbers from -1 to 1 on every backend, made on the host.

@@ -181,6 +181,49 @@ fn attention_is_right_for_wide_heads_and_past_one_launch() {
     }
 }
 
+#[test]
+fn the_gradients_of_attention_keep_their_scratch_within_one_binding() {
+    let Some(rig) = Rig::new(&[("baseline", "on"), ("binding_bytes", "65536")]) else { return };
+    let gpu = rig.open();
+    for queries in [33, 48] {
+        agree(&gpu, &format!("{queries} queries"), |on| {
+            let (q, k) = (noise(on, &[1, 1, queries, 8], 1)?, noise(on, &[1, 1, 512, 8], 2)?);
+            let (mask, v, dy) = (noise(on, &[512], 3)?, k.neg()?, q.neg()?);
+            let (params, new) = (Attention::new(), [Out::New; 3]);
+            Ok(all::<3>(q.attention_backward([&k, &v], &dy, Some(&mask), None, params, new)?))
+        });
+    }
+}
+
+#[test]
+fn depthwise_convolution_is_right_for_every_kind_of_run() {
+    let Some(rig) = Rig::new(&[]) else { return };
+    let gpu = rig.open();
+    // Runs of a whole row at both strides, of single taps, and with two outputs to a group.
+    for ([side, stride, dilation, times], order) in [
+        ([3, 1, 1, 1], [0, 2, 3, 1]),
+        ([5, 2, 1, 1], [0, 1, 2, 3]),
+        ([3, 3, 2, 1], [0, 2, 3, 1]),
+        ([2, 1, 1, 2], [0, 1, 2, 3]),
+    ] {
+        agree(&gpu, &format!("a window of {side} at stride {stride}"), |on| {
+            let conv = Conv2d::new().groups(12).stride([stride; 2]).dilation([dilation; 2]);
+            let conv = conv.padding([2, 1]);
+            let x = stored(noise(on, &[2, 12, 17, 19], 1), order)?;
+            let w = noise(on, &[12 * times, 1, side, side], 2)?;
+            let y = x.conv2d(&w, None, conv)?;
+            let outputs = [Out::New, Out::New, Out::Skip];
+            let [dx, dw] = all(y.conv2d_backward(Some(&x), Some(&w), conv, outputs)?);
+            Ok([y, dx, dw])
+        });
+    }
+    agree(&gpu, "an infinite weight over the padding", |on| {
+        let w = on.tensor(&[[f32::INFINITY], [1.0], [1.0]])?.expand([4, 1, 3, 3])?;
+        let conv = Conv2d::new().groups(4).padding([1, 1]);
+        Ok([on.ones([1, 4, 5, 5], DType::F32)?.conv2d(&w, None, conv)?.isnan()?])
+    });
+}
+
 /// A few queries on the start of a cache, in the shapes that reach each branch of their kernel.
 fn decoding(gpu: &Backend) -> Vec<Vec<f64>> {
     use DType::{Bool, F16, F32};

@@ -3,6 +3,7 @@
 
 mod arithmetic;
 mod assembly;
+mod memory;
 mod radv;
 mod speed;
 

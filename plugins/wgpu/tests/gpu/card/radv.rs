@@ -76,7 +76,7 @@ impl Radv {
     }
 
     fn pipeline(&self, wgsl: &str) -> vk::Pipeline {
-        let (module, info) = crate::rig::parse(wgsl).unwrap();
+        let (module, info) = crate::metal::parse(wgsl).unwrap();
         // These are wgpu's, for a trusted shader.
         let options = spv::Options {
             lang_version: (1, 6),

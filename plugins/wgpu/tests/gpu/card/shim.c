@@ -102,6 +102,18 @@ static VkResult create_module(VkDevice device, const VkShaderModuleCreateInfo *g
     return result;
 }
 
+static PFN_vkCreateBuffer real_create_buffer;
+static int is_full;
+
+/* From this call on, the card's memory is full. Buffers that are only read back are not in it. */
+void fill_memory(void) { is_full = 1; }
+
+static VkResult create_buffer(VkDevice device, const VkBufferCreateInfo *wanted,
+                              const VkAllocationCallbacks *allocator, VkBuffer *made) {
+    int is_refused = is_full && wanted->usage & VK_BUFFER_USAGE_TRANSFER_SRC_BIT;
+    return is_refused ? VK_ERROR_OUT_OF_DEVICE_MEMORY : real_create_buffer(device, wanted, allocator, made);
+}
+
 static void skip_dispatch(VkCommandBuffer commands, uint32_t x, uint32_t y, uint32_t z) {
     (void)commands, (void)x, (void)y, (void)z;
 }
@@ -131,6 +143,7 @@ static PFN_vkVoidFunction intercept(const char *name, PFN_vkVoidFunction found) 
         return (PFN_vkVoidFunction)replacement; \
     }
     REPLACE(vkGetDeviceProcAddr, real_device_function, device_function)
+    REPLACE(vkCreateBuffer, real_create_buffer, create_buffer)
     REPLACE(vkCreateShaderModule, real_create_module, create_module)
     REPLACE(vkEnumeratePhysicalDevices, real_vkEnumeratePhysicalDevices, flushing_vkEnumeratePhysicalDevices)
     REPLACE(vkCreateDevice, real_vkCreateDevice, flushing_vkCreateDevice)

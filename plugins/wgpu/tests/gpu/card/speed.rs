@@ -3,6 +3,8 @@
 use super::assembly::{Kernel, count, is_fma, is_load, is_wide_load, overlapped};
 use super::radv::Radv;
 use super::{Shim, card, is_behind, lavapipe};
+use crate::rig::Rig;
+use nn_check::Kit;
 use nn_host::params::{Attention, BatchNorm, Conv2d};
 use nn_host::{Activation, Backend, DType, Op, Out, Result, Tensor};
 
@@ -15,11 +17,16 @@ fn kernels<T>(tile: Option<&str>, work: impl FnOnce(&Backend) -> Result<T>) -> V
         tile.map(|tile| ("tile", tile)).into_iter().chain([("verify", "off")]).collect();
     let rig = card(&settings);
     work(&rig.registry.open_with(&lavapipe(), &rig.options).unwrap()).unwrap();
+    compile_all(&rig)
+}
+
+fn compile_all(rig: &Rig) -> Vec<Kernel> {
     let radv = Radv::open();
     let kernels: Vec<_> = rig.sources().iter().map(|source| radv.compile(source)).collect();
-    for kernel in &kernels {
-        assert!(!kernel.spills(), "{} spills: {:?}", kernel.label, kernel.statistics);
-    }
+    let spilling = kernels.iter().filter(|kernel| kernel.spills());
+    let spilling: Vec<_> =
+        spilling.map(|it| format!("{}: {:?}", it.label, it.statistics)).collect();
+    assert!(spilling.is_empty(), "these spill:\n{}", spilling.join("\n"));
     kernels
 }
 
@@ -181,6 +188,18 @@ fn folds_load_vectors_whichever_way_they_go() {
     let all = kernels(None, |gpu| ones(gpu, &[1, 4096])?.matmul(&matrix(gpu)?));
     let loops = labelled(&all, "one-row").into_iter().map(|kernel| kernel.loop_with_most(is_load));
     assert!(loops.map(|body| count(body, is_wide_load)).any(|wide| wide >= 4));
+}
+
+#[test]
+#[ignore = "it compiles a thousand shaders"]
+fn nothing_that_the_kit_runs_spills() {
+    if is_behind(Shim::Stub) {
+        let rig = card(&[("verify", "off")]);
+        let kit = Kit::new().dtypes([DType::F32, DType::F16]).options(rig.options.clone());
+        // Its verdict means nothing, since no shader runs.
+        drop(kit.run(&rig.registry, &lavapipe()).unwrap());
+        assert!(compile_all(&rig).len() > 1000);
+    }
 }
 
 #[test]
