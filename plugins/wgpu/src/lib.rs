@@ -86,7 +86,7 @@ impl<const METAL: bool> Plugin for Gpu<METAL> {
         let adapter = driver.adapter(request.device())?;
         let open = if options.verify { self_test::open } else { Runtime::open };
         let mut runtime = open(&adapter, &options)?;
-        runtime.finish_opening();
+        runtime.finish_opening()?;
         Ok(Self {
             limits: runtime.limits,
             tuner: RefCell::new(Tuner::new(&adapter.get_info(), runtime.limits, &options)),

@@ -60,10 +60,10 @@ fn drawing(call: &Call) -> Result<(Launch, &'static str)> {
     let code = match params.distribution {
         Distribution::Uniform => {
             let dtype = call.output(operands::random::out::Y)?.dtype();
-            // Half the range is finite even where the range is not.
-            launch.float("low", p1).float("reach", p2 / 2.0 - p1 / 2.0);
+            // Half the range is finite even where the range is not, and doubling rounds nothing.
+            launch.float("half_low", p1 / 2.0).float("reach", p2 / 2.0 - p1 / 2.0);
             launch.float("top", if p2 > p1 { just_below(p2, dtype) } else { p1.max(p2) });
-            "let u = f32(draw(i)) * 0x1p-24f; y = min(fma(u, p.reach, fma(u, p.reach, p.low)), p.top);"
+            "let u = f32(draw(i)) * 0x1p-24f; y = min(2.0 * fma(u, p.reach, p.half_low), p.top);"
         }
         Distribution::Normal => {
             launch.float("mean", p1).float("deviation", p2);

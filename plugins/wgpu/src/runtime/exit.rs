@@ -4,9 +4,13 @@
 //! a thread of its own at the first dispatch, and crashes if LLVM is torn down under it. So an exit
 //! handler turns other threads away from the driver, and waits for the work in flight.
 
+use super::Runtime;
+use crate::plan::Walk;
 use nn_plugin_api::sdk::{Error, Result};
+use nn_plugin_api::{DType, Layout};
 use std::cell::{Cell, RefCell, RefMut};
 use std::ffi::c_int;
+use std::hash::{BuildHasher, RandomState};
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -30,18 +34,29 @@ unsafe extern "C" {
     fn atexit(function: extern "C" fn()) -> c_int;
 }
 
-/// Has the exit wait for a device, for as long as that lives.
-///
-/// Exit handlers run from the last to the first, and a driver adds some as it first runs a shader.
-/// So this is called after the self-test, and for each device.
-pub fn wait_for(device: &Arc<wgpu::Device>) {
-    let mut devices = DEVICES.lock().unwrap_or_else(PoisonError::into_inner);
-    let is_owner = OWNER.swap(std::process::id(), SeqCst) == std::process::id();
-    devices.retain(|device| is_owner && device.strong_count() > 0);
-    devices.push(Arc::downgrade(device));
-    // SAFETY: the function cannot unwind, and uses only statics. Where this code is a library that
-    // is unloaded, the C library calls it then.
-    unsafe { atexit(drain) };
+impl Runtime {
+    /// Has the exit wait for this device, for as long as it lives.
+    ///
+    /// Exit handlers run from the last to the first, and LLVM adds some when it first makes code. So
+    /// a software device is given a shader that cannot be in its cache, before ours is added.
+    pub(super) fn have_exit_wait(&mut self) -> Result<()> {
+        static HAS_COMPILED: AtomicBool = AtomicBool::new(false);
+        let is_software = self.device.adapter_info().device_type == wgpu::DeviceType::Cpu;
+        if is_software && !HAS_COMPILED.swap(true, SeqCst) {
+            let novelty = RandomState::new().hash_one(()) >> 33;
+            let (word, walk) = (self.alloc(4)?, Walk::new("a new shader", &[])?);
+            self.store(&word, (DType::I32, Layout::default()), walk, format!("y = {novelty};"))?;
+            self.queue.finish()?;
+        }
+        let mut devices = DEVICES.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_owner = OWNER.swap(std::process::id(), SeqCst) == std::process::id();
+        devices.retain(|device| is_owner && device.strong_count() > 0);
+        devices.push(Arc::downgrade(&self.device));
+        // SAFETY: the function cannot unwind, and uses only statics. Where this code is a library
+        // that is unloaded, the C library calls it then.
+        unsafe { atexit(drain) };
+        Ok(())
+    }
 }
 
 extern "C" fn drain() {

@@ -169,12 +169,13 @@ impl Runtime {
         Ok(runtime)
     }
 
-    /// Ends the self-test, whose work is not the caller's.
-    pub fn finish_opening(&mut self) {
+    /// Ends the opening, whose work is not the caller's.
+    pub fn finish_opening(&mut self) -> Result<()> {
+        self.have_exit_wait()?;
         (self.queue.dispatches, self.queue.submissions) = (0, 0);
         (self.pipelines.compiled, self.groups.made) = (0, 0);
         self.staging = None;
-        exit::wait_for(&self.device);
+        Ok(())
     }
 
     pub fn alloc(&mut self, bytes: u64) -> Result<Buffer> {

@@ -32,11 +32,22 @@ impl Runtime {
         let Some(layout) = layout else { return Ok(()) };
         let packed = bytes.iter().rev().fold(0, |word, &byte| word << 8 | usize::from(byte));
         let mut walk = Walk::new("write bytes", layout.shape())?;
-        walk.write("y", Tensor::new(Place::Output(0), DType::U8, layout))?;
         walk.coordinate("i", 0)?.word("packed", packed);
+        self.store(buffer, (DType::U8, layout), walk, "y = i32(p.packed >> (8u * i));".into())
+    }
+
+    /// Runs code that sets `y`, for each element of a view of a buffer.
+    pub(super) fn store(
+        &mut self,
+        buffer: &Buffer,
+        (dtype, layout): (DType, Layout),
+        mut walk: Walk,
+        code: String,
+    ) -> Result<()> {
+        walk.write("y", Tensor::new(Place::Output(0), dtype, layout))?;
         let (tiles, programs) = (Tiles::default(), Programs::default());
         let mut plan = Plan::new(self.limits, &tiles, &programs);
-        walk.map(&mut plan, "y = i32(p.packed >> (8u * i));")?;
+        walk.map(&mut plan, code)?;
         self.run_once(Op::Copy, plan.launches, &|_| Ok(buffer))
     }
 

@@ -1,26 +1,21 @@
 //! A card's shaders, where a division is a reciprocal and a product and subnormal numbers are flushed.
 
-use super::{Shim, card, is_behind};
+use super::{KITS_SHADERS, Shim, card, is_behind};
 use crate::rig::{NAME, Rig, noise};
 use nn_check::Kit;
 use nn_host::{DType, Result};
 
 #[test]
-fn every_bundled_case_is_right() {
+#[ignore = "Mesa 22 compiles these shaders anew for each dispatch, so .ci/lavapipe runs it on a later one"]
+fn nn_check_passes_in_f32() {
     if is_behind(Shim::CardArithmetic) {
         let rig = card(&[]);
         nn_check::run_cases(&rig.registry, NAME, &rig.options).unwrap().assert_passed();
-    }
-}
-
-#[test]
-fn the_kit_passes_in_f32() {
-    if is_behind(Shim::CardArithmetic) {
-        let rig = card(&[]);
         let kit = Kit::new().dtypes([DType::F32]).options(rig.options.clone());
         let report = kit.run(&rig.registry, NAME).unwrap();
         report.assert_passed();
         assert!(report.passed() > 4000, "{report}");
+        std::fs::write(KITS_SHADERS, rig.sources().join("\0")).unwrap();
     }
 }
 

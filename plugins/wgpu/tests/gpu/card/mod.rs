@@ -14,6 +14,9 @@ use std::path::Path;
 /// Tells the test program that it runs behind the shim.
 const BEHIND_SHIM: &str = "NN_TEST_BEHIND_SHIM";
 
+/// Where the conformance kit leaves its shaders, for AMD's compiler.
+const KITS_SHADERS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/card-shaders.txt");
+
 /// What `shim.c` makes of lavapipe.
 #[derive(Clone, Copy, PartialEq)]
 enum Shim {

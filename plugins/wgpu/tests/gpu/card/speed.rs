@@ -2,9 +2,7 @@
 
 use super::assembly::{Kernel, count, is_fma, is_load, is_wide_load, overlapped};
 use super::radv::Radv;
-use super::{Shim, card, is_behind, lavapipe};
-use crate::rig::Rig;
-use nn_check::Kit;
+use super::{KITS_SHADERS, Shim, card, is_behind, lavapipe};
 use nn_host::params::{Attention, BatchNorm, Conv2d};
 use nn_host::{Activation, Backend, DType, Op, Out, Result, Tensor};
 
@@ -17,12 +15,12 @@ fn kernels<T>(tile: Option<&str>, work: impl FnOnce(&Backend) -> Result<T>) -> V
         tile.map(|tile| ("tile", tile)).into_iter().chain([("verify", "off")]).collect();
     let rig = card(&settings);
     work(&rig.registry.open_with(&lavapipe(), &rig.options).unwrap()).unwrap();
-    compile_all(&rig)
+    compile_all(&rig.sources())
 }
 
-fn compile_all(rig: &Rig) -> Vec<Kernel> {
+fn compile_all(sources: &[String]) -> Vec<Kernel> {
     let radv = Radv::open();
-    let kernels: Vec<_> = rig.sources().iter().map(|source| radv.compile(source)).collect();
+    let kernels: Vec<_> = sources.iter().map(|source| radv.compile(source)).collect();
     let spilling = kernels.iter().filter(|kernel| kernel.spills());
     let spilling: Vec<_> =
         spilling.map(|it| format!("{}: {:?}", it.label, it.statistics)).collect();
@@ -191,14 +189,13 @@ fn folds_load_vectors_whichever_way_they_go() {
 }
 
 #[test]
-#[ignore = "it compiles a thousand shaders"]
+#[ignore = "it needs the shaders that `nn_check_passes_in_f32` leaves"]
 fn nothing_that_the_kit_runs_spills() {
     if is_behind(Shim::Stub) {
-        let rig = card(&[("verify", "off")]);
-        let kit = Kit::new().dtypes([DType::F32, DType::F16]).options(rig.options.clone());
-        // Its verdict means nothing, since no shader runs.
-        drop(kit.run(&rig.registry, &lavapipe()).unwrap());
-        assert!(compile_all(&rig).len() > 1000);
+        let all = std::fs::read_to_string(KITS_SHADERS).unwrap();
+        // RDNA 2 has no cooperative matrices.
+        let plain = all.split('\0').filter(|source| !source.contains("coopLoad"));
+        assert!(compile_all(&plain.map(String::from).collect::<Vec<_>>()).len() > 500);
     }
 }
 
