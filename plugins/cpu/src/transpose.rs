@@ -1,6 +1,6 @@
 //! Transposing a block of memory, for strided copies and for packing matrices.
 
-use crate::simd::{Isa, Lanes, SimdBase, simd};
+use crate::simd::{Isa, Lanes, SimdBase, prefetch, simd};
 use fearless_simd::{Simd, u8x16, u16x8, u32x4, u32x16, u64x2, u64x8};
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
@@ -76,6 +76,8 @@ unsafe fn by_squares<S: Simd, Row: SimdBase<S>>(
                 let column = (across * side).min(columns - side);
                 let from = from.add(row * from_step + column);
                 let to = to.add(column * to_step + row);
+                // The squares across one cache line ask for the lines of a later square between them.
+                prefetch(from.wrapping_add((2 * side + across % side) * from_step));
                 let mut lines = [Row::splat(token, Default::default()); 16];
                 for (i, line) in lines[..side].iter_mut().enumerate() {
                     *line = Row::from_slice(token, from_raw_parts(from.add(i * from_step), side));

@@ -111,7 +111,11 @@ unsafe fn copy_matrix<T: Copy>(
             ([from_pitch, 1], [to_pitch, 1]) => {
                 let [len, from_pitch, to_pitch] =
                     [columns, from_pitch, to_pitch].map(|count| count * size_of::<T>());
-                copy_rows([rows, len], (from.cast(), from_pitch), (to.cast(), to_pitch));
+                let (from, to) = (from.cast::<u8>(), to.cast::<u8>());
+                copy_rows(
+                    len,
+                    (0..rows).map(|row| (from.add(row * from_pitch), to.add(row * to_pitch))),
+                );
             }
             ([from_pitch, 0], [to_pitch, 1]) if columns > 1 => {
                 let (from, to) = ((from, from_pitch), (to, to_pitch));
@@ -151,17 +155,12 @@ fn pieces<const N: usize>(Range { mut start, end }: Range<usize>, body: impl Fn(
     body(end - N);
 }
 
-/// Rows of `len` bytes. A call for each would take longer than a short row does.
+/// Copies rows of `len` bytes, from and to some starts. A call for each would take longer than a short row does.
 ///
 /// # Safety
 /// As for [`copy_block`].
-unsafe fn copy_rows(
-    [rows, len]: [usize; 2],
-    (from, from_pitch): (*const u8, usize),
-    (to, to_pitch): (*mut u8, usize),
-) {
-    let starts =
-        (0..rows).map(|row| (from.wrapping_add(row * from_pitch), to.wrapping_add(row * to_pitch)));
+#[inline(always)]
+pub unsafe fn copy_rows(len: usize, starts: impl Iterator<Item = (*const u8, *mut u8)>) {
     macro_rules! in_pieces {
         ($N:literal) => {
             for (from, to) in starts {

@@ -16,6 +16,7 @@ mod recipe;
 pub mod steps;
 mod walk;
 
+pub use blocks::copy_rows;
 pub use casts::{cast, read_line, round_to_odd, write_line};
 pub use copy::convert;
 pub use fold::Fold;

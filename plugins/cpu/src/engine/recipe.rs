@@ -118,6 +118,16 @@ impl Recipe {
         let (step, arg) = match (self.number(base), self.number(exponent)) {
             (_, Some(exponent)) => (steps::power(exponent, base.dtype)?, base),
             (Some(2.0), _) => (steps::exp2(base.dtype)?, exponent),
+            // In f64 the rounding of the logarithm does not show, so exact powers stay exact.
+            (Some(number), _) if base.dtype == DType::F32 && number > 1.0 && number.is_finite() => {
+                let args = [
+                    self.cast(exponent, DType::F64),
+                    self.constant(number.log2().into(), DType::F64),
+                ];
+                let doublings = self.function(Op::Mul, &args).ok()?;
+                let power = self.step(steps::exp2(DType::F64)?, DType::F64, &[doublings]);
+                return Some(self.cast(power, DType::F32));
+            }
             _ => return None,
         };
         Some(self.step(step, base.dtype, &[arg]))

@@ -101,6 +101,7 @@ pub fn function(op: Op, dtype: DType) -> Option<Step> {
         DType::I64 => i64::function(op),
         DType::U8 => u8::function(op),
         DType::Bool => truth(op),
+        DType::F16 | DType::Bf16 => sign_of_half(op),
         _ => None,
     }
 }
@@ -169,6 +170,16 @@ pub fn power(exponent: f64, dtype: DType) -> Option<Step> {
     }
 }
 
+/// `start + i * step`, of an i64 and two numbers of this dtype, which is f64 or i64.
+pub fn progression(dtype: DType) -> Step {
+    match dtype {
+        DType::F64 => scalars!(|i: i64, step: f64, start: f64| -> f64 { i as f64 * step + start }),
+        _ => scalars!(|i: i64, step: i64, start: i64| -> i64 {
+            i.wrapping_mul(step).wrapping_add(start)
+        }),
+    }
+}
+
 /// The step that raises 2 to its argument.
 pub fn exp2(dtype: DType) -> Option<Step> {
     match dtype {
@@ -189,6 +200,15 @@ fn predicate<T: Copy + PartialOrd>(op: Op) -> Option<Step> {
         Op::Ge => scalars!(|a: T, b: T| -> bool { a >= b }),
         _ => return None,
     })
+}
+
+/// What changes only the sign bit needs no conversion.
+fn sign_of_half(op: Op) -> Option<Step> {
+    match op {
+        Op::Neg => Some(scalars!(|x: u16| -> u16 { x ^ 0x8000 })),
+        Op::Abs => Some(scalars!(|x: u16| -> u16 { x & 0x7fff })),
+        _ => None,
+    }
 }
 
 /// For bools that are 0 or 1, as a recipe's values are.

@@ -2,7 +2,7 @@
 
 use super::blocks::{copy_block, cut, each_corner, transposed_axis};
 use crate::grid::{Grid, Region};
-use crate::simd::Isa;
+use crate::simd::{Isa, simd};
 use crate::view::{View, in_order};
 use nn_plugin_api::{DType, Dims, Layout};
 use smallvec::SmallVec;
@@ -127,11 +127,16 @@ impl<'a> Walk<'a> {
                     let last = shape.len().saturating_sub(1);
                     let (len, step) = shape.last().map_or((1, 0), |&len| (len, strides[last]));
                     each_corner(shape, [strides, &own], [last; 2], |[from, to]| {
-                        let mut position = layout.offset() + offset + from;
-                        for at in to..to + len {
-                            *buffer.cast::<usize>().add(at) = position;
-                            position += step;
-                        }
+                        let first = layout.offset() + offset + from;
+                        let line = buffer.cast::<usize>().add(to);
+                        simd!(self.isa, f32, |l| {
+                            // Copies, or else each store would have the loop read them again.
+                            let (mut position, line, len, step) = (first, line, len, step);
+                            for at in 0..len {
+                                *line.add(at) = position;
+                                position += step;
+                            }
+                        });
                     });
                 }
             }

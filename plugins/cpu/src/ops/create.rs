@@ -1,13 +1,13 @@
 //! Constants, ranges and random numbers.
 
-use crate::engine::{Recipe, Source, map};
+use crate::engine::{Recipe, Source, map, steps};
 use crate::simd::{Lanes, Real, SimdBase, SimdFloat, math, simd};
 use crate::staging::{Output, Rows};
 use crate::view::row_major;
 use crate::work::Work;
 use nn_plugin_api::params::{Arange, Full, Random};
 use nn_plugin_api::sdk::Result;
-use nn_plugin_api::{DType, Distribution, Op, Scalar, operands};
+use nn_plugin_api::{DType, Distribution, Scalar, operands};
 use std::f64::consts::FRAC_PI_2;
 use std::ops::Range;
 
@@ -24,10 +24,9 @@ pub fn arange(work: &Work) -> Result<()> {
     let Arange { start, step, .. } = work.call.params()?;
     let (y, mut recipe) = (work.call.output(out::Y)?, Recipe::default());
     let dtype = if y.dtype().is_float() { DType::F64 } else { DType::I64 };
-    let index = recipe.raw(0, DType::I64);
-    let args = [recipe.cast(index, dtype), recipe.constant(step, dtype)];
-    let args = [recipe.function(Op::Mul, &args)?, recipe.constant(start, dtype)];
-    let value = recipe.function(Op::Add, &args)?;
+    let args =
+        [recipe.raw(0, DType::I64), recipe.constant(step, dtype), recipe.constant(start, dtype)];
+    let value = recipe.step(steps::progression(dtype), dtype, &args);
     // SAFETY: as in `full`.
     unsafe {
         map(

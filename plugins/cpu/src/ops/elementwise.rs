@@ -64,7 +64,7 @@ fn run_flat(cpu: &Cpu, call: &Call, step: Step) -> Result<bool> {
     }
     // SAFETY: each operand has `len` elements, the ranges are disjoint, and the host keeps the output
     // apart from the inputs or makes them the same view. A number has the other input's dtype,
-    // since halves have no step.
+    // since halves have no binary step.
     let run = |range| unsafe { flat.run(range) };
     match cpu.pool.split(len, 2) {
         split if split.parts == 1 => run(0..len),

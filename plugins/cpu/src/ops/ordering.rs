@@ -20,6 +20,8 @@ use std::slice::from_raw_parts;
 const BLOCK: usize = 256;
 /// How many keys the filter tests at once.
 const GROUP: usize = 16;
+/// Up to this length, several rows make their keys together.
+const SHORT_ROW: usize = 32;
 /// Radix sorting pays from this length on.
 const LONG_ROW: usize = 192;
 
@@ -176,6 +178,32 @@ impl<K: Key> Order<K> {
         }
         first_few(&mut entries[..count], k)
     }
+
+    /// Calls `each` with the first k entries of some short rows, which follow each other in memory.
+    /// Their keys are made together.
+    ///
+    /// # Safety
+    /// As for [`of_row`](Self::of_row), and they have at most a block of elements.
+    unsafe fn of_rows(
+        &self,
+        (start, rows): (*const u8, usize),
+        Buffers { entries, keys, .. }: &mut Buffers<K>,
+        mut each: impl FnMut(usize, &[K::Entry]),
+    ) {
+        let keys = &mut keys[..rows * self.len];
+        // SAFETY: the caller's promise.
+        let elements = unsafe { from_raw_parts(start, keys.len() * self.dtype.size()) };
+        simd!(self.isa, f32, |l| make_keys(self.dtype, self.mask, elements, keys));
+        for (row, keys) in keys.chunks_exact(self.len).enumerate() {
+            let all = keys.iter().enumerate().map(|(position, key)| key.entry(position));
+            if self.k == 1 {
+                each(row, all.min().as_slice());
+            } else {
+                entries.iter_mut().zip(all).for_each(|(to, entry)| *to = entry);
+                each(row, first_few(&mut entries[..self.len], self.k));
+            }
+        }
+    }
 }
 
 /// Lists the entries of the keys that are below a limit, and says how many there are.
@@ -299,22 +327,36 @@ fn sort_by<K: Key>(work: &Work) -> Result<()> {
         let (entries, counts) = memory.split_at_mut(entries_len);
         let counts = &mut cast_slice_mut(counts)[..counts_len];
         let mut buffers = Buffers { entries, counts, gathered: [0; _], keys: [K::from(0); _] };
-        for (outer, inner) in rows.map(|row| (row / inner, row % inner)) {
-            let [from, to, to_positions] = [&x, &values, &positions].map(|view| {
-                let strides = view.layout.strides();
-                view.start
-                    .wrapping_add((outer * strides[0] + inner * strides[2]) * view.dtype.size())
-            });
-            // SAFETY: the row lies in x, and so does each entry's position. The k places of each
-            // output are this part's alone, and the host keeps the operands apart.
-            unsafe {
-                let first = order.of_row(from, &mut buffers);
-                by_size!(x.dtype, T => for (i, &entry) in first.iter().enumerate() {
-                    let position = K::position(entry);
-                    *to.cast::<T>().add(i * steps[1]) = *from.cast::<T>().add(position * steps[0]);
-                    *to_positions.cast::<i64>().add(i * steps[2]) = position as i64;
-                });
+        let [from, to, to_positions] = [&x, &values, &positions].map(|view| {
+            let (start, strides, size) = (view.start, view.layout.strides(), view.dtype.size());
+            let (outer_step, inner_step) = (strides[0] * size, strides[2] * size);
+            move |[outer, inner]: [usize; 2]| {
+                start.wrapping_add(outer * outer_step + inner * inner_step)
             }
+        });
+        // SAFETY: the row lies in x, and so does each entry's position. The k places of each
+        // output are this part's alone, and the host keeps the operands apart.
+        let store = move |row: [usize; 2], first: &[K::Entry]| unsafe {
+            let (from, to, to_positions) = (from(row), to(row), to_positions(row).cast::<i64>());
+            by_size!(x.dtype, T => for (i, &entry) in first.iter().enumerate() {
+                let position = K::position(entry);
+                *to.cast::<T>().add(i * steps[1]) = *from.cast::<T>().add(position * steps[0]);
+                *to_positions.add(i * steps[2]) = position as i64;
+            });
+        };
+        if inner == 1 && len <= SHORT_ROW && x.layout.is_contiguous() {
+            for first in rows.clone().step_by(BLOCK / len) {
+                let block = (from([first, 0]).cast_const(), (BLOCK / len).min(rows.end - first));
+                // SAFETY: the rows lie in x.
+                unsafe {
+                    order.of_rows(block, &mut buffers, |row, best| store([first + row, 0], best))
+                };
+            }
+            return;
+        }
+        for row in rows.map(|row| [row / inner, row % inner]) {
+            // SAFETY: the row lies in x.
+            store(row, unsafe { order.of_row(from(row), &mut buffers) });
         }
     });
     Ok(())

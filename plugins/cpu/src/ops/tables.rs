@@ -2,7 +2,7 @@
 
 use super::indices::{FEW_TERMS, Indices};
 use crate::engine::steps::by_size;
-use crate::engine::{read_line, write_line};
+use crate::engine::{copy_rows, read_line, write_line};
 use crate::simd::{Real, prefetch, simd};
 use crate::threads::Split;
 use crate::view::{View, copy_strided};
@@ -24,13 +24,24 @@ pub fn gather_rows(work: &Work) -> Result<()> {
     let [rows, width] = work.call.input(TABLE)?.dims()?;
     let indices = Indices::new(work, INDICES, rows, None)?;
     let (table, y) = (View::from(work.call.input(TABLE)?), View::from(work.call.output(out::Y)?));
-    work.pool.split(indices.len, width).ranges(|positions| {
-        by_size!(table.dtype, T => for position in positions {
-            let (from, from_step) = element(&table, indices.get(position).unwrap_or(0), 0);
-            let (to, to_step) = element(&y, position, 0);
-            // SAFETY: the index is in range, and this row of y is this part's alone.
-            unsafe { copy_strided::<T>((from.cast(), from_step), (to.cast(), to_step), width) };
+    let [from_step, to_step] = [&table, &y].map(|view| view.layout.strides()[1]);
+    work.pool.split(indices.len, width + 4).ranges(|positions| {
+        let [(from, from_pitch), (to, to_pitch)] =
+            [&table, &y].map(|view| (view.start, view.layout.strides()[0] * view.dtype.size()));
+        let indices = &indices;
+        let starts = positions.map(move |position| {
+            let row = indices.get(position).unwrap_or(0);
+            (from.wrapping_add(row * from_pitch).cast_const(), to.wrapping_add(position * to_pitch))
         });
+        // SAFETY: each index is in range, and these rows of y are this part's alone.
+        unsafe {
+            if width == 1 || [from_step, to_step] == [1, 1] {
+                return copy_rows(width * table.dtype.size(), starts);
+            }
+            by_size!(table.dtype, T => for (from, to) in starts {
+                copy_strided::<T>((from.cast(), from_step), (to.cast(), to_step), width);
+            });
+        }
     });
     Ok(())
 }

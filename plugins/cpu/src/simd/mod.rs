@@ -101,7 +101,7 @@ pub trait Lanes: Copy {
     #[inline(always)]
     unsafe fn read(self, from: *const Self::T) -> Self::V {
         // SAFETY: the caller's promise.
-        Self::V::from_slice(self.token(), unsafe { std::slice::from_raw_parts(from, Self::LANES) })
+        Self::V::from_slice(self.token(), unsafe { elements(from, Self::LANES) })
     }
 
     /// A vector of `count` elements and then zeros.
@@ -111,7 +111,7 @@ pub trait Lanes: Copy {
     #[inline(always)]
     unsafe fn read_few(self, from: *const Self::T, count: usize) -> Self::V {
         // SAFETY: the caller's promise.
-        self.partial(count).load(unsafe { std::slice::from_raw_parts(from, count) })
+        self.partial(count).load(unsafe { elements(from, count) })
     }
 
     /// # Safety
@@ -268,6 +268,19 @@ impl<L: Lanes> At<L> {
         }
         let numbers = L::V::from_fn(self.lanes.token(), |lane| L::T::of(lane as f64));
         numbers.simd_lt(L::T::of(self.count as f64)).select(value, fill)
+    }
+}
+
+/// `from_raw_parts`, with the hint that spares each load a test for null.
+///
+/// # Safety
+/// As for that function.
+#[inline(always)]
+unsafe fn elements<'a, T>(start: *const T, len: usize) -> &'a [T] {
+    // SAFETY: the caller's promise, under which the start is not null.
+    unsafe {
+        std::hint::assert_unchecked(!start.is_null());
+        std::slice::from_raw_parts(start, len)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::open;
 use nn_host::params::{Attention, BatchNorm, Conv2d, Pool2d};
-use nn_host::{DType, Options, Out, Result};
+use nn_host::{Backend, DType, Options, Out, Result, Tensor};
 
 #[test]
 fn without_winograd_a_pixel_under_a_zero_weight_changes_nothing() -> Result<()> {
@@ -100,6 +100,44 @@ fn an_average_of_the_largest_floats_is_finite() -> Result<()> {
                 "{mean} of {side} by {side}"
             );
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_pieces_of_a_long_softmax_join_whatever_each_holds() -> Result<()> {
+    const LEN: usize = 40_001;
+    let results = |backend: Backend| -> Result<Vec<f32>> {
+        // The rows are ordinary, hidden but for their end, all hidden, and spoiled by a NaN.
+        let x = backend.uniform([4, LEN], -20.0, 20.0, 1)?;
+        x.slice(0, 1..)?.slice(1, ..LEN - 99)?.fill_(f32::NEG_INFINITY)?;
+        x.select(0, 2)?.fill_(f32::NEG_INFINITY)?;
+        x.select(0, 3)?.select(0, 7)?.fill_(f32::NAN)?;
+        let (y, log) = (x.softmax(1)?, x.log_softmax(1)?);
+        let dy = backend.uniform([4, LEN], 1.0, 2.0, 2)?;
+        let all = [y.softmax_backward(&dy, 1)?, log.log_softmax_backward(&dy, 1)?, y, log];
+        Ok(all.iter().map(Tensor::to_vec).collect::<Result<Vec<Vec<f32>>>>()?.concat())
+    };
+    let got = results(open(Options::new().threads(9))?)?;
+    for (index, (got, want)) in got.into_iter().zip(results(nn_check::reference()?)?).enumerate() {
+        let is_near = (got - want).abs() <= 1e-5 * want.abs() + 2e-6;
+        assert!(
+            is_near || got == want || (got.is_nan() && want.is_nan()),
+            "{index}: {got}, not {want}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_number_to_a_whole_power_is_exact() -> Result<()> {
+    let backend = open(Options::new())?;
+    for (base, count) in [(10_i64, 11), (3, 16), (1024, 7)] {
+        let exponents = backend.arange(0, count, 1, DType::F32)?;
+        let powers =
+            backend.pointwise(&format!("y0 = pow({base}, x0);")).input(&exponents).tensor()?;
+        let want: Vec<f32> = (0..count).map(|exponent| base.pow(exponent as u32) as f32).collect();
+        assert_eq!(powers.to_vec::<f32>()?, want);
     }
     Ok(())
 }

@@ -9,6 +9,9 @@ use crate::grid::Region;
 use crate::simd::{Lanes, Real, SimdFloat};
 use crate::staging::{Image, ImageMut};
 
+/// How many rows share each look at the taps across.
+const ABREAST: usize = 8;
+
 pub struct Pass<'a, T> {
     pub x: Image<'a, T>,
     /// The sources, and the box.
@@ -34,8 +37,17 @@ impl<T: Real> Pass<'_, T> {
             }
             let x = |row: usize| self.x.row(image, row, sources.range(2));
             let is_across_first = sources.shape[1] <= region.shape[1];
-            for (index, row) in sources.range(1).enumerate().filter(|_| is_across_first) {
-                self.sum_across(x(row), one, &mut between[index * len..][..len]);
+            for index in (0..sources.shape[1]).step_by(ABREAST).filter(|_| is_across_first) {
+                let (first, count) =
+                    (sources.start[1] + index, ABREAST.min(sources.shape[1] - index));
+                let y = &mut between[index * len..][..count * len];
+                if count == ABREAST {
+                    self.sum_across::<ABREAST>(std::array::from_fn(|row| x(first + row)), one, y);
+                } else {
+                    (first..)
+                        .zip(y.chunks_mut(len))
+                        .for_each(|(row, y)| self.sum_across([x(row)], one, y));
+                }
             }
             for (index, row) in region.range(1).enumerate() {
                 let (terms, y) = (self.down.of(index), y.row(image, row));
@@ -44,7 +56,7 @@ impl<T: Real> Pass<'_, T> {
                 } else {
                     let line = &mut between[..sources.shape[2] * sources.shape[3]];
                     sum_down(l, terms, lead, x, line);
-                    self.sum_across(line, one / lead, y);
+                    self.sum_across([line], one / lead, y);
                 }
                 if self.is_average {
                     l.each(
@@ -57,16 +69,23 @@ impl<T: Real> Pass<'_, T> {
         }
     }
 
+    /// Sets `N` rows, which follow each other in y.
     #[inline(never)]
-    fn sum_across(&self, x: &[T], factor: T, y: &mut [T]) {
+    fn sum_across<const N: usize>(&self, x: [&[T]; N], factor: T, y: &mut [T]) {
         let [left, channels] = [self.regions[0].start[2], self.regions[0].shape[3]];
-        for (index, pixel) in y.chunks_exact_mut(channels).enumerate() {
+        let len = y.len() / N;
+        for index in 0..len / channels {
             let Terms { first, weights, scale } = self.across.of(index);
-            let (start, scale) = ((first - left) * channels, scale * factor);
-            for (y, start) in pixel.iter_mut().zip(start..) {
-                let terms = weights.iter().enumerate();
-                *y =
-                    terms.fold(T::ZERO, |sum, (i, &w)| sum + x[start + i * channels] * (w * scale));
+            for channel in 0..channels {
+                let mut sums = [T::ZERO; N];
+                for (tap, &weight) in weights.iter().enumerate() {
+                    let (at, weight) =
+                        ((first - left + tap) * channels + channel, weight * (scale * factor));
+                    sums.iter_mut().zip(x).for_each(|(sum, x)| *sum += x[at] * weight);
+                }
+                for (row, sum) in sums.into_iter().enumerate() {
+                    y[row * len + index * channels + channel] = sum;
+                }
             }
         }
     }

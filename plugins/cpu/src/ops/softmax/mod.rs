@@ -1,7 +1,8 @@
 //! Softmax, a row at a time while the row is in the cache. Short rows, and most other axes, go
-//! by [`columns`].
+//! by [`columns`], and a few long rows by [`pieces`].
 
 mod columns;
+mod pieces;
 
 use crate::simd::math::{at_least, exp_bounded};
 use crate::simd::{At, Lanes, Real, SimdBase, SimdFloat, V, prefetch, simd};
@@ -10,6 +11,9 @@ use crate::work::Work;
 use nn_plugin_api::Op;
 use nn_plugin_api::operands;
 use nn_plugin_api::sdk::Result;
+
+/// The order of `[outer, len, inner]` in which a row is last.
+const ROWS: [usize; 3] = [0, 2, 1];
 
 /// The largest element. NaNs are passed over: they show in the sum of the exponentials.
 #[inline(always)]
@@ -57,10 +61,12 @@ pub fn scale<L: Lanes>(l: L, row: &mut [L::T], factor: L::T) {
 pub fn softmax<T: Real>(work: &Work) -> Result<()> {
     // The forward pass has x in y's place, and no dy.
     use operands::softmax_backward::{DY, Y, out};
-    const ROWS: [usize; 3] = [0, 2, 1];
     let [outer, len, inner] = work.call.input(Y)?.dims()?;
     if let Some(order) = columns::order(work.call.input(Y)?.layout()) {
         return columns::softmax::<T>(work, order);
+    }
+    if pieces::suit(work.pool, outer * inner, len) {
+        return pieces::softmax::<T>(work);
     }
     let (op, isa) = (work.call.op(), work.isa);
     let inputs = [Y, DY].map(|index| Input::<T>::new(work, index).ordered(&ROWS));
@@ -88,7 +94,10 @@ pub fn softmax<T: Real>(work: &Work) -> Result<()> {
                             |at| at.store(y, (at.load(x) - shift) - log),
                         );
                     }
-                    _ => backward(l, op == Op::LogSoftmaxBackward, x, &dy[row * len..][..len], y),
+                    _ => {
+                        let (of_log, dy) = (op == Op::LogSoftmaxBackward, &dy[row * len..][..len]);
+                        apply_backward(l, of_log, backward_sum(l, of_log, x, dy), [x, dy], y);
+                    }
                 }
             }
         });
@@ -97,12 +106,17 @@ pub fn softmax<T: Real>(work: &Work) -> Result<()> {
 }
 
 #[inline(always)]
-fn backward<L: Lanes>(l: L, of_log: bool, y: &[L::T], dy: &[L::T], dx: &mut [L::T]) {
+fn backward_sum<L: Lanes>(l: L, of_log: bool, y: &[L::T], dy: &[L::T]) -> f64 {
     let [sum] = l.sums(
         y.len(),
         #[inline(always)]
         |at| [if of_log { at.load(dy) } else { at.load(dy) * at.load(y) }],
     );
+    sum
+}
+
+#[inline(always)]
+fn apply_backward<L: Lanes>(l: L, of_log: bool, sum: f64, [y, dy]: [&[L::T]; 2], dx: &mut [L::T]) {
     let sum = L::T::of(sum);
     l.each(
         y.len(),

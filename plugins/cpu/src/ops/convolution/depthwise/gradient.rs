@@ -14,9 +14,10 @@ use crate::work::Work;
 use std::ops::Range;
 use std::rc::Rc;
 
-/// The spans of a stretch, and of the stretches that are added up together.
-const STRETCH: usize = 16;
-const SPANS_APART: usize = 64 * STRETCH;
+/// The spans of a stretch, and of the stretches that are added up together. One vector of each pixel
+/// of a stretch must stay in the first-level cache, even where the pixels share few of its sets.
+const STRETCH: usize = 4;
+const SPANS_APART: usize = 256 * STRETCH;
 
 /// Some neighbouring pixels of dy.
 #[derive(Clone, Copy, Default)]
@@ -44,7 +45,7 @@ pub fn weight_gradient<'a, T: Real>(
     };
     let threads = work.pool.threads();
     let affordable = threads * work.allowance() / (2 * len * size_of::<T>());
-    let worthwhile = threads * (spans(&first) / (8 * STRETCH * threads)).max(1);
+    let worthwhile = threads * (spans(&first) / (32 * STRETCH * threads)).max(1);
     let parts = work.pool.split(spans(&first), len).parts.min(affordable).min(worthwhile).max(1);
     let each = len.next_multiple_of(32);
     Job::new([slabs.buffer_len(), parts * each, parts * each], move |[staged, sums, totals]| {
@@ -180,6 +181,10 @@ impl<T: Real> Terms<'_, T> {
             let mut source =
                 self.x.wrapping_add(span.image + row * self.line + at.start).wrapping_add(offset);
             let mut slope = self.dy.wrapping_add(span.dy + at.start);
+            // The next stretch arrives while this one is summed: its dy under the window's top row,
+            // and its x under the others.
+            let ahead = if self.reach == 0 { slope } else { source };
+            let ahead = ahead.wrapping_add(STRETCH * SPAN * channels);
             // The sources of the current pixel, with zeros in the padding.
             let mut window = [zero; K];
             unrolled(
@@ -188,7 +193,6 @@ impl<T: Real> Terms<'_, T> {
                 |q| {
                     let pixel = q.wrapping_sub(K - 1);
                     if q < K - 1 || pixel < span.count {
-                        prefetch(source.wrapping_add(L::LANES));
                         window[q % K] = if mask >> q & 1 == 1 {
                             // SAFETY: the caller's promise, and this pixel lies in the image.
                             unsafe { l.read_few(source, at.count) }
@@ -199,6 +203,7 @@ impl<T: Real> Terms<'_, T> {
                         if q >= K - 1 {
                             // SAFETY: the caller's promise.
                             let value = unsafe { l.read_few(slope, at.count) };
+                            prefetch(ahead.wrapping_add(pixel * channels));
                             slope = slope.wrapping_add(channels);
                             for t in 0..K {
                                 sums[q % 2][t] =

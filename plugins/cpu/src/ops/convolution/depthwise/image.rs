@@ -129,8 +129,9 @@ unsafe fn gather<T: Real>(
                         for first in (start..pixels).step_by(SPAN) {
                             let count = SPAN.min(pixels - first);
                             let terms = Terms { rows, runs, source_step, tap_step, first, count };
-                            // Only the last row of a window is new to the cache.
-                            let fresh = rows.last().map_or(std::ptr::null(), |[source, _]| *source);
+                            // Only the lowest row of a window is new to the cache.
+                            let lowest = if is_backward { rows.first() } else { rows.last() };
+                            let fresh = lowest.map_or(std::ptr::null(), |[source, _]| *source);
                             let fresh =
                                 fresh.wrapping_add((first + SPAN).wrapping_mul(source_step));
                             l.each(
