@@ -155,10 +155,10 @@ fn pieces<const N: usize>(Range { mut start, end }: Range<usize>, body: impl Fn(
     body(end - N);
 }
 
-/// Copies rows of `len` bytes, from and to some starts. A call for each would take longer than a short row does.
+/// Copies rows of `len` bytes. A call for each would take longer than a short row does.
 ///
 /// # Safety
-/// As for [`copy_block`].
+/// Each pair of starts leads to that many valid bytes, and the two do not overlap.
 #[inline(always)]
 pub unsafe fn copy_rows(len: usize, starts: impl Iterator<Item = (*const u8, *mut u8)>) {
     macro_rules! in_pieces {

@@ -118,7 +118,7 @@ impl Recipe {
         let (step, arg) = match (self.number(base), self.number(exponent)) {
             (_, Some(exponent)) => (steps::power(exponent, base.dtype)?, base),
             (Some(2.0), _) => (steps::exp2(base.dtype)?, exponent),
-            // In f64 the rounding of the logarithm does not show, so exact powers stay exact.
+            // In f64 the rounding of the logarithm does not show, so the powers that f32 holds stay exact.
             (Some(number), _) if base.dtype == DType::F32 && number > 1.0 && number.is_finite() => {
                 let args = [
                     self.cast(exponent, DType::F64),

@@ -28,11 +28,8 @@ impl<L: Lanes> Load<L> for Plain {
 
     #[inline(always)]
     unsafe fn whole(self, l: L, from: *const L::T) -> V<L> {
-        // SAFETY: the caller's promise. Otherwise a test for null would split the tile's loop.
-        unsafe {
-            std::hint::assert_unchecked(!from.is_null());
-            l.read(from)
-        }
+        // SAFETY: the caller's promise.
+        unsafe { l.read(from) }
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 use crate::open;
 use nn_host::params::{Attention, BatchNorm, Conv2d, Pool2d};
-use nn_host::{Backend, DType, Options, Out, Result, Tensor};
+use nn_host::{Backend, DType, Op, Options, Out, Result, Tensor};
 
 #[test]
 fn without_winograd_a_pixel_under_a_zero_weight_changes_nothing() -> Result<()> {
@@ -118,7 +118,7 @@ fn the_pieces_of_a_long_softmax_join_whatever_each_holds() -> Result<()> {
         let all = [y.softmax_backward(&dy, 1)?, log.log_softmax_backward(&dy, 1)?, y, log];
         Ok(all.iter().map(Tensor::to_vec).collect::<Result<Vec<Vec<f32>>>>()?.concat())
     };
-    let got = results(open(Options::new().threads(9))?)?;
+    let got = results(open(Options::new().threads(17))?)?;
     for (index, (got, want)) in got.into_iter().zip(results(nn_check::reference()?)?).enumerate() {
         let is_near = (got - want).abs() <= 1e-5 * want.abs() + 2e-6;
         assert!(
@@ -130,8 +130,15 @@ fn the_pieces_of_a_long_softmax_join_whatever_each_holds() -> Result<()> {
 }
 
 #[test]
-fn a_number_to_a_whole_power_is_exact() -> Result<()> {
+fn powers_of_a_number_are_exact_where_f32_holds_them() -> Result<()> {
     let backend = open(Options::new())?;
+    let edges = [f32::INFINITY, f32::NEG_INFINITY, f32::NAN, 0.0, -200.0, 0.5, 3.0];
+    for base in [1.0, 4.0, -3.0, f32::INFINITY] {
+        let exponents = backend.tensor(&edges)?;
+        let call = backend.call(Op::Pow).input(base).input(&exponents).tensor();
+        let want = edges.map(|exponent| base.powf(exponent));
+        assert_eq!(format!("{:?}", call?.to_vec::<f32>()?), format!("{want:?}"), "{base}");
+    }
     for (base, count) in [(10_i64, 11), (3, 16), (1024, 7)] {
         let exponents = backend.arange(0, count, 1, DType::F32)?;
         let powers =

@@ -65,10 +65,10 @@ pub fn softmax<T: Real>(work: &Work) -> Result<()> {
     if let Some(order) = columns::order(work.call.input(Y)?.layout()) {
         return columns::softmax::<T>(work, order);
     }
-    if pieces::suit(work.pool, outer * inner, len) {
+    let (op, isa) = (work.call.op(), work.isa);
+    if pieces::suit(work.pool, op, outer * inner, len) {
         return pieces::softmax::<T>(work);
     }
-    let (op, isa) = (work.call.op(), work.isa);
     let inputs = [Y, DY].map(|index| Input::<T>::new(work, index).ordered(&ROWS));
     let y = Output::new(work, out::DX)?.ordered(&ROWS);
     Rows::new(work, [outer, inner], 4 * len + 64, inputs, [y])?.run(|_, [x, dy], [y]| {

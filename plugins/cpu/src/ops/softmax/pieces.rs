@@ -1,6 +1,6 @@
 //! Softmax and its gradient for a few long rows, which the threads share piece by piece.
 //!
-//! One pass sums each row, and a second writes it. The forward pass so takes each exponential twice.
+//! One pass sums each row, and a second writes it.
 
 use super::{ROWS, apply_backward, backward_sum, exponentials, largest};
 use crate::simd::math::exp_bounded;
@@ -13,12 +13,14 @@ use nn_plugin_api::operands::softmax_backward::{DY, Y, out};
 use nn_plugin_api::sdk::Result;
 use std::ops::Range;
 
-/// The most elements that are read twice in a row, which the first-level cache holds.
+/// The most elements that are read twice in succession, which the first-level cache holds.
 const PIECE: usize = 4096;
 
-/// Whether whole rows would leave half of the threads idle, and are worth dividing.
-pub fn suit(pool: &Pool, rows: usize, len: usize) -> bool {
-    2 * rows <= pool.threads() && pool.tasks_for(len) >= 2
+/// Whether whole rows would leave enough threads idle, and are worth dividing. `softmax` itself then
+/// takes each exponential twice, so it needs more of them.
+pub fn suit(pool: &Pool, op: Op, rows: usize, len: usize) -> bool {
+    let least = if op == Op::Softmax { 4 } else { 2 };
+    least * rows <= pool.threads() && pool.tasks_for(len) >= 2
 }
 
 /// `sum * exp(shift)`. In a gradient the shift stays 0.
