@@ -10,7 +10,7 @@ use crate::plan::{
 use crate::runtime::Runtime;
 use crate::shader::Programs;
 use nn_plugin_api::sdk::{Error, Level, Result, log};
-use nn_plugin_api::{DType, Layout, Op, Scalar};
+use nn_plugin_api::{DType, Layout, Op, Scalar, abi};
 use std::sync::{Mutex, PoisonError};
 
 /// Each device that has passed, with the limits that it claimed and those that held.
@@ -26,16 +26,21 @@ pub fn open(adapter: &wgpu::Adapter, options: &Options) -> Result<Runtime> {
         return Ok(runtime);
     }
     let held = working_limits(&info.name, claimed, |trial| {
-        let failure = trial.run(&mut runtime).err();
-        // A trial that fails may have lost the device.
-        if failure.is_some() {
-            runtime = Runtime::open(adapter, options)?;
+        let Err(why) = trial.run(&mut runtime) else { return Ok(None) };
+        if why.status() == abi::NN_OUT_OF_MEMORY {
+            return Err(why);
         }
-        Ok(failure)
+        // It may have lost the device.
+        runtime = Runtime::open(adapter, options).map_err(|_| refusal(&info.name, &why))?;
+        Ok(Some(why))
     })?;
     runtime.limits = held;
     passed.push((info, claimed, held));
     Ok(runtime)
+}
+
+fn refusal(name: &str, why: &Error) -> Error {
+    Error::unsupported(format!("{name} failed its self-test: {why}. Update its driver, or use cpu"))
 }
 
 /// Gives up features one by one, until the trials pass. `failure` runs one, and tells how it failed.
@@ -52,23 +57,29 @@ fn working_limits(
     let mut fewer = [no_subgroups, by_hand(claimed), by_hand(no_subgroups)].into_iter();
     let (mut held, mut first) = (claimed, None);
     while let Some(why) = failure(Trial::sum(held)?)? {
-        let remedy = "Update its driver, or use cpu";
-        let refusal =
-            || Error::unsupported(format!("{name} failed its self-test: {why}. {remedy}"));
-        held = fewer.next().ok_or_else(refusal)?;
+        held = fewer.next().ok_or_else(|| refusal(name, &why))?;
         first.get_or_insert(why);
     }
-    if let Some(why) = first.filter(|_| held.subgroups != claimed.subgroups) {
-        warn("subgroups", &why);
+    if let Some(why) = first {
+        warn(
+            if held.subgroups == claimed.subgroups {
+                "its conversion of halves"
+            } else {
+                "subgroups"
+            },
+            &why,
+        );
     }
-    for dtype in [DType::F16, DType::F32] {
-        if held.matrices.side(dtype).is_some()
-            && let Some(why) = failure(Trial::product(held, dtype)?)?
-        {
-            warn("cooperative matrices", &why);
-            held.matrices = Default::default();
+    let mut sides = [(DType::F16, held.matrices.f16), (DType::F32, held.matrices.f32)];
+    for (dtype, side) in sides.iter_mut().filter(|(_, side)| side.is_some()) {
+        // The option `binding_bytes` can leave too little room to try them.
+        let failed = Trial::product(held, *dtype).map_or_else(|why| Ok(Some(why)), &mut failure)?;
+        if let Some(why) = failed {
+            warn(&format!("cooperative matrices of {dtype}"), &why);
+            *side = None;
         }
     }
+    [held.matrices.f16, held.matrices.f32] = sides.map(|(_, side)| side);
     Ok(held)
 }
 
@@ -174,11 +185,15 @@ mod tests {
 
     #[test]
     fn only_what_fails_is_given_up() {
+        let sides = |f16, f32| Limits { matrices: Matrices { f16, f32, subgroup: 32 }, ..APPLE };
         let no_matrices = Limits { matrices: Matrices::default(), ..APPLE };
         assert_eq!(held_without("nothing"), Ok(APPLE));
-        assert_eq!(held_without("coopLoad"), Ok(no_matrices));
+        assert_eq!(held_without("coopLoad"), Ok(sides(None, None)));
+        assert_eq!(held_without("8x8<f32, A>"), Ok(sides(Some(8), None)));
         assert_eq!(held_without("subgroupShuffle"), Ok(Limits { subgroups: false, ..no_matrices }));
         assert_eq!(held_without("unpack2x16"), Ok(Limits { unpacks_halves: false, ..APPLE }));
+        let cramped = Limits { binding_bytes: 4096, ..APPLE };
+        assert_eq!(working_limits("it", cramped, |_| Ok(None)).map(|it| it.matrices.f16), Ok(None));
         let refusal = held_without("main").unwrap_err().to_string();
         assert!(refusal.contains("failed its self-test: a wrong sum"), "{refusal}");
     }

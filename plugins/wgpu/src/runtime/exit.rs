@@ -42,11 +42,12 @@ impl Runtime {
     pub(super) fn have_exit_wait(&mut self) -> Result<()> {
         static HAS_COMPILED: AtomicBool = AtomicBool::new(false);
         let is_software = self.device.adapter_info().device_type == wgpu::DeviceType::Cpu;
-        if is_software && !HAS_COMPILED.swap(true, SeqCst) {
+        if is_software && !HAS_COMPILED.load(SeqCst) {
             let novelty = RandomState::new().hash_one(()) >> 33;
             let (word, walk) = (self.alloc(4)?, Walk::new("a new shader", &[])?);
             self.store(&word, (DType::I32, Layout::default()), walk, format!("y = {novelty};"))?;
             self.queue.finish()?;
+            HAS_COMPILED.store(true, SeqCst);
         }
         let mut devices = DEVICES.lock().unwrap_or_else(PoisonError::into_inner);
         let is_owner = OWNER.swap(std::process::id(), SeqCst) == std::process::id();

@@ -43,12 +43,15 @@ pub struct Buffer {
     /// The last batch that has a dispatch on it.
     batch: Cell<u64>,
     dropped: Dropped,
+    /// It begins with the drop, and as the last field lasts until `raw` is freed.
+    visit: Option<exit::Visit>,
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
         self.dropped.add(self.id);
-        if exit::Visit::begin().is_err() {
+        self.visit = exit::Visit::begin().ok();
+        if self.visit.is_none() {
             std::mem::forget(self.raw.clone());
         }
     }
@@ -63,7 +66,9 @@ pub struct Runtime {
     /// The record of bad indices, and whether a kernel may have written it since it was read.
     faults: Buffer,
     unchecked: bool,
-    staging: Option<wgpu::Buffer>,
+    /// What reads go through, and a small one that serves where memory is full.
+    staging: wgpu::Buffer,
+    least_staging: wgpu::Buffer,
     timings: Vec<Timing>,
     immediate_bytes: usize,
     largest_buffer: u64,
@@ -96,6 +101,7 @@ impl Buffer {
             id,
             batch: Cell::new(0),
             dropped: dropped.clone(),
+            visit: None,
         }
     }
 }
@@ -147,6 +153,7 @@ impl Runtime {
         log(Level::Info, &format!("opened {name} with {limits:?} and {features}"));
         let queue = Queue::new(&device, queue, &health, options.verify);
         let groups = Groups::new(&device, &health, &queue.uniforms, limits);
+        let least_staging = transfers::create_readable(&device, transfers::LEAST_STAGING);
         let runtime = Self {
             limits,
             queue,
@@ -155,7 +162,8 @@ impl Runtime {
             groups,
             buffers: 0,
             unchecked: false,
-            staging: None,
+            staging: least_staging.clone(),
+            least_staging,
             timings: Vec::new(),
             immediate_bytes: match features.contains(Features::IMMEDIATES) {
                 true => granted.max_immediate_size as usize,
@@ -174,7 +182,6 @@ impl Runtime {
         self.have_exit_wait()?;
         (self.queue.dispatches, self.queue.submissions) = (0, 0);
         (self.pipelines.compiled, self.groups.made) = (0, 0);
-        self.staging = None;
         Ok(())
     }
 
@@ -199,7 +206,7 @@ impl Runtime {
 
     pub fn trim(&mut self) {
         self.groups.clear();
-        self.staging = None;
+        self.staging = self.least_staging.clone();
         // A failure here is a lost device, which the next call reports.
         let _ = self.queue.finish();
     }

@@ -304,6 +304,8 @@ impl Queue {
             self.health.check()?;
             self.failure
                 .get_or_insert(Error::internal(format!("queued work was dropped: {error}")));
+            // The ring has turned, although nothing more is in flight.
+            self.wait(None)?;
         } else if let Some(tally) = &mut self.tally {
             tally.expected = tally.expected.wrapping_add(is_tallied.into());
         }

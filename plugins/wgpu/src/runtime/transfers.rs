@@ -12,6 +12,13 @@ use nn_plugin_api::{DType, Layout, Op};
 pub const FAULT_BYTES: usize = 32;
 /// What a download starts with: that record, and the tally.
 const HEADER_BYTES: usize = FAULT_BYTES + 16;
+pub const LEAST_STAGING: usize = 64 << 10;
+/// What a staging buffer needs besides the wanted bytes, which can start and end within a word.
+const MARGIN: usize = HEADER_BYTES + 8;
+
+pub fn create_readable(device: &wgpu::Device, bytes: usize) -> wgpu::Buffer {
+    create_buffer(device, bytes as u64, wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST)
+}
 
 impl Runtime {
     pub fn write(&mut self, buffer: &Buffer, offset: usize, source: &[u8]) -> Result<()> {
@@ -55,8 +62,9 @@ impl Runtime {
         if target.is_empty() {
             return self.sync();
         }
-        for (index, chunk) in target.chunks_mut(MOST_STAGED).enumerate() {
-            self.download(Some((buffer, offset + index * MOST_STAGED, chunk)))?;
+        let most = self.make_room_to_read(target.len())?;
+        for (index, chunk) in target.chunks_mut(most).enumerate() {
+            self.download(Some((buffer, offset + index * most, chunk)))?;
         }
         Ok(())
     }
@@ -81,7 +89,7 @@ impl Runtime {
         self.groups.drop_stale();
         let (skipped, length) = wanted.as_ref().map_or((0, 0), |(_, at, to)| (at % 4, to.len()));
         let copied = (skipped + length).next_multiple_of(4);
-        let staging = self.staging(HEADER_BYTES + copied)?;
+        let staging = self.staging.clone();
         let unchecked = std::mem::take(&mut self.unchecked);
         // The count grows with each download, so that of an earlier one cannot pass for it.
         self.queue.end_work();
@@ -121,15 +129,17 @@ impl Runtime {
         })?
     }
 
-    /// A buffer that the host can map, which is kept for the next read.
-    fn staging(&mut self, bytes: usize) -> Result<wgpu::Buffer> {
-        if let Some(kept) = self.staging.as_ref().filter(|kept| kept.size() >= bytes as u64) {
-            return Ok(kept.clone());
+    /// Grows the staging buffer for a read, if there is memory, and says how much it takes at once.
+    fn make_room_to_read(&mut self, bytes: usize) -> Result<usize> {
+        self.health.check()?;
+        let wanted = bytes.min(MOST_STAGED) + MARGIN;
+        let size = wanted.next_power_of_two().min(MOST_STAGED + MARGIN);
+        if self.staging.size() < wanted as u64
+            && let Ok(larger) = self.queue.with_room(|device| create_readable(device, size))
+        {
+            self.staging = larger;
         }
-        let size = bytes.next_power_of_two().clamp(64 << 10, MOST_STAGED + 2 * HEADER_BYTES);
-        let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
-        let made = self.queue.with_room(|device| create_buffer(device, size as u64, usage))?;
-        Ok(self.staging.insert(made).clone())
+        Ok(self.staging.size() as usize - MARGIN)
     }
 }
 

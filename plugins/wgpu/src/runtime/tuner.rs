@@ -129,18 +129,22 @@ impl Runtime {
         let dispatches = self.queue.dispatches;
         let has_timestamps = self.device.features().contains(wgpu::Features::TIMESTAMP_QUERY);
         let own = has_timestamps.then(|| Clock::new(&self.device, MOST_COMMANDS));
-        self.health.check()?;
+        let own = own.filter(|_| self.health.check().is_ok());
         let callers = std::mem::replace(&mut self.queue.clock, own);
         let mut sample = || {
             // The first run also pays for what a driver compiles late, and for zeroing the buffers.
             self.time_runs(launch, table, 1)?;
             let start = Instant::now();
-            while start.elapsed() < warm_up {
-                self.time_runs(launch, table, 1)?;
-            }
             let once = self.time_runs(launch, table, 1)?;
-            let count = (SAMPLE.div_duration_f64(once) as u32).min(MOST_RUNS);
-            let each = if count < 2 { once } else { self.time_runs(launch, table, count)? };
+            let count = (SAMPLE.div_duration_f64(once) as u32).clamp(1, MOST_RUNS);
+            while start.elapsed() < warm_up {
+                self.time_runs(launch, table, count)?;
+            }
+            let each = if count == 1 && warm_up.is_zero() {
+                once
+            } else {
+                self.time_runs(launch, table, count)?
+            };
             Ok((each, start.elapsed()))
         };
         let timed = sample();
@@ -160,8 +164,11 @@ impl Runtime {
         (0..count).try_for_each(|_| self.run(launch, table))?;
         self.queue.finish()?;
         let timings = self.queue.clock.iter_mut().flat_map(|clock| clock.timings.drain(..));
+        let parts: Vec<u64> = timings.map(|timing| timing.length).collect();
+        // A long launch is several dispatches. A device can fail to time one.
+        let runs = parts.chunks((parts.len() / count as usize).max(1));
         let mut lengths: Vec<u64> =
-            timings.map(|timing| timing.length).filter(|&it| it > 0).collect();
+            runs.filter(|run| !run.contains(&0)).map(|run| run.iter().sum()).collect();
         lengths.sort_unstable();
         let median = lengths.get(lengths.len() / 2);
         Ok(median.map_or(start.elapsed() / count, |&nanoseconds| Duration::from_nanos(nanoseconds)))

@@ -75,7 +75,7 @@ fn matrices_main(group: u32, thread: u32) {
 
   // The sums rotate past one copy of the epilogue, since indexing them would spill the registers.
   for (var n = 0u; tile.exists && n < MATRICES_DOWN * MATRICES_ACROSS; n++) {
-    // This is an `if`.
+    // It runs once, for the first four subgroups: see above.
     for (var own = subgroup; own < 4u; own += 4u) { coopStoreT(sums[0], &result_elements[own * SIDE * SIDE], SIDE); }
     for (var i = 1u; i < MATRICES_DOWN * MATRICES_ACROSS; i++) { sums[i - 1u] = sums[i]; }
     workgroupBarrier();

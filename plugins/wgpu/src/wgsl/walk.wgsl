@@ -10,6 +10,7 @@
 //   p.lane_bits, p.gap_bits    log2 of the threads of one output, and of the distance between them
 //   ORDERED, HAS_MAP           whether items combine in row-major order, and `then_map` has code
 //   KIND, PACE                 `plain`, or `mean`, `moments` or `squares`; `unrolled` or `looped`
+//   EACH, ACCS                 `one` and `Acc`, or `four` and an array of them, by the BREADTH
 
 // Coordinates, innermost first.
 struct Spot { low: vec4<u32>, high: vec4<u32> }
@@ -57,7 +58,7 @@ fn swap_by_shuffle(words: vec4<u32>, thread: u32, distance: u32) -> vec4<u32> {
 // The items of one output that one thread folds.
 struct Run { outer: Spot, first: u32, end: u32, stride: u32 }
 
-// A thread has an accumulator for each of its outputs. EACH is `one` or `four`, and ACCS their type.
+// A thread has an accumulator for each of its outputs.
 fn one_combined(a: Acc, b: Acc) -> Acc { return combine(a, b); }
 fn one_fits(a: Acc) -> bool { return KIND_fits(a); }
 fn one_derived(a: Acc) -> Acc { return KIND_derived(a); }

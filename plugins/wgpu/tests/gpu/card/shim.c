@@ -105,13 +105,12 @@ static VkResult create_module(VkDevice device, const VkShaderModuleCreateInfo *g
 static PFN_vkCreateBuffer real_create_buffer;
 static int is_full;
 
-/* From this call on, the card's memory is full. Buffers that are only read back are not in it. */
+/* From this call on, memory is full. */
 void fill_memory(void) { is_full = 1; }
 
 static VkResult create_buffer(VkDevice device, const VkBufferCreateInfo *wanted,
                               const VkAllocationCallbacks *allocator, VkBuffer *made) {
-    int is_refused = is_full && wanted->usage & VK_BUFFER_USAGE_TRANSFER_SRC_BIT;
-    return is_refused ? VK_ERROR_OUT_OF_DEVICE_MEMORY : real_create_buffer(device, wanted, allocator, made);
+    return is_full ? VK_ERROR_OUT_OF_DEVICE_MEMORY : real_create_buffer(device, wanted, allocator, made);
 }
 
 static void skip_dispatch(VkCommandBuffer commands, uint32_t x, uint32_t y, uint32_t z) {
