@@ -58,7 +58,7 @@ impl<T> InputBlock<'_, T> {
     fn abreast(&self) -> usize {
         let [_, len, inner] = self.shape;
         // Each of those columns has totals to merge, so a short block takes just enough of them.
-        let enough = (len / 32).max((len / 4).min(2 * MOST_LANES / inner));
+        let enough = (len / 32).max((len / 8).min(2 * MOST_LANES / inner));
         match (ABREAST / inner).min(enough) {
             _ if self.strides[1] != inner || 2 * inner >= ABREAST => 1,
             many @ MOST_LANES.. => many / MOST_LANES * MOST_LANES,
