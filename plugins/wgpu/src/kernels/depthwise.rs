@@ -1,7 +1,9 @@
 //! Convolutions with many groups and a column or two in each, on the kernels of `depthwise.wgsl`.
 
 use super::convolution::{Patches, Sweep};
-use crate::plan::{Epilogue, Launch, Limits, Plan, THREADS, Tensor, lies_in_fours, narrow};
+use crate::plan::{
+    Epilogue, LEAST_TO_VECTORIZE, Launch, Limits, Plan, THREADS, Tensor, lies_in_fours, narrow,
+};
 use crate::shader::Access;
 use nn_plugin_api::sdk::Result;
 
@@ -17,8 +19,6 @@ const LONGEST_SUM: usize = 768;
 const SHORTEST_SUM: usize = 16;
 /// About how many threads keep a large GPU busy.
 const ENOUGH_THREADS: usize = 1 << 16;
-/// Smaller images are loaded an element at a time, and so share a shader.
-const LEAST_TO_VECTORIZE: usize = 4096;
 
 /// A convolution's sizes.
 pub struct Depthwise<'a> {

@@ -22,7 +22,7 @@ pub use scan::Scan;
 pub use sort::{Order, Sort};
 pub use tensor::{Operands, Place, Tensor};
 pub use tiles::{Class, Matrices, Tile, Tiles};
-pub use walk::{Walk, is_vectorizable, lies_in_fours};
+pub use walk::{LEAST_TO_VECTORIZE, Walk, is_vectorizable, lies_in_fours};
 
 use crate::shader::Programs;
 use nn_plugin_api::sdk::{Error, Result};

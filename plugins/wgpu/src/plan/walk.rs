@@ -8,7 +8,7 @@ use nn_plugin_api::{DType, Dims, Layout};
 
 /// Below this many elements a walk goes one by one. It gains nothing from going by fours, and
 /// small tensors of any layout then share a shader.
-const LEAST_TO_VECTORIZE: usize = 4096;
+pub const LEAST_TO_VECTORIZE: usize = 4096;
 
 /// The most elements in one launch, which keeps counts in 32 bits and the launch short.
 const MOST_ELEMENTS: usize = 1 << 30;

@@ -3,6 +3,11 @@
 use super::values::{cast, decode, encode, wgsl_type};
 use super::{Access, Binding, Origin, Unit};
 
+/// The four lanes' expressions, as a list of arguments.
+fn each(element: impl Fn(usize) -> String) -> String {
+    [0, 1, 2, 3].map(element).join(", ")
+}
+
 impl Access {
     /// `NAME_get(at)` and `NAME_get4(at)`, or `NAME_put(at, value)` and `NAME_put4(at, values)`.
     /// The fourfold ones are there only where the access is vectorized. A table of floats also has
@@ -19,7 +24,6 @@ impl Access {
         let offset = name.part("offset");
         let list = format!("array<{value_type}, 4>");
         let seen = |raw: &str| cast(dtype, value, raw, false);
-        let each = |element: &dyn Fn(usize) -> String| [0, 1, 2, 3].map(element).join(", ");
 
         if self.written {
             let (function, taken) =
@@ -50,7 +54,7 @@ impl Access {
             text += &format!(
                 "fn {name}_get4(at: u32) -> {list} {{ let i = at + p.{offset}; {} return {list}({}); }}\n",
                 memory.load_vector(),
-                each(&|lane| seen(&decode(dtype, &format!("bits[{lane}]"))))
+                each(|lane| seen(&decode(dtype, &format!("bits[{lane}]"))))
             );
         }
         text
@@ -60,7 +64,6 @@ impl Access {
     /// other work can lie between the load and the first use. A vector is found by `at.x` alone.
     fn loaders(&self, vectors: Option<Memory>) -> String {
         let Self { name, dtype, .. } = *self;
-        let each = |element: &dyn Fn(usize) -> String| [0, 1, 2, 3].map(element).join(", ");
         let (load, decoded) = match vectors {
             Some(memory) => {
                 let unit =
@@ -70,12 +73,12 @@ impl Access {
                     _ => format!("words[{}] >> {}u", lane / 2, lane % 2 * 16),
                 };
                 let load = if dtype.size() == 4 { unit } else { format!("{unit}.xyxy") };
-                (load, format!("vec4({})", each(&|lane| decode(dtype, &bits(lane)))))
+                (load, format!("vec4({})", each(|lane| decode(dtype, &bits(lane)))))
             }
             None => (
                 format!(
                     "bitcast<vec4<u32>>(vec4({}))",
-                    each(&|lane| format!("{name}_get(at[{lane}])"))
+                    each(|lane| format!("{name}_get(at[{lane}])"))
                 ),
                 "bitcast<vec4<f32>>(words)".into(),
             ),
@@ -165,11 +168,10 @@ impl Memory<'_> {
 
     fn store_vector(self) -> String {
         let Access { dtype, value, .. } = *self.access;
-        let each = |text: &dyn Fn(usize) -> String| [0, 1, 2, 3].map(text);
-        let new = each(&|lane| cast(value, dtype, &format!("value[{lane}]"), false)).join(", ");
-        let old = each(&|lane| decode(dtype, &format!("bits[{lane}]"))).join(", ");
+        let new = each(|lane| cast(value, dtype, &format!("value[{lane}]"), false));
+        let old = each(|lane| decode(dtype, &format!("bits[{lane}]")));
         let old = self.accumulate(&format!("{} v += factor * vec4({old});", self.load_vector()));
-        let [a, b, c, d] = each(&|lane| encode(dtype, &format!("v[{lane}]")));
+        let [a, b, c, d] = [0, 1, 2, 3].map(|lane| encode(dtype, &format!("v[{lane}]")));
         let packed = match dtype.size() {
             4 => format!("vec4({a}, {b}, {c}, {d})"),
             2 => format!("vec2({a} | ({b} << 16u), {c} | ({d} << 16u))"),
