@@ -50,6 +50,8 @@ pub fn isolated(name: &str, runs: usize, body: impl FnOnce(&Plugin, usize) -> Re
         itself.env(RUN, run.to_string());
         // The bounds on memory are lavapipe's, and other drivers have leaks of their own.
         itself.env("VK_LOADER_DRIVERS_SELECT", "*lvp*");
+        // malloc counts a thread's cache of freed chunks as lent, and that fills by chance.
+        itself.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
         // Mesa's cache would hide the compiler from all but the first run on a machine.
         itself.env("MESA_SHADER_CACHE_DIR", folder.path().join(format!("cache{}", run / 2)));
         let output = succeed(&mut itself);
