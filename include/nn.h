@@ -1194,6 +1194,43 @@ NN_API NnResult nn_rope(const NnTensor *x, const NnTensor *cos, const NnTensor *
 NN_API NnResult nn_rope_into(const NnTensor *x, const NnTensor *cos, const NnTensor *sin,
                              int32_t interleaved, NnTensor *y, double factor);
 
+// ---- Quantized weights --------------------------------------------------------------------------
+
+// A quantized weight is u8, and its last axis holds the blocks of one row. The formats are GGUF's,
+// and nn_plugin.h has their layouts. A block has 32 elements, or 256 where the name ends in K.
+#define NN_FORMAT_Q4_0 2
+#define NN_FORMAT_Q4_1 3
+#define NN_FORMAT_Q5_0 6
+#define NN_FORMAT_Q5_1 7
+#define NN_FORMAT_Q8_0 8
+#define NN_FORMAT_Q4_K 12
+#define NN_FORMAT_Q5_K 13
+#define NN_FORMAT_Q6_K 14
+
+// x's last axis as blocks of NN_FORMAT_Q8_0 or NN_FORMAT_Q4_0.
+NN_API NnResult nn_quantize(const NnTensor *x, int32_t format, NnTensor **y);
+NN_API NnResult nn_quantize_into(const NnTensor *x, int32_t format, NnTensor *y, double factor);
+
+// The values of the blocks, as floats.
+NN_API NnResult nn_dequantize(const NnTensor *w, int32_t format, int32_t dtype, NnTensor **y);
+NN_API NnResult nn_dequantize_into(const NnTensor *w, int32_t format, NnTensor *y, double factor);
+
+// nn_linear with a quantized w. A backend may first round each run of 32 elements of x to multiples
+// of a 127th of their largest magnitude.
+NN_API NnResult nn_quantized_linear(const NnTensor *x, const NnTensor *w, const NnTensor *b,
+                                    const NnTensor *residual, int32_t format, int32_t activation,
+                                    NnTensor **y, NnTensor **pre);
+NN_API NnResult nn_quantized_linear_into(const NnTensor *x, const NnTensor *w, const NnTensor *b,
+                                         const NnTensor *residual, int32_t format,
+                                         int32_t activation, NnTensor *y, double y_factor,
+                                         NnTensor *pre, double pre_factor);
+
+// nn_gather_rows from the values of a quantized table.
+NN_API NnResult nn_quantized_gather_rows(const NnTensor *table, const NnTensor *indices,
+                                         int32_t format, int32_t dtype, NnTensor **y);
+NN_API NnResult nn_quantized_gather_rows_into(const NnTensor *table, const NnTensor *indices,
+                                              int32_t format, NnTensor *y, double factor);
+
 // ---- Programs -----------------------------------------------------------------------------------
 //
 // A program is a loop-free subset of C that runs as one fused pass, on any backend:

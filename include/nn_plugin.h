@@ -787,6 +787,33 @@ static inline NnStatus nn_fail(const NnError *error, NnStatus status, const char
 // The element at that end.
 #define NN_PAD_REPLICATE 2
 
+// 32 elements: d, then 16 bytes. Byte i has the code of element i in its low half, and that of i +
+// 16 in its high half. The value is d * (q - 8). In every format, d and m are f16, q is an
+// element's code, and values are computed in f32. Since ABI 1.2.
+#define NN_FORMAT_Q4_0 2
+// 32 elements: d, m, then 16 bytes as in q4_0. The value is d * q + m. Since ABI 1.2.
+#define NN_FORMAT_Q4_1 3
+// 32 elements: d, a u32 whose bit i is the fifth bit of code i, then 16 bytes as in q4_0. The
+// value is d * (q - 16). Since ABI 1.2.
+#define NN_FORMAT_Q5_0 6
+// 32 elements: d, m, then 20 bytes as in q5_0. The value is d * q + m. Since ABI 1.2.
+#define NN_FORMAT_Q5_1 7
+// 32 elements: d, then an i8 for each. The value is d * q. Since ABI 1.2.
+#define NN_FORMAT_Q8_0 8
+// 8 groups of 32 elements: d, m, 12 bytes s, then 128 bytes. Code i of group g is in byte g / 2 *
+// 32 + i, in the high half if g is odd. The value is d * a * q - m * b. In the first four groups a
+// = s[g] & 63 and b = s[g + 4] & 63. In the others a = s[g + 4] & 15 | s[g - 4] >> 6 << 4 and b =
+// s[g + 4] >> 4 | s[g] >> 6 << 4. Since ABI 1.2.
+#define NN_FORMAT_Q4_K 12
+// As q4_k, with 32 more bytes before the 128. Bit g of the one at i is the fifth bit of code i of
+// group g. Since ABI 1.2.
+#define NN_FORMAT_Q5_K 13
+// 8 groups of 32 elements: 128 bytes, 64 bytes, an i8 a for each 16 elements, then d. Code i of
+// group g has four bits in byte g / 4 * 64 + g % 2 * 32 + i of the 128, in the high half if g & 2.
+// Two more are in byte g / 4 * 32 + i of the 64, from bit g % 4 * 2 on. The value is d * a * (q -
+// 32). Since ABI 1.2.
+#define NN_FORMAT_Q6_K 14
+
 // The host's processor.
 #define NN_DEVICE_CPU 1
 // A GPU interface that the host's processor emulates.
@@ -1292,6 +1319,28 @@ static inline int64_t nn_nth_index(const NnOperand *indices, int64_t i) {
 // Since ABI 1.2.
 #define NN_OP_ADAPTIVE_AVG_POOL2D_BACKWARD 109
 
+// (x) -> y with NnQuantizeParams, by x.
+// x of [rows, width] as blocks, in a y of [rows, bytes] and u8. Let e be a block's first element
+// of the largest magnitude, and compute in f32. In q8_0, d = abs(e) / 127 and q = round(x * (1 /
+// d)), with halves away from zero. In q4_0, d = e / -8 and q = min(15, floor(x * (1 / d) + 8.5)).
+// That product and sum may be fused. Where d is 0 or subnormal, 0 stands for 1 / d. With NaN or an
+// infinity, d is not finite and any codes do. Since ABI 1.2.
+#define NN_OP_QUANTIZE 111
+
+// (w) -> y with NnDequantizeParams, by y.
+// The values of the blocks in w, which is [rows, bytes] and u8. y is [rows, width]. Since ABI 1.2.
+#define NN_OP_DEQUANTIZE 112
+
+// (x, w, b?, residual?) -> y, pre? with NnQuantizedLinearParams, by x.
+// linear with the values of the blocks in w. A kernel may first round each run of 32 elements of x
+// to the nearest multiples of a 127th of their largest magnitude. A row of x that holds NaN or an
+// infinity may give NaN throughout. Since ABI 1.2.
+#define NN_OP_QUANTIZED_LINEAR 113
+
+// (table, indices) -> y with NnDequantizeParams, by y.
+// gather_rows from the values of the blocks in table. Since ABI 1.2.
+#define NN_OP_QUANTIZED_GATHER_ROWS 114
+
 // ---- Parameters ---------------------------------------------------------------------------------
 //
 // The defaults are what callers get; a kernel finds every field filled in.
@@ -1652,6 +1701,28 @@ typedef struct NnAdaptivePool2dParams {
   // The result's height and width.
   int64_t size[2];
 } NnAdaptivePool2dParams;
+
+typedef struct NnQuantizeParams {
+  size_t struct_size;
+  // The result's format: q8_0 or q4_0. An NN_FORMAT_ value.
+  int64_t format;
+} NnQuantizeParams;
+
+typedef struct NnDequantizeParams {
+  size_t struct_size;
+  // The weight's format. An NN_FORMAT_ value.
+  int64_t format;
+  // The result's dtype. The default is f32. An NN_DTYPE_ value.
+  int64_t dtype;
+} NnDequantizeParams;
+
+typedef struct NnQuantizedLinearParams {
+  size_t struct_size;
+  // The weight's format. An NN_FORMAT_ value.
+  int64_t format;
+  // The activation. An NN_ACTIVATION_ value.
+  int64_t activation;
+} NnQuantizedLinearParams;
 
 // ---- Programs -----------------------------------------------------------------------------------
 //

@@ -77,8 +77,8 @@ pub use memory::MemoryUse;
 pub use ndarray;
 pub use nn_plugin_api::sdk::{Accelerates, Device, Timing};
 pub use nn_plugin_api::{
-    Activation, DType, DeviceKind, Dims, Distribution, Element, Interpolation, MAX_RANK, Op,
-    PadMode, ParamKind, Reduction, Scalar, ScatterReduction, bf16, f16,
+    Activation, BlockFormat, DType, DeviceKind, Dims, Distribution, Element, Interpolation,
+    MAX_RANK, Op, PadMode, ParamKind, Reduction, Scalar, ScatterReduction, bf16, f16,
 };
 pub use ops::{conv_output_size, pool_output_size};
 pub use options::Options;

@@ -12,6 +12,7 @@
 compile_error!("nn needs a 64-bit target: shapes cross the ABI as 64-bit integers");
 
 pub mod abi;
+mod blocks;
 mod choices;
 mod definition;
 mod dtype;
@@ -23,6 +24,7 @@ mod records;
 mod scalar;
 pub mod sdk;
 
+pub use blocks::BlockFormat;
 pub use choices::{
     Activation, Choice, DeviceKind, Distribution, Interpolation, PadMode, ParamKind, Reduction,
     ScatterReduction,

@@ -474,6 +474,26 @@ operations! {
         def(FLOATS).with::<p::AdaptivePool2d>().key(Key::Input(DY));
 
     // 110 is `Custom`, above.
+
+    /// x of `[rows, width]` as blocks, in a y of `[rows, bytes]` and u8. Let e be a block's first
+    /// element of the largest magnitude, and compute in f32. In q8_0, `d = abs(e) / 127` and
+    /// `q = round(x * (1 / d))`, with halves away from zero. In q4_0, `d = e / -8` and
+    /// `q = min(15, floor(x * (1 / d) + 8.5))`. That product and sum may be fused. Where d is 0 or
+    /// subnormal, 0 stands for `1 / d`. With NaN or an infinity, d is not finite and any codes do.
+    Quantize = 111 "quantize" since 2 => quantize(X) -> (Y), def(FLOATS).with::<p::Quantize>();
+    /// The values of the blocks in w, which is `[rows, bytes]` and u8. y is `[rows, width]`.
+    Dequantize = 112 "dequantize" since 2 =>
+        dequantize(W) -> (Y), def(FLOATS).with::<p::Dequantize>().key(Key::Output);
+    /// linear with the values of the blocks in w. A kernel may first round each run of 32 elements
+    /// of x to the nearest multiples of a 127th of their largest magnitude. A row of x that holds
+    /// NaN or an infinity may give NaN throughout.
+    QuantizedLinear = 113 "quantized_linear" since 2 =>
+        quantized_linear(X, W, B.optional(), RESIDUAL.optional()) -> (Y, PRE.on_request()),
+        def(FLOATS).with::<p::QuantizedLinear>();
+    /// gather_rows from the values of the blocks in table.
+    QuantizedGatherRows = 114 "quantized_gather_rows" since 2 =>
+        quantized_gather_rows(TABLE, INDICES) -> (Y),
+        def(FLOATS).with::<p::Dequantize>().key(Key::Output);
 }
 
 impl Op {

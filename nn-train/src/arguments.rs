@@ -97,6 +97,6 @@ pub(crate) fn expect_image(x: &Var, channels: usize) -> Result<()> {
 
 /// The length of a weight's axis. A layer's weights are public, so they may have any shape.
 pub(crate) fn length(weight: &Var, axis: usize) -> Result<usize> {
-    let shape = weight.shape();
+    let shape = weight.values_shape();
     shape.get(axis).copied().ok_or_else(|| error!(Shape, "the weight {shape:?} has too few axes"))
 }

@@ -29,7 +29,8 @@
 //! # Ok::<(), nn_host::Error>(())
 //! ```
 
-#![forbid(unsafe_code)]
+// Only mapping a file needs any.
+#![deny(unsafe_code)]
 
 mod arguments;
 mod auto;
@@ -59,7 +60,7 @@ pub use optimizer::Optimizer;
 pub use random::{Init, Rng};
 pub use replay::Replay;
 pub use var::Var;
-pub use weights::Weights;
+pub use weights::{LoadReport, Weights};
 
 /// Makes an error from a kind and a format string.
 macro_rules! error {

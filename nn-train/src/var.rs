@@ -4,7 +4,7 @@ use crate::flow::Flow;
 use crate::graph::{self, Node};
 use crate::saved::Saved;
 use crate::{ad_enabled, ensure, error};
-use nn_host::{Backend, DType, Result, Tensor};
+use nn_host::{Backend, BlockFormat, DType, Result, Tensor};
 use std::fmt;
 use std::sync::Arc;
 
@@ -31,12 +31,14 @@ pub struct Var {
     pub(crate) writes: Option<u64>,
     /// Where this is the result of relu, the node of its input.
     pub(crate) rectified: Option<Arc<Node>>,
+    /// Where this is a quantized weight, the format of the blocks that its value holds.
+    pub(crate) format: Option<BlockFormat>,
 }
 
 /// A constant.
 impl From<Tensor> for Var {
     fn from(value: Tensor) -> Self {
-        Self { value, node: None, writes: None, rectified: None }
+        Self { value, node: None, writes: None, rectified: None, format: None }
     }
 }
 
@@ -106,7 +108,7 @@ impl Var {
     /// ```
     #[must_use = "this gives a constant and changes nothing: to freeze `x`, write `x = x.detach()`"]
     pub fn detach(&self) -> Self {
-        self.value().into()
+        Self { format: self.format, ..self.value().into() }
     }
 
     /// A parameter's gradient: the sum over the backward passes since it was last taken.
@@ -234,7 +236,7 @@ impl Var {
         };
         let inputs = inputs.iter().map(|&input| input?.node.clone()).collect();
         let node = Some(Node::derived(name, &value, inputs, saved, body));
-        Ok(Self { value, node, writes, rectified: None })
+        Ok(Self { node, writes, ..value.into() })
     }
 
     /// Makes a result of this value alone, whose gradient comes from `saved` and [`Flow::dy`].
@@ -282,7 +284,8 @@ impl fmt::Display for Var {
 
 impl fmt::Debug for Var {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let origin = self.node.as_ref().map_or("constant", |node| node.name());
+        let origin = self.node.as_ref().map(|node| node.name());
+        let origin = origin.or(self.format.map(BlockFormat::name)).unwrap_or("constant");
         write!(f, "Var({origin}, {:?})", self.value)
     }
 }

@@ -638,6 +638,21 @@ class Tensor:
     def adaptive_avg_pool2d_backward(
         self, dy: Tensor, size: _Ints, *, out: _Out = None
     ) -> Tensor: ...
+    def quantize(self, format: str, *, out: _Out = None) -> Tensor: ...
+    def dequantize(self, format: str, dtype: str = "f32", *, out: _Out = None) -> Tensor: ...
+    def quantized_linear(
+        self,
+        w: Tensor,
+        b: Tensor | None = None,
+        residual: Tensor | None = None,
+        *,
+        format: str,
+        activation: str = "identity",
+        out: _Out = None,
+    ) -> Tensor: ...
+    def quantized_gather_rows(
+        self, indices: Tensor, format: str, dtype: str = "f32", *, out: _Out = None
+    ) -> Tensor: ...
     # end of table
 
 # For nn_host.torch alone.

@@ -1,6 +1,7 @@
 //! A model's files, from a folder or from the Hugging Face hub.
 
-use crate::{Result, in_file};
+use crate::{Result, in_file, read_json};
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
@@ -17,6 +18,19 @@ pub fn file(model: &str, name: &str) -> Result<PathBuf> {
         return Ok(Path::new(model).join(name));
     }
     Hub::from_variables(|name| env::var(name).ok())?.file(model, name)
+}
+
+/// The path of a model's weights: its folder, its one file, or the index beside all its shards.
+pub fn weights(model: &str) -> Result<PathBuf> {
+    if Path::new(model).is_dir() {
+        return Ok(model.into());
+    }
+    Hub::from_variables(|name| env::var(name).ok())?.weights(model)
+}
+
+fn is_word(part: &str) -> bool {
+    part.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 
 /// Where published models come from, and where they are kept.
@@ -58,38 +72,66 @@ impl Hub {
 
     /// The path of one file of the model `OWNER/NAME`, which is downloaded unless it is here.
     pub fn file(&self, model: &str, name: &str) -> Result<PathBuf> {
-        let is_word = |part: &str| {
-            part.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-        };
         if !model.split_once('/').is_some_and(|(owner, name)| is_word(owner) && is_word(name)) {
             return Err(
                 format!("{model:?} is neither a folder nor a model's name, OWNER/NAME").into()
             );
         }
-        let folder = self.downloads.join(model);
-        let path = folder.join(name);
-        let usual = self.usual_downloads.as_ref().map(|usual| usual.join(model).join(name));
-        if let Some(kept) = [path.clone()].into_iter().chain(usual).find(|path| path.is_file()) {
+        if let Some(kept) = self.kept(model, name) {
             return Ok(kept);
         }
-        if let Some(shared) = self.shared.model(model.into()).get(name) {
-            return Ok(shared);
-        }
+        let path = self.downloads.join(model).join(name);
+        self.fetch(model, name, &path).map(|()| path)
+    }
+
+    /// Where a file is, if it was downloaded before.
+    fn kept(&self, model: &str, name: &str) -> Option<PathBuf> {
+        let own = [&self.downloads].into_iter().chain(&self.usual_downloads);
+        let own = own.map(|folder| folder.join(model).join(name)).find(|path| path.is_file());
+        own.or_else(|| self.shared.model(model.into()).get(name))
+    }
+
+    fn fetch(&self, model: &str, name: &str, path: &Path) -> Result {
+        let folder = path.parent().unwrap_or(&self.downloads);
         let patience = self.patience()?;
         let url = format!("{}/{model}/resolve/main/{name}", self.endpoint.trim_end_matches('/'));
-        eprintln!("downloading {url}");
-        in_file(&folder, fs::create_dir_all(&folder))?;
-        self.download(&url, &folder, &path, patience).map_err(|error| {
+
+        in_file(folder, fs::create_dir_all(folder))?;
+        self.download(&url, folder, path, patience).map_err(|error| {
             let remedy = match error.downcast_ref() {
                 Some(ureq::Error::StatusCode(401 | 403)) => {
                     "Check the name, and for a gated or private model, HF_TOKEN."
                 }
                 _ => "--model also takes a folder with the files.",
             };
-            format!("cannot download {url}: {error}. {remedy}")
-        })?;
-        Ok(path)
+            format!("cannot download {url}: {error}. {remedy}").into()
+        })
+    }
+
+    /// The path of the weights of the model `OWNER/NAME`: its one file, or the index of its shards.
+    pub fn weights(&self, model: &str) -> Result<PathBuf> {
+        const INDEX: &str = "model.safetensors.index.json";
+        let index = match self.kept(model, INDEX) {
+            Some(index) => index,
+            None => match self.file(model, "model.safetensors") {
+                Ok(whole) => return Ok(whole),
+                Err(error) => self.file(model, INDEX).map_err(|_| error)?,
+            },
+        };
+        let json: serde_json::Value = read_json(&index)?;
+        let shards = json["weight_map"].as_object().into_iter().flat_map(|map| map.values());
+        for name in BTreeSet::from_iter(shards.filter_map(|name| name.as_str())) {
+            if !is_word(name) {
+                return in_file(
+                    &index,
+                    Err(format!("its shard {name:?} is not the name of a file")),
+                );
+            }
+            if !index.with_file_name(name).is_file() {
+                self.fetch(model, name, &index.with_file_name(name))?;
+            }
+        }
+        Ok(index)
     }
 
     fn patience(&self) -> Result<Duration> {
@@ -129,7 +171,10 @@ impl Hub {
         });
         let silence = |_| format!("nothing came for {patience:?} (HF_HUB_DOWNLOAD_TIMEOUT)");
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        // A file that a model need not have is asked for in silence.
+        let mut notice = Some(url);
         while let Some(piece) = pieces.recv_timeout(patience).map_err(silence)?? {
+            notice.take().inspect(|url| eprintln!("downloading {url}"));
             file.write_all(&piece)?;
         }
         file.persist(path)?;

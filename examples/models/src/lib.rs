@@ -1,16 +1,19 @@
 //! What the example programs share: the published models, text generation, and timing.
 
+#[cfg(feature = "pretrained")]
+pub mod chat;
 pub mod generate;
 pub mod gpt2;
 #[cfg(feature = "hub")]
 pub mod hub;
+pub mod llama;
 pub mod resnet;
 
 use nn_host::{Backend, Tensor};
 use serde_json::{Value, json};
 use std::path::Path;
 use std::process::ExitCode;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// A result with any error.
 pub type Result<T = (), E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;
@@ -46,6 +49,12 @@ fn assign(target: &Tensor, source: &Tensor, name: &str) -> Result {
     }
 }
 
+/// The median of some times, in seconds.
+pub fn median(times: &mut [Duration]) -> f64 {
+    times.sort();
+    times.get(times.len() / 2).map_or(f64::NAN, Duration::as_secs_f64)
+}
+
 /// Times warm runs of `work`, and gives a line like those of `nn bench --json`: the median seconds
 /// and the counts for each of the `units` that a run does.
 pub fn benchmark(
@@ -63,12 +72,12 @@ pub fn benchmark(
         backend.sync()?;
         times.push(start.elapsed());
     }
-    times.sort();
     let after = backend.counters();
-    let each = |count: u64| count as f64 / (times.len() * units) as f64;
+    let all_units = times.len() * units;
+    let each = |count: u64| count as f64 / all_units as f64;
     Ok(json!({
         "name": name,
-        "seconds": times[times.len() / 2].as_secs_f64() / units as f64,
+        "seconds": median(&mut times) / units as f64,
         "fallbacks": each(after.fallbacks - before.fallbacks),
         "allocations": each(after.allocations - before.allocations),
         "dispatches": each(after.dispatches - before.dispatches),

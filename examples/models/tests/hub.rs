@@ -79,6 +79,23 @@ fn a_download_from_before_hf_home_was_set_is_used_whatever_the_time_limit() {
 }
 
 #[test]
+fn the_shards_that_an_index_lacks_are_downloaded_beside_it() {
+    let home = tempfile::tempdir().unwrap();
+    let folder = home.path().join("nn/models/owner/name");
+    let index = folder.join("model.safetensors.index.json");
+    fs::create_dir_all(&folder).unwrap();
+    fs::write(folder.join("first"), "kept").unwrap();
+    let (endpoint, server) = serve(WHOLE, true);
+    let hub = hub(&endpoint, home.path(), &[]);
+    fs::write(&index, r#"{"weight_map": {"a": "../first"}}"#).unwrap();
+    assert!(hub.weights("owner/name").unwrap_err().to_string().contains("not the name of a file"));
+    fs::write(&index, r#"{"weight_map": {"a": "first", "b": "second", "c": "second"}}"#).unwrap();
+    assert_eq!(hub.weights("owner/name").unwrap(), index);
+    assert!(server.join().unwrap().starts_with("GET /owner/name/resolve/main/second "));
+    assert_eq!(fs::read(folder.join("second")).unwrap(), b"whole");
+}
+
+#[test]
 fn a_failed_download_says_why_and_leaves_no_file() {
     for (answer, hangs_up, seconds, cause) in [
         ("", false, "1", "nothing came for 1s"),

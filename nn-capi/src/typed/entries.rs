@@ -295,4 +295,16 @@ functions! {
         dx: Made);
     nn_adaptive_avg_pool2d_backward_into = AdaptiveAvgPool2dBackward(x: In, dy: In, size: Pair,
         dx: Given, factor: Factor);
+    nn_quantize = Quantize(x: In, format: i32, y: Made);
+    nn_quantize_into = Quantize(x: In, format: i32, y: Given, factor: Factor);
+    nn_dequantize = Dequantize(w: In, format: i32, dtype: i32, y: Made);
+    nn_dequantize_into = Dequantize(w: In, format: i32, y: Given, factor: Factor);
+    nn_quantized_linear = QuantizedLinear(x: In, w: In, b: In, residual: In, format: i32,
+        activation: i32, y: Made, pre: Made);
+    nn_quantized_linear_into = QuantizedLinear(x: In, w: In, b: In, residual: In, format: i32,
+        activation: i32, y: Given, y_factor: Factor, pre: Given, pre_factor: Factor);
+    nn_quantized_gather_rows = QuantizedGatherRows(table: In, indices: In, format: i32, dtype: i32,
+        y: Made);
+    nn_quantized_gather_rows_into = QuantizedGatherRows(table: In, indices: In, format: i32,
+        y: Given, factor: Factor);
 }

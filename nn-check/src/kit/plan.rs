@@ -28,6 +28,8 @@ pub struct Plan {
     pub longest_sum: usize,
     /// How much of the row's rounding error comes in with the results of an earlier call.
     pub inherited_rounding: f64,
+    /// The error that the operation's definition allows, besides that of arithmetic.
+    pub slack: f64,
 }
 
 impl Plan {
@@ -40,6 +42,7 @@ impl Plan {
             accuracy: Accuracy::Exact,
             longest_sum: 1,
             inherited_rounding: 0.0,
+            slack: 0.0,
         }
     }
 

@@ -155,6 +155,7 @@ fn allowance(
     let share = share * ((plan.longest_sum as f64).sqrt() / 32.0).max(1.0)
         + plan.inherited_rounding * rounding(row).0;
     let (rounded, least) = rounding(fresh.dtype);
+    let least = least + plan.slack;
     let mut terms = terms.into_iter().flat_map(Data::floats);
     let bound = |(i, fresh)| {
         let value = finite(fresh) + kept.get(i).copied().map_or(0.0, finite);

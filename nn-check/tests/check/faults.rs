@@ -76,7 +76,7 @@ fn assert_caught(report: &Report, says: &str, is_struck: impl Fn(Op) -> bool) {
 }
 
 fn gives_floats(op: Op) -> bool {
-    !op.is_predicate() && !matches!(op, Op::Argmax | Op::Argmin)
+    !op.is_predicate() && !matches!(op, Op::Argmax | Op::Argmin | Op::Quantize)
 }
 
 fn overwrites(op: Op) -> bool {
@@ -87,6 +87,8 @@ fn overwrites(op: Op) -> bool {
 fn a_thousandth_in_one_tail_element_is_caught_in_every_output() {
     let float_outputs = |op: Op| match op {
         Op::Sort | Op::Topk => 1,
+        // Whole blocks leave no tail.
+        Op::Dequantize | Op::QuantizedGatherRows => 0,
         _ => op.def().outputs.len(),
     };
     let has = |output| move |op: Op| gives_floats(op) && output < float_outputs(op);

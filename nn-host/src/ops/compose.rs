@@ -5,6 +5,8 @@
 //! |---|---|
 //! | any in f16 or bf16, except `cast` and the programs | `cast` to f32, the f32 kernel, and one `cast` back |
 //! | `linear`, `linear_backward` | `matmul`, `add`, `sum` and the activation |
+//! | `quantize`, `dequantize` | programs on views of the blocks |
+//! | `quantized_linear`, `quantized_gather_rows` | `dequantize`, with `linear` or `gather_rows` |
 //! | `cat`, `slice_assign` | `copy`, with `mul` and `add` for a scaled integer slice |
 //! | `gather`, `index_select`, `index_add`, `flip`, `pad` | `gather_rows`, `scatter_add_rows` and `cat` |
 //! | `sort`, `topk`, `scatter` | a sorting network of programs, in about log²n / 2 passes |
@@ -13,7 +15,8 @@
 //! | in host memory, `copy`, and `gather_rows` of a large table that is not row-major | the host's own loop |
 
 use super::{
-    activations, copies, create, indexing, norms, ordering, pooling, positions, products, scans,
+    activations, copies, create, indexing, norms, ordering, pooling, positions, products,
+    quantized, scans,
 };
 use crate::call::{Composition, Job, Lowering, Request, Support, can_widen, widen};
 use crate::params::{Arange, Axis, Full, Packed, Reduce};
@@ -32,6 +35,7 @@ pub(crate) fn composition(table: &Table, op: Op, dtype: DType) -> Option<Composi
     let can_sort = |dtype| has_in(&[Pointwise], dtype) && has_in(&[Arange, Pointwise], DType::I64);
     let can_fold = has(&[Add, Where]) || !DTypes::ORDERED.contains(dtype);
     let can_scatter = can_place && can_sort(DType::I64) && can_fold;
+    let can_decode = has(&[Dequantize]) || (can_copy && has_in(&[Pointwise], DType::F32));
     let widens = dtype.is_half() && op != Cast && can_widen(table, op, dtype);
     let lower: fn(&Lowering, Job) -> Result<()> = match op {
         Copy => copies::by_copies,
@@ -43,12 +47,24 @@ pub(crate) fn composition(table: &Table, op: Op, dtype: DType) -> Option<Composi
         Gather if can_place => indexing::gather_by_rows,
         Flip if can_place => copies::flip_by_index,
         Pad if can_place && has(&[Full]) => copies::pad_by_cat,
-        Full | Arange | Random if widens => create::in_f32,
+        Full | Arange | Random | Dequantize | QuantizedGatherRows if widens => create::in_f32,
         _ if widens => widen,
         // In 16 bits these would round after each step.
         _ if dtype.is_half() => return None,
         Linear if has(&[Matmul]) => products::linear_by_matmul,
         LinearBackward if has(&[Matmul]) => products::linear_backward_by_matmul,
+        Quantize if can_place && has_in(&[Abs, Argmax, Pointwise], DType::F32) => {
+            quantized::by_programs::quantize
+        }
+        Dequantize if can_copy && has_in(&[Pointwise], DType::F32) => {
+            quantized::by_programs::dequantize
+        }
+        QuantizedLinear if can_decode && (has(&[Linear]) || has(&[Matmul])) => {
+            quantized::linear_by_values
+        }
+        QuantizedGatherRows if can_decode && has_in(&[GatherRows], DType::U8) => {
+            quantized::gather_rows_by_bytes
+        }
         Hardswish | Hardsigmoid if has(&[Add, Relu6, Div, Mul]) => activations::hard_by_relu6,
         Scatter if can_scatter => indexing::scatter_by_rows,
         IndexAdd if can_copy && has(&[ScatterAddRows]) => indexing::index_add_by_rows,

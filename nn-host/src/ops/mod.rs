@@ -21,6 +21,7 @@ mod pooling;
 mod positions;
 mod products;
 mod programs;
+mod quantized;
 mod reduce;
 mod scans;
 mod softmax;
@@ -59,6 +60,10 @@ pub(crate) fn rule(op: Op) -> Option<fn(&mut Rule) -> Result<()>> {
         Op::Matmul => products::matmul,
         Op::Linear => products::linear,
         Op::LinearBackward => products::linear_backward,
+        Op::Quantize => quantized::quantize,
+        Op::Dequantize => quantized::dequantize,
+        Op::QuantizedLinear => quantized::linear,
+        Op::QuantizedGatherRows => quantized::gather_rows,
         Op::Softmax | Op::LogSoftmax | Op::SoftmaxBackward | Op::LogSoftmaxBackward => {
             softmax::softmax
         }

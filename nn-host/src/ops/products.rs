@@ -35,12 +35,17 @@ pub(super) fn matmul(rule: &mut Rule) -> Result<()> {
 }
 
 pub(super) fn linear(rule: &mut Rule) -> Result<()> {
-    use operands::linear::{B, RESIDUAL, W, X, out};
+    use operands::linear::W;
     allow_unfused(rule, rule.params::<Linear>()?.activation);
     rule.expect_weight(W)?;
+    layer(rule, rule.dims(W, "[outputs, inputs]")?)
+}
+
+/// The rule of a linear layer whose weight has been checked, and stands for a matrix of this shape.
+pub(super) fn layer(rule: &mut Rule, [outputs, inputs]: [usize; 2]) -> Result<()> {
+    use operands::linear::{B, RESIDUAL, X, out};
     let x = rule.tensor(X)?;
     let [rows, width] = as_rows(rule, X)?;
-    let [outputs, inputs] = rule.dims(W, "[outputs, inputs]")?;
     ensure!(
         width == inputs,
         Shape,

@@ -15,7 +15,14 @@ const LARGE_ROWS: usize = 16 << 20;
 /// Checks the table and the indices, and gives the shape of the picked rows: the caller's and the
 /// kernel's.
 fn picked(rule: &mut Rule) -> Result<(Vec<usize>, Dims)> {
-    let [rows, width] = rule.dims(TABLE, "[rows, width]")?;
+    picked_from(rule, rule.dims(TABLE, "[rows, width]")?)
+}
+
+/// The same for a table that has been checked, and stands for a matrix of this shape.
+pub(super) fn picked_from(
+    rule: &mut Rule,
+    [rows, width]: [usize; 2],
+) -> Result<(Vec<usize>, Dims)> {
     let indices = rule.indices(INDICES, rows)?;
     rule.reshape([INDICES], [indices.len()].into());
     Ok(([indices.shape(), &[width]].concat(), [indices.len(), width].into()))

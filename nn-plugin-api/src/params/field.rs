@@ -2,8 +2,8 @@
 
 use super::Kind;
 use crate::{
-    Activation, DType, Dims, Distribution, Interpolation, MAX_RANK, PadMode, Reduction, Scalar,
-    ScatterReduction,
+    Activation, BlockFormat, DType, Dims, Distribution, Interpolation, MAX_RANK, PadMode,
+    Reduction, Scalar, ScatterReduction,
 };
 
 /// The longest field, a list.
@@ -68,7 +68,7 @@ macro_rules! enums {
 }
 enums!(DType "DTYPE", Activation "ACTIVATION", Reduction "REDUCTION");
 enums!(Distribution "DISTRIBUTION", Interpolation "INTERPOLATION");
-enums!(ScatterReduction "SCATTER", PadMode "PAD");
+enums!(ScatterReduction "SCATTER", PadMode "PAD", BlockFormat "FORMAT");
 
 impl Field for [usize; 2] {
     const KIND: Kind = Kind::Pair;

@@ -20,7 +20,7 @@ pub(crate) use declared::read as read_declared;
 pub use packed::{FieldDef, Kind, Packed, Parameters, ParamsDef, Value};
 
 use crate::{
-    Activation, DType, Dims, Distribution, Interpolation, PadMode, Reduction, Scalar,
+    Activation, BlockFormat, DType, Dims, Distribution, Interpolation, PadMode, Reduction, Scalar,
     ScatterReduction,
 };
 use field::Field;
@@ -476,4 +476,28 @@ parameters! {
         /// The result's height and width.
         size: [usize; 2],
     ) {}
+
+    /// The parameters of `quantize`.
+    Quantize(
+        /// The result's format: q8_0 or q4_0.
+        format: BlockFormat,
+    ) {}
+
+    /// The parameters of `dequantize` and `quantized_gather_rows`.
+    Dequantize(
+        /// The weight's format.
+        format: BlockFormat,
+    ) {
+        /// The result's dtype. The default is f32.
+        dtype: DType = DType::F32,
+    }
+
+    /// The parameters of `quantized_linear`.
+    QuantizedLinear(
+        /// The weight's format.
+        format: BlockFormat,
+    ) {
+        /// The activation.
+        activation: Activation = Activation::Identity,
+    }
 }

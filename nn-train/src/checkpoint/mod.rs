@@ -3,7 +3,7 @@
 mod replace;
 mod ties;
 
-use crate::weights::{DTYPES, buffer, checksum, checksum_key, file_error};
+use crate::weights::{DTYPES, buffer, checksum, checksum_key, file_error, format_key};
 use crate::{Module, State, Weights, ensure, error};
 use nn_host::{DType, Error, Result, Tensor};
 use replace::Replacement;
@@ -47,6 +47,14 @@ pub struct Checkpoint {
 /// How a piece of state is stored. A counter is one u64.
 fn form(state: &State) -> (DType, &[usize]) {
     state.tensor().map_or((DType::U64, &[]), |tensor| (tensor.dtype(), tensor.shape()))
+}
+
+/// The name of its format, if it is quantized.
+fn format(state: &State) -> Option<&'static str> {
+    match state {
+        State::Parameter(var) => var.format().map(|format| format.name()),
+        _ => None,
+    }
 }
 
 fn byte_len(state: &State) -> usize {
@@ -117,6 +125,8 @@ impl Checkpoint {
         }
         let mut metadata = self.metadata.clone();
         metadata.insert(VERSION_KEY.into(), VERSION.into());
+        let formats = entries.iter().filter_map(|&(name, state)| Some((name, format(state)?)));
+        metadata.extend(formats.map(|(name, format)| (format_key(name), format.into())));
         // Checksums have one length, so the header keeps its size when it gets the real ones.
         metadata.extend(entries.iter().map(|(name, _)| (checksum_key(name), checksum(&[]))));
 
@@ -147,7 +157,7 @@ impl Checkpoint {
     /// it, and no state has changed.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<()> {
         let (path, entries) = (path.as_ref(), self.by_name()?);
-        let file = Weights::open(path)?;
+        let file = Weights::of_file(path)?;
         match file.metadata(VERSION_KEY) {
             Some(VERSION) => {}
             Some(other) => {
@@ -157,7 +167,7 @@ impl Checkpoint {
                 return Err(file_error(path, cause));
             }
             None => {
-                return Err(file_error(path, "it is a safetensors file, but no checkpoint of nn"));
+                return Err(file_error(path, "it holds weights, but is no checkpoint of nn"));
             }
         }
         self.check_fit(&file, &entries)?;
@@ -167,7 +177,7 @@ impl Checkpoint {
         let (mut tensors, mut counts) = (Vec::<(&Tensor, Tensor)>::new(), Vec::new());
         for (name, state) in entries {
             if let Some(tensor) = state.tensor() {
-                tensors.push((tensor, file.tensor(name, tensor.backend())?));
+                tensors.push((tensor, file.var(name, tensor.backend())?.into_value()));
             } else if let State::Counter(counter) = state {
                 counts.push((counter, bytemuck::pod_read_unaligned::<u64>(&file.bytes(name)?)));
             }
@@ -179,10 +189,12 @@ impl Checkpoint {
 
     fn check_fit(&self, file: &Weights, entries: &BTreeMap<&str, &State>) -> Result<()> {
         for (name, state) in &self.entries {
-            let ((info, found), (dtype, shape)) = (file.find(name)?, form(state));
-            if (found, &info.shape[..]) != (dtype, shape) {
-                let rest =
-                    format!("is {found} {:?}, but the model needs {dtype} {shape:?}", info.shape);
+            let (stored, found) = file.stored(name)?;
+            let stored = file.format(name).map_or(stored.name(), |format| format.name());
+            let (dtype, shape) = form(state);
+            let dtype = format(state).unwrap_or(dtype.name());
+            if (stored, &found[..]) != (dtype, shape) {
+                let rest = format!("is {stored} {found:?}, but the model needs {dtype} {shape:?}");
                 return Err(file.fault(name, rest));
             }
             let is_writable = state.tensor().is_none_or(Tensor::is_writable);

@@ -33,6 +33,10 @@ impl Dropout {
         on_behalf_of("Dropout", || self.thin(x, keep), || expect_floats(x))
     }
 
+    pub(super) fn drops(&self) -> bool {
+        self.probability > 0.0
+    }
+
     fn thin(&self, x: &Var, keep: f64) -> Result<Var> {
         let mask = self.rng.bernoulli(x.backend(), x.shape(), keep, x.dtype())?;
         if keep > 0.0 {

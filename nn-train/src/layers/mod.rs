@@ -2,6 +2,7 @@
 //!
 //! Each one's `forward` fails where the operation behind it does, and names the layer and the argument.
 
+mod attend;
 mod attention;
 mod cache;
 mod convolution;
@@ -9,9 +10,11 @@ mod dropout;
 mod norms;
 mod pooling;
 mod products;
+mod rotary;
 mod tables;
 
-pub use attention::SelfAttention;
+pub use attend::Attend;
+pub use attention::{MultiHeadAttention, SelfAttention};
 pub use cache::KvCache;
 pub(crate) use cache::Length;
 pub use convolution::{Conv2d, ConvTranspose2d};
@@ -19,6 +22,7 @@ pub use dropout::Dropout;
 pub use norms::{BatchNorm, LayerNorm, RmsNorm};
 pub use pooling::{AvgPool2d, MaxPool2d, Upsample2d};
 pub use products::Linear;
+pub use rotary::{Angles, Rotary};
 pub use tables::Embedding;
 
 /// The bound of the initial weights and biases where each result sums over this many inputs.

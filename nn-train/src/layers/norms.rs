@@ -129,10 +129,17 @@ pub struct RmsNorm {
 }
 module!(RmsNorm: weight);
 
+/// A layer with this scale, and eps 1e-6.
+impl From<Var> for RmsNorm {
+    fn from(weight: Var) -> Self {
+        Self { weight, eps: 1e-6 }
+    }
+}
+
 impl RmsNorm {
     /// A layer with eps 1e-6.
     pub fn new(init: &Init, width: usize) -> Result<Self> {
-        Ok(Self { weight: constant(init, width, 1.0)?, eps: 1e-6 })
+        constant(init, width, 1.0).map(Self::from)
     }
 
     /// Sets what is added to the mean square.

@@ -9,13 +9,20 @@ use nn_host::{Activation, DType, Result};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Linear {
-    /// `[outputs, inputs]`.
+    /// `[outputs, inputs]`, or [quantized](Var::quantized).
     pub weight: Var,
     /// `[outputs]`.
     pub bias: Option<Var>,
     activation: Activation,
 }
 module!(Linear: weight, bias);
+
+/// A layer with this weight, such as one from a file, and with no bias or activation.
+impl From<Var> for Linear {
+    fn from(weight: Var) -> Self {
+        Self { weight, bias: None, activation: Activation::Identity }
+    }
+}
 
 impl Linear {
     /// A layer with a bias and no activation.
@@ -54,6 +61,7 @@ impl Linear {
         expect_width(x, length(&self.weight, 1)?)?;
         // f32 goes with a 16-bit weight, though not with such a bias.
         let is_mixed = x.dtype() == DType::F32 && self.weight.dtype().is_half();
+        let is_mixed = is_mixed || self.weight.format().is_some();
         let leader = if is_mixed { self.bias.as_ref() } else { Some(&self.weight) };
         leader.map_or(Ok(()), |weight| expect_like_weights(x, weight))
     }

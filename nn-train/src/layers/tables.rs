@@ -8,10 +8,17 @@ use nn_host::{Result, Tensor};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Embedding {
-    /// `[rows, width]`.
+    /// `[rows, width]`, or [quantized](Var::quantized).
     pub weight: Var,
 }
 module!(Embedding: weight);
+
+/// A layer with this table.
+impl From<Var> for Embedding {
+    fn from(weight: Var) -> Self {
+        Self { weight }
+    }
+}
 
 impl Embedding {
     /// A table of normal draws with this deviation. PyTorch's default is 1, and GPT-2's 0.02.

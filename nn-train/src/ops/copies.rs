@@ -15,7 +15,7 @@ impl Var {
 
     /// A copy with a storage of its own.
     pub fn copy(&self) -> Result<Var> {
-        self.copied(self.value.copy()?)
+        Ok(Var { format: self.format, ..self.copied(self.value.copy()?)? })
     }
 
     /// This value if it is row-major with no gaps, and otherwise such a copy.
@@ -29,7 +29,11 @@ impl Var {
     }
 
     /// This value in a dtype, which is a copy unless it has that dtype. Only floats have gradients.
+    /// A [quantized](Self::quantized) weight gives its values.
     pub fn cast(&self, dtype: DType) -> Result<Var> {
+        if self.format.is_some() {
+            return self.dequantized(dtype);
+        }
         let own = self.dtype();
         if dtype == own {
             return Ok(self.clone());
@@ -40,9 +44,9 @@ impl Var {
     /// A copy on any backend. The gradient comes back to this one.
     pub fn to_backend(&self, backend: &Backend) -> Result<Var> {
         let own = self.backend().clone();
-        self.chain("to_backend", self.value.to_backend(backend)?, (), move |(), dy| {
-            dy.to_backend(&own)
-        })
+        let moved = self.value.to_backend(backend)?;
+        let moved = self.chain("to_backend", moved, (), move |(), dy| dy.to_backend(&own))?;
+        Ok(Var { format: self.format, ..moved })
     }
 
     /// The values one after another along an axis.

@@ -1,10 +1,11 @@
 //! Matrix products.
 
 use super::elementwise::needs_input;
+use super::quantized::input_gradient;
 use super::{any_tracked, run_pair, value};
 use crate::Var;
 use crate::precision::widen;
-use nn_host::params::Linear;
+use nn_host::params::{Linear, QuantizedLinear};
 use nn_host::{Activation, DType, Op, Out, Result, Tensor};
 
 /// A product that is an input's gradient. Where the input served several batches, the batches'
@@ -49,7 +50,8 @@ impl Var {
         })
     }
 
-    /// `activation(x * transpose(w) + b)` over any leading axes, with w of `[outputs, inputs]`.
+    /// `activation(x * transpose(w) + b)` over any leading axes, with w of `[outputs, inputs]`
+    /// or [quantized](Self::quantized).
     pub fn linear(&self, w: &Var, b: Option<&Var>, activation: Activation) -> Result<Var> {
         self.fused_linear(w, b, None, activation)
     }
@@ -77,13 +79,24 @@ impl Var {
         let inputs = [Some(self), Some(&w), b, residual];
         let keeps_input = recorded && needs_input(activation, self.dtype());
         let before = if keeps_input { Out::New } else { Out::Skip };
-        let call = self.backend().call(Op::Linear).params(Linear::new().activation(activation));
+        let (backend, format) = (self.backend(), w.format);
+        let call = match format.map(QuantizedLinear::new) {
+            Some(params) => backend.call(Op::QuantizedLinear).params(params.activation(activation)),
+            None => backend.call(Op::Linear).params(Linear::new().activation(activation)),
+        };
         let (y, before) = run_pair(call.inputs(inputs.map(value)).outputs([Out::New, before]))?;
         let saved = [self.saved_for(&w), w.saved_for(self)];
         let before = before.unwrap_or_else(|| y.clone());
-        let before = Var::record("linear", before, &inputs, saved, |[x, w], flow| {
+        let before = Var::record("linear", before, &inputs, saved, move |[x, w], flow| {
             let dy = flow.rounded_dy()?;
-            flow.first_three(|outputs| dy.linear_backward(x.as_ref(), w.as_ref(), outputs))?;
+            match format {
+                None => flow.first_three(|out| dy.linear_backward(x.as_ref(), w.as_ref(), out))?,
+                Some(format) => {
+                    w.iter()
+                        .try_for_each(|w| flow.add(0, || input_gradient(dy.clone(), w, format)))?;
+                    flow.add(2, || Ok(dy.clone()))?;
+                }
+            }
             flow.add(3, || Ok(dy))
         })?;
         before.activated(y, activation)

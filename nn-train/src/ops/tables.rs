@@ -2,12 +2,16 @@
 
 use crate::Var;
 use crate::precision::widen;
-use nn_host::{Result, Tensor};
+use nn_host::{DType, Result, Tensor};
 
 /// Tables. This value is `[rows, width]`, and indices are i32 or i64 of any shape.
 impl Var {
-    /// The rows at these indices, in the shape of the indices and then the width.
+    /// The rows at these indices, in the shape of the indices and then the width. Those of a
+    /// [quantized](Self::quantized) table are f32.
     pub fn gather_rows(&self, indices: &Tensor) -> Result<Var> {
+        if let Some(format) = self.format {
+            return self.value.quantized_gather_rows(indices, format, DType::F32).map(Var::from);
+        }
         let y = self.value.gather_rows(indices)?;
         Var::record("gather_rows", y, &[Some(self)], indices.clone(), |indices, flow| {
             // Repeated indices make this a sum of gradients.

@@ -1,5 +1,6 @@
 //! nn-train, through its public API.
 
+mod attention;
 mod auto;
 mod checkpoints;
 mod custom;
@@ -14,6 +15,8 @@ mod layers;
 mod messages;
 mod optimizers;
 mod padding;
+mod published;
+mod quantized;
 mod replays;
 mod steps;
 

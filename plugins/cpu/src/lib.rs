@@ -3,6 +3,7 @@
 //! - Kernels are written once over `simd::Lanes`, and compiled for each instruction set.
 //! - `gemm` is the one matrix kernel. Products, convolutions and attention all describe their
 //!   operands to it.
+//! - `blocks` decodes quantized weights, and multiplies by them in integers.
 //! - `engine` runs elementwise work in blocks that stay in the first-level cache. Named operations
 //!   and users' programs share it.
 //! - `reduction` folds any view along any axes, for the reductions, the norms and biases' gradients.
@@ -17,6 +18,7 @@
 //! Its options are `threads`, `grain`, `winograd`, and `isa` (also the variable `NN_CPU_ISA`): `avx2`,
 //! `avx512`, `neon` or `portable`. On one machine, the same options and operands give the same bits.
 
+mod blocks;
 mod engine;
 mod gemm;
 mod grid;

@@ -23,6 +23,7 @@ mod pooling;
 mod positions;
 mod products;
 mod programs;
+mod quantized;
 mod reduce;
 mod scans;
 mod softmax;
@@ -46,6 +47,7 @@ const READ_IN_PLACE: &[Op] = &[
     Op::NllLoss,
     Op::GatherRows,
     Op::ScatterAddRows,
+    Op::QuantizedGatherRows,
     Op::Gather,
     Op::Scatter,
     Op::IndexSelect,
@@ -96,6 +98,10 @@ fn kernel(op: Op) -> Option<fn(&Call) -> Result<()>> {
         Op::Matmul => products::matmul,
         Op::Linear => products::linear,
         Op::LinearBackward => products::linear_backward,
+        Op::Quantize => quantized::quantize,
+        Op::Dequantize => quantized::dequantize,
+        Op::QuantizedLinear => quantized::linear,
+        Op::QuantizedGatherRows => quantized::gather_rows,
         Op::Softmax | Op::LogSoftmax => softmax::forward,
         Op::SoftmaxBackward | Op::LogSoftmaxBackward => softmax::backward,
         Op::NllLoss => losses::nll_loss,

@@ -5,7 +5,7 @@ use crate::elementwise::activate;
 use crate::number::Number::{self, Int};
 use ndarray::{Array2, Axis, Ix1, Ix2};
 use nn_plugin_api::sdk::{Call, Result};
-use nn_plugin_api::{operands, params};
+use nn_plugin_api::{Activation, operands, params};
 
 pub fn matmul(call: &Call) -> Result<()> {
     use operands::matmul::{A, B, out};
@@ -29,12 +29,17 @@ fn wrapping_product(a: Array2<i128>, b: Array2<i128>) -> Array2<i128> {
 }
 
 pub fn linear(call: &Call) -> Result<()> {
-    use operands::linear::{B, RESIDUAL, W, X, out};
-    let product = floats::<Ix2>(call, X)?.dot(&floats::<Ix2>(call, W)?.t());
+    let w = floats::<Ix2>(call, operands::linear::W)?;
+    layer(call, &w, call.params::<params::Linear>()?.activation)
+}
+
+/// A linear layer with this weight, and the call's other operands.
+pub fn layer(call: &Call, w: &Array2<f64>, activation: Activation) -> Result<()> {
+    use operands::linear::{B, RESIDUAL, X, out};
+    let product = floats::<Ix2>(call, X)?.dot(&w.t());
     let b = floats_or(call, B, Ix1(product.ncols()), 0.0)?;
     let residual = floats_or(call, RESIDUAL, product.raw_dim(), 0.0)?;
     let pre = product + b + residual;
-    let activation = call.params::<params::Linear>()?.activation;
     store(call, out::Y, activate(activation, pre.iter().copied())?)?;
     store(call, out::PRE, pre)
 }

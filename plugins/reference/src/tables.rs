@@ -5,8 +5,8 @@ use nn_plugin_api::operands;
 use nn_plugin_api::sdk::{Call, Result};
 use std::collections::BTreeMap;
 
-fn checked_indices(call: &Call) -> Result<Vec<usize>> {
-    // scatter_add_rows starts with the same inputs.
+pub fn checked_indices(call: &Call) -> Result<Vec<usize>> {
+    // scatter_add_rows and quantized_gather_rows start with the same inputs.
     use operands::gather_rows::{INDICES, TABLE};
     let [rows, _] = call.input(TABLE)?.dims()?;
     numbers(call, INDICES)?.into_iter().map(|index| position("index", index, rows)).collect()

@@ -21,8 +21,10 @@ from ._loops import bundle_saved, join_gradients
 from ._nodes import FROZEN, LOOSE, is_tensor, placeholders, results
 from ._ops.attention import share_heads
 from ._ops.pooling import drop_pool_indices
+from ._ops.products import mark_weights
 from ._options import Options
 from ._partition import partition
+from ._recordings import log
 
 
 def backend(
@@ -38,20 +40,31 @@ def backend(
     - `backend`: a request such as "vulkan", or an open backend. The default is `NN_BACKEND`, or "cpu".
     - `strict`: any fallback, to PyTorch or between backends, is an error.
     - `freeze`: parameters and buffers are constants, which are folded and packed once.
+    - `weights`: with `freeze`, "q8_0" or "q4_0", to which inference quantizes the linear layers.
     """
     if mode is not None:
         raise nn_host.InvalidError(f"nn has no modes, so none called {mode!r}. Leave it out.")
     parsed = Options.parse(options or {})
     freeze = functools.partial(_freeze, list(map(_is_watched, example_inputs)), parsed)
+    are_parameters = [isinstance(each, torch.nn.Parameter) for each in example_inputs]
 
     def prepare_inference(graph: fx.Graph) -> None:
         share_heads(graph)
         freeze(graph, is_training=False)
+        if parsed.weights:
+            inputs = zip(placeholders(graph), are_parameters, strict=False)
+            weights = {node for node, is_one in inputs if is_one and node.meta.get(FROZEN)}
+            mark_weights(graph, parsed.weights, weights)
+
+    def prepare_forward(graph: fx.Graph) -> None:
+        freeze(graph, is_training=True)
+        if parsed.weights:
+            log.warning("'weights' is ignored where gradients are needed. Use torch.no_grad().")
 
     compiler = functools.partial(_compile, parsed)
     compiled: Callable[..., Any] = aot_autograd(
         inference_compiler=functools.partial(compiler, prepare_inference),
-        fw_compiler=functools.partial(compiler, functools.partial(freeze, is_training=True)),
+        fw_compiler=functools.partial(compiler, prepare_forward),
         bw_compiler=functools.partial(compiler, _prepare_backward),
         partition_fn=_split_joint,
         decompositions=decompositions(),

@@ -13,6 +13,8 @@ from torch.utils._pytree import tree_leaves
 # Keys of `node.meta`.
 FROZEN = "nn_frozen"
 """The input is a constant."""
+FORMAT = "nn_format"
+"""The product's right side is a constant, to be quantized to this format."""
 LOOSE = "nn_loose"
 """The value passes from a forward graph to its backward one, in whatever strides suit nn."""
 

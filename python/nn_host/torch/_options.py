@@ -10,7 +10,13 @@ import torch
 
 import nn_host
 
-_TYPES = {"backend": (str, nn_host.Backend), "strict": (bool,), "freeze": (bool,)}
+_TYPES = {
+    "backend": (str, nn_host.Backend),
+    "strict": (bool,),
+    "freeze": (bool,),
+    "weights": (str,),
+}
+_FORMATS = ("q8_0", "q4_0")
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,7 @@ class Options:
     backend: nn_host.Backend
     strict: bool
     freeze: bool
+    weights: str | None
 
     @staticmethod
     def parse(given: Mapping[str, Any]) -> "Options":
@@ -32,6 +39,15 @@ class Options:
                 )
         strict = given.get("strict", False)
         freeze = given.get("freeze", False)
+        weights = given.get("weights")
+        if weights is not None and weights not in _FORMATS:
+            raise nn_host.InvalidError(
+                f"nn's option 'weights' takes {' or '.join(map(repr, _FORMATS))}, not {weights!r}"
+            )
+        if weights and not freeze:
+            raise nn_host.InvalidError(
+                "nn's option 'weights' needs 'freeze', since it quantizes each weight once"
+            )
         backend = given.get("backend") or os.environ.get("NN_BACKEND") or "cpu"
         if isinstance(backend, str):
             backend = _open(backend, strict, freeze, torch.get_num_threads())
@@ -39,7 +55,7 @@ class Options:
             raise nn_host.InvalidError(
                 "with 'strict', a given backend must be opened as strict too"
             )
-        return Options(backend, strict or backend.is_strict, freeze)
+        return Options(backend, strict or backend.is_strict, freeze, weights)
 
 
 @functools.cache

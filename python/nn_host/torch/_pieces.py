@@ -15,7 +15,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from nn_host import Tensor
 
-from ._nodes import FROZEN, fake, is_tensor, is_view, source
+from ._nodes import FORMAT, FROZEN, fake, is_tensor, is_view, source
 from ._recordings import Recordings
 
 aten = torch.ops.aten
@@ -32,7 +32,8 @@ def stretches(graph: fx.Graph) -> list[list[fx.Node]]:
     varying = set(filter(_varies, calls))
     computing = [node for node in calls if is_tensor(node) and not is_view(node)]
     few = [node for node in computing if node in varying]
-    if not varying or 2 * len(few) > len(computing) or any(n.target in _PRODUCTS for n in few):
+    has_weights = any(node.target in _PRODUCTS or FORMAT in node.meta for node in few)
+    if not varying or 2 * len(few) > len(computing) or has_weights:
         return []
     runs = itertools.groupby(
         calls, lambda node: node in varying or node.target is aten.copy_.default

@@ -13,11 +13,11 @@ from nn_host import Tensor, _native
 
 from ._frozen import freeze, versions
 from ._lowering import Lowered, Refused
-from ._nodes import FROZEN, fake, is_symbolic, is_tensor, placeholders, tensors
+from ._nodes import FORMAT, FROZEN, fake, is_symbolic, is_tensor, placeholders, tensors
 from ._ops.random import DRAWING
 from ._ops.table import Reads
 from ._options import Options
-from ._recordings import MOST_SIZES, Recordings
+from ._recordings import MOST_SIZES, Recordings, log
 
 Partition = Callable[[fx.GraphModule, Options, Mapping[fx.Node, str]], Callable[..., Any]]
 
@@ -67,6 +67,8 @@ class Segment:
                 return self._run(instance, inputs)
             except Reads:
                 instance.recordings.most = 0
+                if any(FORMAT in node.meta for node in self._graph.nodes):
+                    log.warning("a graph reads its values, so each call quantizes its weights anew")
             except Refused as refused:
                 node = refused.node
                 alike = (each for each in self._graph.nodes if _form(each) == _form(node))

@@ -51,6 +51,8 @@ def test_an_old_pytorch_is_named():
     [
         ({"frozen": True}, "no option 'frozen'. Its options are backend, strict, freeze"),
         ({"freeze": "no"}, "'freeze' takes a bool"),
+        ({"weights": "q8_0"}, "'weights' needs 'freeze'"),
+        ({"weights": "int8", "freeze": True}, "takes 'q8_0' or 'q4_0', not 'int8'"),
         ({"backend": "cuda"}, 'no backend.*"cuda"'),
     ],
 )
@@ -301,6 +303,48 @@ def test_changed_parameters_count(backend, freeze):
             change()
             for _ in range(2):
                 assert_near(ours(x), model(x))
+
+
+@BACKENDS
+@pytest.mark.parametrize("weights", ["q8_0", "q4_0"])
+def test_linear_layers_are_quantized_once_where_blocks_fit(backend, weights):
+    layers = [nn.Linear(64, 96), nn.Linear(96, 40, bias=False), nn.Linear(40, 8)]
+    model = nn.Sequential(layers[0], nn.ReLU(), *layers[1:]).requires_grad_(False)
+    backend = nn_host.open(backend, strict=True)
+    ours = compiled(model, backend=backend, freeze=True, weights=weights)
+
+    def rounded(x, name):
+        return torch.from_dlpack(backend.from_dlpack(x).quantize(name).dequantize(name))
+
+    twin = copy.deepcopy(model)
+    for layer in (twin[0], twin[2]):
+        layer.weight.copy_(rounded(layer.weight, weights))
+
+    def count(name):
+        return backend.counters().operations[name].kernels
+
+    for x in (torch.randn(2, 5, 64), torch.randn(5, 2, 64).transpose(0, 1)):
+        y = ours(x)
+        assert_near(y, twin(x), 0.015)
+        assert weights == "q8_0" or (y - model(x)).abs().max() > 2 * (y - twin(x)).abs().max()
+        before = count("quantize"), count("quantized_linear")
+        ours(x)
+        assert (count("quantize"), count("quantized_linear")) == (before[0], before[1] + 2)
+
+
+def test_weights_leaves_buffers_and_training_alone(caplog):
+    class Filter(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) @ self.basis
+
+    model, x = Filter(40, 32), torch.randn(3, 40)
+    model.register_buffer("basis", torch.randn(32, 32))
+    ours = compiled(model, freeze=True, weights="q4_0")
+    with torch.no_grad():
+        assert_near(ours(x), model(x))
+    assert "no_grad" not in caplog.text
+    assert_near(ours(x), model(x))
+    assert "Use torch.no_grad()" in caplog.text
 
 
 def test_frozen_models_of_one_class_keep_their_own_weights_and_are_freed():

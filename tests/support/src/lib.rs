@@ -3,6 +3,8 @@
 //! Under `cargo xtask test` they are built already. Under a plain `cargo test`, each is built in
 //! the dev profile when a test first asks for it. Every function panics where it fails.
 
+mod gguf;
+
 use std::ffi::OsStr;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -12,6 +14,7 @@ use std::{env, fs};
 use xtask::build::{self, Built};
 use xtask::{needs, tree};
 
+pub use gguf::Gguf;
 pub use tempfile::TempDir;
 pub use xtask::build::{PLUGINS, cargo};
 pub use xtask::needs::{FASHION_MNIST, Need};

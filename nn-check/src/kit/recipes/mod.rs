@@ -16,6 +16,7 @@ mod pooling;
 mod positions;
 mod products;
 mod programs;
+mod quantized;
 mod reduce;
 mod scans;
 mod softmax;
@@ -55,6 +56,10 @@ pub fn plan(draw: &mut Draw, oracle: &Backend) -> Result<Plan> {
         Op::Matmul => products::matmul(draw),
         Op::Linear => products::linear(draw),
         Op::LinearBackward => products::linear_backward(draw),
+        Op::Quantize => quantized::quantize(draw),
+        Op::Dequantize => quantized::dequantize(draw),
+        Op::QuantizedLinear => quantized::linear(draw, oracle),
+        Op::QuantizedGatherRows => quantized::gather_rows(draw),
         Op::Softmax | Op::LogSoftmax => softmax::forward(draw),
         Op::SoftmaxBackward | Op::LogSoftmaxBackward => softmax::backward(draw, oracle),
         Op::NllLoss | Op::NllLossBackward => losses::nll_loss(draw),
@@ -91,7 +96,7 @@ pub fn count(op: Op, dtype: DType) -> usize {
         Op::Cast => return 4 * DType::ALL.len(),
         Op::Matmul | Op::Linear | Op::LinearBackward | Op::Conv2d | Op::Conv2dBackward => 160,
         Op::Attention | Op::AttentionBackward | Op::ActivationBackward => 96,
-        Op::Scatter | Op::Sort | Op::Topk => 128,
+        Op::Scatter | Op::Sort | Op::Topk | Op::QuantizedLinear => 128,
         Op::Pad => 96,
         _ if Op::UNARY.contains(&op) => 32,
         _ => 64,

@@ -260,6 +260,11 @@ impl Step {
         if self.op == Cumprod && dtype.is_float() && largest(dtype, &wanted) > 1e30 {
             return None;
         }
+        // A block with NaN or an infinity may get any codes, and scales can be infinite too.
+        let is_wild = largest(dtype, &wanted) > 1e4;
+        if (self.op == Quantize && scale.is_infinite()) || (self.op == QuantizedLinear && is_wild) {
+            return None;
+        }
         let floor = match scale <= 16.0 {
             true => 1.0 + scale + if is_elementwise { 0.0 } else { largest(dtype, &finite) },
             false if is_exact || (is_elementwise && target.is_none()) => 1.0,
@@ -271,7 +276,7 @@ impl Step {
         let has_halves = dtype.is_half() || self.tensors().any(|it| it.view.dtype().is_half());
         let share = if is_exact {
             0.0
-        } else if has_halves {
+        } else if has_halves || self.op == QuantizedLinear {
             2e-2
         } else {
             1e-4

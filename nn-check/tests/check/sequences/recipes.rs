@@ -2,7 +2,7 @@
 
 use super::operands::{Operand, Operands};
 use nn_host::params::{Kind, Value};
-use nn_host::{DType, Op};
+use nn_host::{BlockFormat, DType, Op};
 
 /// Code for two inputs, and for a reduction its `init` and `combine`.
 pub const POINTWISE: [&str; 3] =
@@ -171,6 +171,18 @@ impl Step {
                     plain(&[n]),
                     plain(&[m, n]),
                 ]
+            }
+            Quantize => vec![plain(&[m, 32 * (k % 3)])],
+            Dequantize | QuantizedLinear | QuantizedGatherRows => {
+                let named = |it: &&BlockFormat| self.param("format") == Some(&it.name().into());
+                let format = BlockFormat::ALL.iter().find(named).unwrap();
+                let (rows, blocks) = (n % 9, 1 + k % 2);
+                let w = Want::Typed(DType::U8, vec![rows, blocks * format.bytes()]);
+                let x = plain(&[m % 5, blocks * format.elements()]);
+                match self.op {
+                    QuantizedLinear => vec![x, w, plain(&[rows]), plain(&[m % 5, rows])],
+                    _ => vec![w, Want::Indices(vec![h], rows)],
+                }
             }
             LinearBackward => vec![plain(&[m, k]), plain(&[n, k]), plain(&[m, n])],
             NllLoss | CrossEntropy => vec![plain(&[m, n]), Want::Indices(vec![m], n), plain(&[m])],

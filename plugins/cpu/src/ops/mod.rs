@@ -20,6 +20,7 @@ mod pooling;
 mod positions;
 mod products;
 mod programs;
+mod quantized;
 mod reduce;
 mod resampling;
 mod scans;
@@ -92,6 +93,12 @@ pub fn define(plugin: &mut Definition<Cpu>) {
     plugin.kernel(&[Matmul], integers, strided, kernel!(integer_products::matmul_integers));
     plugin.kernel(&[Linear], floats, strided | Flags::HALF_WEIGHTS, real_kernel!(linear));
     plugin.kernel(&[LinearBackward], floats, accumulating, real_kernel!(linear_backward));
+    plugin.kernel(&[Quantize], floats, strided, kernel!(quantized::quantize));
+    plugin.kernel(&[Dequantize], floats, strided, kernel!(quantized::dequantize));
+    plugin.kernel(&[QuantizedGatherRows], floats, strided, kernel!(quantized::gather_rows));
+    // Its sums are f32, so the host composes it in f64.
+    let singles = DTypes::of(&[DType::F32, DType::F16, DType::Bf16]);
+    plugin.kernel(&[QuantizedLinear], singles, strided, kernel!(quantized::linear));
     plugin.kernel(&[Conv2d], floats, strided, real_kernel!(conv2d));
     plugin.kernel(&[Conv2dBackward], floats, accumulating, real_kernel!(conv2d_backward));
     plugin.packing(packing::describe, packing::pack);

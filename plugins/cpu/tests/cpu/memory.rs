@@ -124,6 +124,19 @@ fn scratches(backend: &Backend, op: Op, input_kind: InputKind, n: usize) -> Resu
             return sides.iter().map(|sides| run(call().inputs(sides))).collect();
         }
         Linear => run(call().inputs([&new(&[n, 2])?, &new(&[1024, 2])?, &new(&[1024])?, &x])),
+        Quantize => run(call().input(&x).param("format", "q4_0")),
+        Dequantize | QuantizedGatherRows | QuantizedLinear => {
+            let (w, call) = (of(&[n, 32 * 34], DType::U8)?, call().param("format", "q8_0"));
+            match op {
+                Dequantize => run(call.input(&w).param("dtype", dtype.name())),
+                QuantizedGatherRows => run(call.inputs([&w, &labels]).param("dtype", dtype.name())),
+                _ => {
+                    let sides = [[new(&[2, 1024])?, w.clone()], [x, w.slice(0, ..2)?]];
+                    let call = || backend.call(op).param("format", "q8_0");
+                    return sides.iter().map(|sides| run(call().inputs(sides))).collect();
+                }
+            }
+        }
         LinearBackward => run(call().inputs([&new(&[n, 2])?, &new(&[1024, 2])?, &x])),
         NllLoss | CrossEntropy => run(call().inputs([&x, &labels])),
         NllLossBackward => run(call().inputs([&labels, &new(&[])?]).param("classes", 1024)),

@@ -81,10 +81,11 @@ impl Indexing {
         if self.elements.layout.is_empty() {
             return Ok(());
         }
+        let moved = |t: Tensor| if self.table.blocks.is_some() { t } else { t.as_bits() };
         for piece in self.pieces(plan)? {
-            let y = piece.beside(&self.elements)?.as_bits();
+            let y = moved(piece.beside(&self.elements)?);
             let mut walk = self.walk(&piece, &self.indices)?;
-            walk.launch.table("table", &piece.tensor.as_bits(), plan.limits)?;
+            walk.launch.table("table", &moved(piece.tensor), plan.limits)?;
             // A later piece keeps what the earlier ones found.
             let earlier = if piece.origin[self.axis] == 0 { Tensor::bits(y.dtype, 0) } else { y };
             walk.write("y", y)?.read("earlier", earlier)?;

@@ -32,6 +32,7 @@ mod pooling;
 mod positions;
 mod products;
 mod programs;
+mod quantized;
 mod reduce;
 mod scans;
 mod softmax;
@@ -85,6 +86,10 @@ pub fn kernel(op: Op) -> Option<Kernel> {
         Op::Matmul => (COMPUTED, product, products::matmul),
         Op::Linear => (FLOATS, product, products::linear),
         Op::LinearBackward => (FLOATS, usual, products::linear_backward),
+        Op::Quantize => (FLOATS, Flags::STRIDED, quantized::quantize),
+        Op::Dequantize => (FLOATS, usual, quantized::dequantize),
+        Op::QuantizedLinear => (FLOATS, usual, quantized::linear),
+        Op::QuantizedGatherRows => (FLOATS, Flags::STRIDED, quantized::gather_rows),
         Op::Softmax | Op::LogSoftmax => (FLOATS, usual, softmax::forward),
         Op::SoftmaxBackward | Op::LogSoftmaxBackward => (FLOATS, usual, softmax::backward),
         Op::NllLoss => (FLOATS, usual, losses::nll_loss),

@@ -4,7 +4,7 @@ use super::reduce::sum;
 use crate::plan::{Contraction, Epilogue, Fold, Operands, Plan, Tensor, Walk, halves};
 use crate::shader::{field, suffix};
 use nn_plugin_api::sdk::{Call, Result};
-use nn_plugin_api::{operands, params};
+use nn_plugin_api::{Activation, operands, params};
 
 /// The most multiply-adds in one launch: about a second on a small GPU, whose driver may reset it
 /// after two.
@@ -16,16 +16,21 @@ pub fn matmul(plan: &mut Plan, call: &Call) -> Result<()> {
 }
 
 pub fn linear(plan: &mut Plan, call: &Call) -> Result<()> {
-    use operands::linear::{B, RESIDUAL, W, X, out};
+    let w = call.source(operands::linear::W)?;
+    layer(plan, call, w, call.params::<params::Linear>()?.activation)
+}
+
+/// A linear layer with this weight, and the call's other operands.
+pub fn layer(plan: &mut Plan, call: &Call, w: Tensor, activation: Activation) -> Result<()> {
+    use operands::linear::{B, RESIDUAL, X, out};
     let x = call.source(X)?;
-    let w = call.source(W)?;
     let y = call.target(out::Y)?;
     let out = Epilogue {
         y,
         pre: call.target_or_nowhere(out::PRE),
         bias: call.source_or(B, 0.0).broadcast(y.shape())?,
         residual: call.source_or(RESIDUAL, 0.0),
-        activation: call.params::<params::Linear>()?.activation,
+        activation,
     };
     single(plan, x, w.permute(&[1, 0])?, out)
 }

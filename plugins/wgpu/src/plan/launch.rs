@@ -116,6 +116,7 @@ impl Launch {
     /// which is also read has a single binding.
     pub fn access(&mut self, mut access: Access, t: &Tensor, limits: Limits) -> Result<&mut Self> {
         let name = access.name;
+        access.format = t.blocks.map(|(format, _)| format);
         // Small tensors share a shader whatever their factor, and vectors do not pay for it.
         let may_add = t.factor != 0.0 || !access.vectorized;
         access.accumulates = access.written && may_add && t.dtype.widened() == DType::F32;
@@ -153,6 +154,7 @@ impl Launch {
             )));
         };
         let unit = match (access.vectorized, size) {
+            _ if tensor.blocks.is_some() => Unit::Word,
             (true, 4) => Unit::Vector,
             (true, 2) => Unit::Pair,
             (false, 1 | 2) if access.written => Unit::Atomic,
@@ -169,7 +171,14 @@ impl Launch {
             None => self.bind(tensor.place, start, Binding { unit, written: access.written }),
         };
         let from = self.windows[usize::from(number)].1;
-        self.word(access.name.part("offset"), (extent.start - from) / size);
+        let offset = match tensor.blocks {
+            Some((format, _)) => {
+                self.word("first_block", extent.start - from);
+                tensor.layout.offset() % format.elements()
+            }
+            None => (extent.start - from) / size,
+        };
+        self.word(access.name.part("offset"), offset);
         if access.accumulates {
             self.float(access.name.part("factor"), tensor.factor.into());
         } else if access.written && tensor.factor != 0.0 {

@@ -1,8 +1,8 @@
 //! Operands as a plan sees them.
 
-use super::{BINDING_ALIGNMENT, Limits, halves};
+use super::{BINDING_ALIGNMENT, Limits, halves, narrow};
 use nn_plugin_api::sdk::{Call, Error, Operand, Result};
-use nn_plugin_api::{DType, Dims, Layout, MAX_RANK, Scalar};
+use nn_plugin_api::{BlockFormat, DType, Dims, Layout, MAX_RANK, Scalar};
 
 /// Where a tensor's values are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,6 +32,9 @@ pub struct Tensor {
     pub layout: Layout,
     /// For an output: a store gives `factor * old + result`.
     pub factor: f32,
+    /// Where the elements are the values of quantized blocks, which any kernel can then read: their
+    /// format, and the byte at which the block of element 0 starts.
+    pub blocks: Option<(BlockFormat, usize)>,
 }
 
 pub(super) fn valid<T>(value: Option<T>) -> Result<T> {
@@ -40,7 +43,7 @@ pub(super) fn valid<T>(value: Option<T>) -> Result<T> {
 
 impl Tensor {
     pub fn new(place: Place, dtype: DType, layout: Layout) -> Self {
-        Self { place, dtype, layout, factor: 0.0 }
+        Self { place, dtype, layout, factor: 0.0, blocks: None }
     }
 
     /// One element, which stands for any shape.
@@ -105,6 +108,14 @@ impl Tensor {
 
     pub fn in_memory(&self) -> bool {
         !matches!(self.place, Place::Scalar(_) | Place::Position | Place::Nowhere)
+    }
+
+    /// The values of a row-major matrix of blocks.
+    pub fn dequantized(&self, format: BlockFormat) -> Result<Self> {
+        let [rows, bytes] = self.dims()?;
+        let layout = Layout::contiguous(&[rows, bytes / format.bytes() * format.elements()]);
+        let blocks = Some((format, self.layout.offset()));
+        Ok(Self { blocks, ..Self::new(self.place, DType::F32, valid(layout)?) })
     }
 
     /// The same elements as unsigned integers, which keep every bit and share shaders.
@@ -180,12 +191,18 @@ impl Tensor {
     /// Its bytes in its buffer, from the first element to the last.
     pub fn extent(&self) -> std::ops::Range<usize> {
         let offset = self.layout.offset();
-        let size = self.dtype.size();
-        offset * size..(offset + self.layout.span()) * size
+        let end = offset + self.layout.span();
+        let Some((format, first)) = self.blocks else {
+            return offset * self.dtype.size()..end * self.dtype.size();
+        };
+        let (elements, bytes) = (format.elements(), format.bytes());
+        first + offset / elements * bytes..first + end.div_ceil(elements) * bytes
     }
 
     /// Where a binding that reaches all of it starts, if there is one.
     pub fn window(&self, limits: Limits) -> Option<usize> {
+        // Blocks can have more elements than bytes.
+        narrow(self.blocks.map_or(0, |_| self.layout.span())).ok()?;
         let extent = self.extent();
         let aligned = extent.start - extent.start % BINDING_ALIGNMENT;
         [0, aligned].into_iter().find(|start| extent.end <= start + limits.binding_bytes)

@@ -2,6 +2,7 @@
 
 use super::values::{cast, decode, encode, wgsl_type};
 use super::{Access, Binding, Origin, Unit};
+use nn_plugin_api::BlockFormat;
 
 /// The four lanes' expressions, as a list of arguments.
 fn each(element: impl Fn(usize) -> String) -> String {
@@ -19,6 +20,9 @@ impl Access {
             }
             _ => None,
         };
+        if let Some((memory, format)) = memory.zip(self.format) {
+            return memory.block_functions(format);
+        }
         let Self { name, dtype, value, .. } = *self;
         let value_type = wgsl_type(value);
         let offset = name.part("offset");
@@ -107,6 +111,27 @@ impl Memory<'_> {
             Unit::Pair => format!("{buffer}[({index}) >> 1u][({index}) & 1u]"),
             Unit::Vector => format!("{buffer}[({index}) >> 2u][({index}) & 3u]"),
         }
+    }
+
+    /// The functions that read the values of blocks, by way of `blocks.wgsl`.
+    fn block_functions(self, format: BlockFormat) -> String {
+        let Access { name, vectorized, .. } = *self.access;
+        let (offset, elements, bytes) = (name.part("offset"), format.elements(), format.bytes());
+        let four = match vectorized {
+            true => format!("{name}_four(at.x)"),
+            false => format!("vec4({})", each(|lane| format!("{name}_get(at[{lane}])"))),
+        };
+        format!(
+            "fn stored_word(index: u32) -> u32 {{ return {}; }}\n\
+             fn {name}_four(at: u32) -> vec4<f32> {{ let i = at + p.{offset}; \
+             return {format}_four(p.first_block + i / {elements}u * {bytes}u, i & {}u); }}\n\
+             fn {name}_get(at: u32) -> f32 {{ return {name}_four(at)[(at + p.{offset}) & 3u]; }}\n\
+             fn {name}_get4(at: u32) -> array<f32, 4> {{ let v = {name}_four(at); return array(v.x, v.y, v.z, v.w); }}\n\
+             fn {name}_load4(at: vec4<u32>) -> vec4<u32> {{ return bitcast<vec4<u32>>({four}); }}\n\
+             fn {name}_decode4(words: vec4<u32>) -> vec4<f32> {{ return bitcast<vec4<f32>>(words); }}\n",
+            self.word("index"),
+            elements - 4
+        )
     }
 
     /// The index of a small element's word, and how far up in it the element lies.

@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 
 const FILES: &[&str] = &[
     include_str!("../wgsl/attention.wgsl"),
+    include_str!("../wgsl/blocks.wgsl"),
     include_str!("../wgsl/casts.wgsl"),
     include_str!("../wgsl/contraction.wgsl"),
     include_str!("../wgsl/copies.wgsl"),

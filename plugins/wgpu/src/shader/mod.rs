@@ -11,7 +11,7 @@ mod values;
 pub use programs::{Programs, Translation, result_dtypes};
 pub use values::{apply, constant, field, suffix};
 
-use nn_plugin_api::DType;
+use nn_plugin_api::{BlockFormat, DType};
 use std::borrow::Cow;
 use std::fmt;
 
@@ -90,6 +90,8 @@ pub struct Access {
     pub origin: Origin,
     /// The dtype in memory.
     pub dtype: DType,
+    /// The format of the blocks that are in memory instead. A shader has one such access at most.
+    pub format: Option<BlockFormat>,
     /// The dtype that the functions give and take.
     pub value: DType,
     pub written: bool,
@@ -109,6 +111,7 @@ impl Access {
             name,
             origin,
             dtype,
+            format: None,
             value: dtype,
             written: false,
             accumulates: false,

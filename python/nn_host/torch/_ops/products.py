@@ -1,14 +1,53 @@
 """Matrix products."""
 
+from collections.abc import Container
 from typing import Any
+
+from torch import fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from nn_host import Tensor
 
+from .._nodes import FORMAT, fake, is_view, source
 from .table import FLOATS, Number, Site, aten, lowers
+
+# How many inputs a block of weights has.
+_BLOCK = 32
+
+
+def _origin(node: fx.Node) -> fx.Node:
+    """What it is a view or a cast of."""
+    while is_view(node) or node.target is aten._to_copy.default:
+        node = source(node).all_input_nodes[0]
+    return node
+
+
+def mark_weights(graph: fx.Graph, block_format: str, weights: Container[fx.Node]) -> None:
+    """Marks the products by one matrix of some constant weights, with inputs for whole blocks."""
+    for node in graph.nodes:
+        if node.target in (aten.mm.default, aten.addmm.default, aten.bmm.default):
+            weight = fake(node.args[-1])
+            is_one = weight.ndim == 2 or statically_known_true(weight.stride(0) == 0)
+            fits = weight.is_floating_point() and statically_known_true(
+                (weight.shape[-2] % _BLOCK == 0) & (weight.numel() > 0)
+            )
+            if is_one and fits and _origin(node.args[-1]) in weights:
+                node.meta[FORMAT] = block_format
+
+
+def _linear(site: Site, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Any:
+    """A recording quantizes a constant once."""
+    weight = (b if b.ndim == 2 else b.select(0, 0)).transpose()
+    if block_format := site.node.meta.get(FORMAT):
+        blocks = site.call("quantize", weight, format=block_format)
+        return site.call("quantized_linear", a, blocks, bias, format=block_format)[0]
+    return site.call("linear", a, weight, bias)[0]
 
 
 @lowers(aten.mm.default, aten.bmm.default)
 def matmul(site: Site, a: Tensor, b: Tensor) -> Any:
+    if FORMAT in site.node.meta:
+        return _linear(site, a, b)
     return site.call("matmul", site.promote(a), site.promote(b))
 
 
@@ -20,7 +59,7 @@ def mv(site: Site, matrix: Tensor, vector: Tensor) -> Any:
 @lowers(aten.addmm.default, aten.baddbmm.default)
 def addmm(site: Site, term: Tensor, a: Tensor, b: Tensor, beta: Number, alpha: Number) -> Any:
     if alpha == beta == 1 and b.ndim == 2 and term.shape == b.shape[1:] and site.dtype in FLOATS:
-        return site.call("linear", a, b.transpose(), term)[0]
+        return _linear(site, a, b, term)
     y = matmul(site, a, b)
     if alpha != 1:
         y = y * site.promote(alpha)
