@@ -122,6 +122,7 @@ unsafe fn copy_matrix<T: Copy>(
                 match columns {
                     ..4 => fill_rows::<T, 2>([rows, columns], from, to),
                     4..16 => fill_rows::<T, 4>([rows, columns], from, to),
+                    64.. if size_of::<T>() < 4 => fill_rows::<T, 64>([rows, columns], from, to),
                     _ => fill_rows::<T, 16>([rows, columns], from, to),
                 }
             }

@@ -50,6 +50,20 @@ pub unsafe fn convert(pool: &Pool, isa: Isa, from: View, to: View, factor: f64) 
     Layout::merge_axes(&mut layouts);
     let (from, to) = (&from.with(layouts[0]), &to.with(layouts[1]));
     let (len, across) = (to.layout.len(), transposed_axis(from.layout.strides()));
+    // What repeats is gathered once, and then copied in rows.
+    if let [outer @ .., (2..)] = from.layout.strides()
+        && let Some(axis) = outer.iter().position(|&stride| stride == 0)
+        && len > MOST
+    {
+        let (first, rest) =
+            (to.narrow(axis, 0, 1), to.narrow(axis, 1, to.layout.shape()[axis] - 1));
+        let repeated = first.layout.broadcast(rest.layout.shape()).expect("one axis grows from 1");
+        // SAFETY: the caller's promise, and the two parts of `to` share no element.
+        return unsafe {
+            convert(pool, isa, from.narrow(axis, 0, 1), first, 0.0);
+            convert(pool, isa, first.with(repeated), rest, 0.0);
+        };
+    }
     let parts = pool.split(len, if across.is_some() { 2 } else { 1 }).parts;
     // One run needs no blocks, and the system's copy is at its best on a long one.
     if let ([1], [1]) = (from.layout.strides(), to.layout.strides()) {

@@ -6,7 +6,10 @@ use super::{Product, Right};
 use crate::simd::{Isa, Lanes, Real, SimdBase, SimdFloat, prefetch, simd};
 use std::ops::Range;
 
-pub const MOST_ROWS: usize = 3;
+const MOST_ROWS: usize = 3;
+/// The same for dot products of at least this depth, where the tile would first have to transpose B.
+const MOST_DOT_ROWS: usize = 8;
+const LONG_DOT: usize = 256;
 /// How many lines of B are read side by side.
 const LINES: usize = 4;
 /// The most columns that are handled at once, and the most depth that a dot product sums in lanes.
@@ -18,16 +21,20 @@ const AHEAD: usize = 1024;
 /// A shorter dot product spends most of its time on adding up its lanes.
 const LEAST_DOT: usize = 32;
 
-/// Whether B is read as the rows or the columns that it has these strides for.
-pub fn reads(depth: usize, [down, across]: [usize; 2]) -> bool {
-    across == 1 || (down == 1 && depth >= LEAST_DOT)
+/// Whether this many rows read B as the rows or the columns that it has these strides for.
+pub fn reads(rows: usize, depth: usize, strides: [usize; 2]) -> bool {
+    match strides {
+        [_, 1] => rows <= MOST_ROWS,
+        [1, _] if depth >= LONG_DOT => rows <= MOST_DOT_ROWS,
+        [1, _] => rows <= MOST_ROWS && depth >= LEAST_DOT,
+        _ => false,
+    }
 }
 
 pub fn suits<T>(product: &Product<T>) -> bool {
     let Product { a, b: Right::Matrix { strides, .. }, .. } = product else { return false };
-    a.rows.len() <= MOST_ROWS
+    reads(a.rows.len(), a.depth.len(), *strides)
         && a.depth.is_flat()
-        && reads(a.depth.len(), *strides)
         && (strides[1] == 1 || a.depth.inner_stride() == 1)
 }
 
@@ -49,16 +56,15 @@ pub unsafe fn multiply<T: Real>(
     scratch: &mut [T],
 ) {
     let Product { a, b: Right::Matrix { start, dtype, strides }, c, .. } = *product else { return };
-    let mut offsets = [0; MOST_ROWS];
+    let mut offsets = [0; MOST_DOT_ROWS];
     a.rows.offsets(rows.start, &mut offsets[..rows.len()]);
     let step = a.depth.inner_stride();
     let by_dots = strides[0] == 1 && step == 1 && (strides[1] != 1 || product.columns == 1);
     let stretch = if by_dots { PIECE } else { STRETCH };
-    let (totals, partial) = scratch.split_at_mut(MOST_ROWS * PIECE);
+    let (totals, partial) = scratch.split_at_mut(MOST_DOT_ROWS * PIECE);
     for left in columns.clone().step_by(PIECE) {
         let width = PIECE.min(columns.end - left);
         let totals = &mut totals[..rows.len() * width];
-        let partial = &mut partial[..rows.len() * width];
         totals.fill(T::ZERO);
         for near in depth.clone().step_by(stretch) {
             let starts = offsets.map(|offset| a.start.wrapping_add(offset + near * step));
@@ -73,12 +79,11 @@ pub unsafe fn multiply<T: Real>(
             by_dtype!(dtype, T, |load| simd!(isa, T, |l| unsafe {
                 match rows.len() {
                     1 if by_dots => add_dots::<_, _, 1>(l, load, &piece, totals),
-                    _ if by_dots => add_dots::<_, _, MOST_ROWS>(l, load, &piece, totals),
-                    _ => {
-                        partial.fill(T::ZERO);
-                        add_lines(l, load, &piece, partial);
-                        totals.iter_mut().zip(&*partial).for_each(|(total, &sum)| *total += sum);
+                    4 | 7 | 8 if has_room_for_four(l) => {
+                        add_dots::<_, _, 4>(l, load, &piece, totals)
                     }
+                    _ if by_dots => add_dots::<_, _, 3>(l, load, &piece, totals),
+                    _ => add_lines(l, load, &piece, partial, totals),
                 }
             }));
         }
@@ -97,7 +102,13 @@ pub unsafe fn multiply<T: Real>(
     }
 }
 
-/// Adds the dot products of up to `R` contiguous rows with contiguous columns. Each stream takes
+/// Whether the registers hold the sums of four rows.
+#[inline(always)]
+fn has_room_for_four<L: Lanes>(_: L) -> bool {
+    const { L::TILE == 4 }
+}
+
+/// Adds the dot products of contiguous rows, `R` at a time, with contiguous columns. Each stream takes
 /// its own share of the columns, so that it runs on from one to the next.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain indices keep the sums in registers")]
@@ -107,41 +118,46 @@ unsafe fn add_dots<L: Lanes, B: Load<L>, const R: usize>(
     &Piece { rows, b, strides: [_, across], size: [depth, columns], .. }: &Piece<L::T>,
     totals: &mut [L::T],
 ) {
-    let starts: [_; R] = std::array::from_fn(|i| rows[i.min(rows.len() - 1)]);
     let each = columns.div_ceil(LINES);
     for first in 0..each {
         // Missing columns repeat the last one, and are not stored.
         let line = |j: usize| (first + j * each).min(columns - 1) * across;
         let lines: [_; LINES] =
             std::array::from_fn(|j| b.cast::<B::Element>().wrapping_add(line(j)));
-        let mut sums = [[l.constant(0.0); LINES]; R];
-        l.each(
-            depth,
-            #[inline(always)]
-            |at| {
-                for j in 0..LINES {
-                    prefetch(lines[j].wrapping_add(at.start).wrapping_byte_add(AHEAD));
-                    // SAFETY: the promise of `multiply`.
-                    let line = unsafe { load.few(l, lines[j].add(at.start), at.count) };
+        for (rows, totals) in rows.chunks(R).zip(totals.chunks_mut(R * columns)) {
+            let starts: [_; R] = std::array::from_fn(|i| rows[i.min(rows.len() - 1)]);
+            let mut sums = [[l.constant(0.0); LINES]; R];
+            l.each(
+                depth,
+                #[inline(always)]
+                |at| {
+                    let mut factors = [l.constant(0.0); R];
                     for i in 0..R {
-                        // SAFETY: as above.
-                        let row = unsafe { l.read_few(starts[i].add(at.start), at.count) };
-                        sums[i][j] = row.mul_add(line, sums[i][j]);
+                        // SAFETY: the promise of `multiply`.
+                        factors[i] = unsafe { l.read_few(starts[i].add(at.start), at.count) };
                     }
-                }
-            },
-        );
-        for i in 0..R {
-            for j in 0..LINES {
-                if i < rows.len() && first + j * each < columns {
-                    totals[i * columns + first + j * each] += sums[i][j].reduce_sum();
+                    for j in 0..LINES {
+                        prefetch(lines[j].wrapping_add(at.start).wrapping_byte_add(AHEAD));
+                        // SAFETY: as above.
+                        let line = unsafe { load.few(l, lines[j].add(at.start), at.count) };
+                        for i in 0..R {
+                            sums[i][j] = factors[i].mul_add(line, sums[i][j]);
+                        }
+                    }
+                },
+            );
+            for i in 0..R {
+                for j in 0..LINES {
+                    if i < rows.len() && first + j * each < columns {
+                        totals[i * columns + first + j * each] += sums[i][j].reduce_sum();
+                    }
                 }
             }
         }
     }
 }
 
-/// Adds contiguous rows of B, each times its element of each row of A.
+/// Adds contiguous rows of B, each times its element of each row of A. They meet first in `sums`.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain indices keep the lines in registers")]
 unsafe fn add_lines<L: Lanes, B: Load<L>>(
@@ -149,11 +165,16 @@ unsafe fn add_lines<L: Lanes, B: Load<L>>(
     load: B,
     &Piece { rows, step, b, strides: [down, _], size: [depth, columns] }: &Piece<L::T>,
     sums: &mut [L::T],
+    totals: &mut [L::T],
 ) {
+    // These are whole vectors, since a load would wait for a partial store to reach the cache.
+    let pitch = columns.next_multiple_of(L::LANES);
+    let sums = &mut sums[..rows.len() * pitch];
+    sums.fill(L::T::ZERO);
     let each = depth.div_ceil(LINES);
     for near in 0..each {
         let count = (depth - near).div_ceil(each);
-        for (row, sums) in rows.iter().zip(sums.chunks_mut(columns)) {
+        for (row, sums) in rows.iter().zip(sums.chunks_mut(pitch)) {
             let mut factors = [l.constant(0.0); LINES];
             for j in 0..LINES {
                 // SAFETY: the promise of `multiply`.
@@ -164,7 +185,7 @@ unsafe fn add_lines<L: Lanes, B: Load<L>>(
                 columns,
                 #[inline(always)]
                 |at| {
-                    let mut sum = at.load(sums);
+                    let mut sum = l.at(at.start).load(sums);
                     for j in 0..LINES {
                         if j < count {
                             let from = first.wrapping_add(j * each * down + at.start);
@@ -173,10 +194,13 @@ unsafe fn add_lines<L: Lanes, B: Load<L>>(
                             sum = unsafe { load.few(l, from, at.count) }.mul_add(factors[j], sum);
                         }
                     }
-                    at.store(sums, sum);
+                    l.at(at.start).store(sums, sum);
                 },
             );
         }
+    }
+    for (totals, sums) in totals.chunks_mut(columns).zip(sums.chunks(pitch)) {
+        totals.iter_mut().zip(sums).for_each(|(total, &sum)| *total += sum);
     }
 }
 

@@ -21,7 +21,7 @@ impl<T: Real> Gemm<T> {
         [depth, columns]: [usize; 2],
         [down, across]: [usize; 2],
     ) -> bool {
-        let is_thin = rows <= thin::MOST_ROWS && thin::reads(depth, [down, across]);
+        let is_thin = thin::reads(rows, depth, [down, across]);
         let is_read_in_place = self.reads_in_place(dtype, [MOST_ROWS, columns], [down, across]);
         let is_mostly_padding = 2 * columns < self.width;
         (1..=MOST_ROWS).contains(&rows)

@@ -273,7 +273,7 @@ fn is_better_transposed<T: Real>(call: &Call) -> Result<bool> {
     let y = call.output(out::Y)?;
     let ([m, n], strides) = matrix(y.layout());
     let is_native = call.input(B)?.dtype() == T::DTYPE && y.dtype() == T::DTYPE;
-    Ok(is_native && m > 1 && strides[0] == 1 && (n == 1 || strides[1] != 1))
+    Ok(m > 1 && strides[0] == 1 && (n == 1 || (is_native && strides[1] != 1)))
 }
 
 /// The form and the size in bytes of the packed weight that a product gains from, if there is one.

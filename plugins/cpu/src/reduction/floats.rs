@@ -372,8 +372,8 @@ impl Moments {
     /// Those of the elements of both.
     #[inline(always)]
     pub fn merge(self, other: Self) -> Self {
-        if self.count == 0.0 {
-            return other;
+        if self.count == 0.0 || other.count == 0.0 {
+            return if self.count == 0.0 { other } else { self };
         }
         let joined = self.joined(other);
         let fits = self.unit == other.unit && joined.squares.is_finite();

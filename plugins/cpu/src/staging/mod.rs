@@ -16,7 +16,7 @@ mod rows;
 
 pub use images::{Arrangement, BOX_LEN, Boxes, Image, ImageMut, Patch, PatchMut, Pieces};
 pub use operands::{Input, Needs, Opened, Output, Slab};
-pub use rows::Rows;
+pub use rows::{Rows, pieces};
 
 /// How many elements of an operand a task stages at a time, unless a single row is longer.
 pub const BLOCK_LEN: usize = 64 << 10;

@@ -15,6 +15,19 @@ use std::ops::Range;
 /// reads whole cache lines.
 const FEW_ROWS: usize = 16;
 
+/// The most elements that are read twice in succession, which the first-level cache holds.
+const PIECE: usize = 4096;
+
+/// Cuts a run of elements within rows. Each piece comes with its row, and counts from the run's start.
+pub fn pieces(run: Range<usize>, len: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let mut next = run.start;
+    std::iter::from_fn(move || {
+        let (start, row) = (next, next / len);
+        next = run.end.min((row + 1) * len).min(start + PIECE);
+        (start < next).then(|| (row, start - run.start..next - run.start))
+    })
+}
+
 /// Operands whose first axes number the same rows, divided among threads. A row has any number of
 /// elements in each operand, and none in one that is absent.
 pub struct Rows<'a, T, const I: usize, const O: usize> {

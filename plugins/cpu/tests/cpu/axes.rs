@@ -160,6 +160,31 @@ fn norms_and_rope_are_right_across_blocks_and_slabs() {
 }
 
 #[test]
+fn a_few_long_rows_are_normalized_in_pieces() {
+    for (dtype, share) in [(DType::F32, 1e-5), (DType::F16, 2e-3)] {
+        assert_close(share, |backend| {
+            let new = |shape: &[usize], seed| whole(backend, shape, seed)?.cast(dtype);
+            let mut results = Vec::new();
+            for shape in [[1, 300_001], [3, 100_003]] {
+                let (gamma, beta) = (new(&shape[1..], 1)?, new(&shape[1..], 2)?);
+                // Each piece has another mean.
+                let level = new(&shape, 4)?.sort(1, false)?.0.add(30)?;
+                for order in [[0, 1], [1, 0]] {
+                    let x = new(&shape, 3)?.add(&level)?.copy_in_order(order)?;
+                    results.extend(<[_; 3]>::from(x.layer_norm(
+                        Some(&gamma),
+                        Some(&beta),
+                        1e-5,
+                    )?));
+                    results.extend(<[_; 2]>::from(x.rms_norm(Some(&gamma), 1e-5)?));
+                }
+            }
+            Ok(results)
+        });
+    }
+}
+
+#[test]
 fn rms_norm_keeps_the_sign_of_a_zero() -> Result<()> {
     let (y, _) = open(Options::new())?.tensor(&[-0.0_f32, 0.0, 1.0])?.rms_norm(None, 1e-5)?;
     assert_eq!(y.to_vec::<f32>()?.iter().map(|y| y.signum()).collect::<Vec<_>>(), [-1.0, 1.0, 1.0]);

@@ -3,7 +3,7 @@
 use crate::{assert_exact, whole};
 use nn_host::Interpolation::{Bilinear, Nearest};
 use nn_host::params::{Pool2d, Upsample2d};
-use nn_host::{DType, Result, Tensor};
+use nn_host::{Activation, DType, Result, Tensor};
 
 #[test]
 fn few_channels_and_planes_are_pooled_and_resampled_exactly() -> Result<()> {
@@ -50,4 +50,53 @@ fn short_rows_and_columns_are_scanned_and_summed_exactly() -> Result<()> {
         }
         Ok(results)
     })
+}
+
+#[test]
+fn products_of_few_rows_or_columns_are_exact() -> Result<()> {
+    for dtype in [DType::F32, DType::F16, DType::F64] {
+        assert_exact(|backend| {
+            let mut results = Vec::new();
+            let matrix = |shape: &[usize], seed| whole(backend, shape, seed)?.cast(dtype);
+            let (w, b) = (matrix(&[35, 301], 1)?, matrix(&[3, 301, 5], 2)?);
+            for rows in 1..=13 {
+                let (x, bias) = (matrix(&[3, rows, 301], 3)?, matrix(&[35], 4)?);
+                let (first, residual) = (matrix(&[rows, 301], 5)?, matrix(&[rows, 35], 6)?);
+                results.push(first.linear_residual(
+                    &w,
+                    Some(&bias),
+                    &residual,
+                    Activation::Relu,
+                )?);
+                results.extend([x.matmul(&b)?, x.matmul(&matrix(&[3, 301, 1], 7)?)?]);
+            }
+            results.iter().map(|result| result.cast(DType::F32)).collect()
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
+fn columns_that_repeat_are_copied_whole() -> Result<()> {
+    for dtype in [DType::U8, DType::F32] {
+        assert_exact(|backend| {
+            let x = whole(backend, &[70, 1, 1, 90], 1)?.abs()?.cast(dtype)?;
+            let columns = x.permute([3, 1, 2, 0])?.expand([90, 2, 5, 70])?;
+            let filled = x.permute([0, 3, 1, 2])?.expand([70, 90, 1, 131])?;
+            let copies = [columns.copy()?, columns.copy_in_order([1, 0, 2, 3])?, filled.copy()?];
+            copies.iter().map(|copy| copy.cast(DType::F32)).collect()
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_gradient_of_softmax_is_exact_down_many_columns() -> Result<()> {
+    for dtype in [DType::F32, DType::F64] {
+        assert_exact(|backend| {
+            let [y, dy] = [1, 2].map(|seed| whole(backend, &[2, 70, 333], seed)?.cast(dtype));
+            Ok(vec![y?.softmax_backward(&dy?, 1)?.cast(DType::F32)?])
+        })?;
+    }
+    Ok(())
 }

@@ -54,7 +54,8 @@ fn input_gradient(dy: &Tensor, w: &Tensor) -> Result<Tensor> {
 fn packed_products_have_the_bits_of_eager_ones() -> Result<()> {
     use DType::{Bf16, F16, F32, F64};
     let dtypes = [(F32, F32), (F64, F64), (F32, F16), (F32, Bf16), (F16, F16)];
-    let shapes = [[32, 128, 200], [4, 1, 77], [7, 900, 131], [5, 4100, 70], [103, 33, 270]];
+    let shapes =
+        [[32, 128, 200], [4, 1, 77], [7, 200, 131], [13, 900, 131], [11, 4100, 70], [103, 33, 270]];
     for (name, backend) in backends()? {
         for ([m, k, n], (dtype, weights)) in shapes.iter().flat_map(|&s| dtypes.map(|d| (s, d))) {
             let normal = |shape: &[usize], seed| backend.normal(shape, 0.0, 1.0, seed)?.cast(dtype);

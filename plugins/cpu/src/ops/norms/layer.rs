@@ -3,15 +3,32 @@
 
 use super::{half_distance, or_filled};
 use crate::reduction::Moments;
-use crate::simd::{Real, SimdFloat, prefetch, simd};
-use crate::staging::{Input, Output, Rows};
+use crate::simd::{Lanes, Real, SimdFloat, prefetch, simd};
+use crate::staging::{Input, Output, Rows, pieces};
 use crate::work::Work;
+use bytemuck::Zeroable;
 use nn_plugin_api::params::{LayerNorm, RmsNorm};
 use nn_plugin_api::sdk::Result;
 use nn_plugin_api::{Op, operands};
 
 /// The most rows that go through a stage before the next.
 const TOGETHER: usize = 8;
+
+/// What a forward call does with each row.
+struct Norm<'a, T> {
+    is_rms: bool,
+    eps: f64,
+    gamma: &'a [T],
+    beta: &'a [T],
+}
+
+/// A row's saved statistics, and the same as [`Norm::apply`] takes them.
+#[derive(Clone, Copy)]
+struct Row<T> {
+    mean: T,
+    rstd: T,
+    constants: [T; 3],
+}
 
 /// The kernel of layer_norm and rms_norm.
 pub fn layer_norm<T: Real>(work: &Work) -> Result<()> {
@@ -28,9 +45,12 @@ pub fn layer_norm<T: Real>(work: &Work) -> Result<()> {
     let gamma = or_filled(work, GAMMA, width, T::ONE)?;
     // Adding -0 changes nothing, not even the sign of a zero.
     let beta = or_filled(work, BETA, width, if is_rms { -T::ZERO } else { T::ZERO })?;
+    let (norm, x) = (Norm { is_rms, eps, gamma, beta }, Input::new(work, X));
     let outputs = [Output::<T>::new(work, out::Y)?, mean, Output::new(work, rstd)?];
-    let rows = Rows::new(work, [rows], 3 * width + 64, [Input::new(work, X)], outputs)?;
-    rows.run(|_, [x], [y, means, rstds]| {
+    if 2 * rows <= work.pool.threads() && work.pool.tasks_for(width) >= 2 {
+        return norm.in_pieces(work, rows, x, outputs);
+    }
+    Rows::new(work, [rows], 3 * width + 64, [x], outputs)?.run(|_, [x], [y, means, rstds]| {
         // Each stage ends in a chain of divisions and sums. A few rows at a time let those overlap.
         let together = (2048 / width).clamp(1, TOGETHER);
         simd!(isa, T, |l| for first in (0..rstds.len()).step_by(together) {
@@ -45,30 +65,97 @@ pub fn layer_norm<T: Real>(work: &Work) -> Result<()> {
                 let x = &x[row * width..][..width];
                 let moments =
                     if is_rms { Moments::around_zero(l, x) } else { Moments::around(l, x, centre) };
-                let ((mean, excess), rstd) = (moments.rounded_mean::<T>(), moments.rstd(eps));
-                rstds[row] = T::of(rstd);
-                if !is_rms {
-                    means[row] = mean;
-                }
-                let rest = if is_rms { -T::ZERO } else { T::of(excess * rstd) };
-                *constants = [T::of(-0.5 * mean.get()), T::of(2.0 * rstd), rest];
+                let found = norm.row(moments);
+                found.save(row, means, rstds);
+                *constants = found.constants;
             }
-            for ([centre, slope, rest], row) in constants.into_iter().zip(rows) {
+            for (constants, row) in constants.into_iter().zip(rows) {
                 let (x, y) = (&x[row * width..][..width], &mut y[row * width..][..width]);
-                let (gamma, beta, centre) = (&gamma[..width], &beta[..width], l.splat(centre));
-                l.each(
-                    width,
-                    #[inline(always)]
-                    |at| {
-                        prefetch(x.as_ptr().wrapping_add(together * width + at.start));
-                        let normal = half_distance(l, at.load(x), centre).mul_add(slope, rest);
-                        at.store(y, normal.mul_add(at.load(gamma), at.load(beta)));
-                    },
-                );
+                norm.apply(l, constants, 0, (x, together * width), y);
             }
         });
     });
     Ok(())
+}
+
+impl<T: Real> Row<T> {
+    #[inline(always)]
+    fn save(&self, row: usize, means: &mut [T], rstds: &mut [T]) {
+        rstds[row] = self.rstd;
+        if let Some(mean) = means.get_mut(row) {
+            *mean = self.mean;
+        }
+    }
+}
+
+impl<T: Real> Norm<'_, T> {
+    #[inline(always)]
+    fn row(&self, moments: Moments) -> Row<T> {
+        let ((mean, excess), rstd) = (moments.rounded_mean::<T>(), moments.rstd(self.eps));
+        let rest = if self.is_rms { -T::ZERO } else { T::of(excess * rstd) };
+        let constants = [T::of(-0.5 * mean.get()), T::of(2.0 * rstd), rest];
+        Row { mean, rstd: T::of(rstd), constants }
+    }
+
+    /// Writes a row from column `first` on, and prefetches x that many elements ahead.
+    #[inline(always)]
+    fn apply<L: Lanes<T = T>>(
+        &self,
+        l: L,
+        [centre, slope, rest]: [T; 3],
+        first: usize,
+        (x, ahead): (&[T], usize),
+        y: &mut [T],
+    ) {
+        let (len, centre) = (x.len(), l.splat(centre));
+        let (gamma, beta) = (&self.gamma[first..][..len], &self.beta[first..][..len]);
+        l.each(
+            len,
+            #[inline(always)]
+            |at| {
+                prefetch(x.as_ptr().wrapping_add(ahead + at.start));
+                let normal = half_distance(l, at.load(x), centre).mul_add(slope, rest);
+                at.store(y, normal.mul_add(at.load(gamma), at.load(beta)));
+            },
+        );
+    }
+
+    /// The threads share a few long rows. One pass finds their moments, and a second writes them.
+    fn in_pieces(
+        &self,
+        work: &Work,
+        rows: usize,
+        x: Input<T>,
+        [y, mean, rstd]: [Output<T>; 3],
+    ) -> Result<()> {
+        let (width, isa) = (self.gamma.len(), work.isa);
+        let reading = Rows::new(work, [rows, width], 2, [x], [])?;
+        let mut partials = vec![Moments::zeroed(); reading.parts() * rows];
+        reading.run_with_partials(&mut partials, &|run, [x], [], totals| {
+            for (row, piece) in pieces(run, width) {
+                totals[row] = totals[row].merge(simd!(isa, T, |l| match self.is_rms {
+                    true => Moments::around_zero(l, &x[piece]),
+                    false => Moments::of_row(l, &x[piece]),
+                }));
+            }
+        });
+        let of_parts = |row| partials.iter().skip(row).step_by(rows).copied();
+        let moments = (0..rows).map(|row| of_parts(row).fold(Moments::zeroed(), Moments::merge));
+        let found: Vec<_> = moments.map(|moments| self.row(moments)).collect();
+
+        let saving = Rows::new(work, [rows], 1, [], [mean, rstd])?;
+        Rows::new(work, [rows, width], 4, [x], [y])?.run(|run, [x], [y]| {
+            for (row, piece) in pieces(run.clone(), width) {
+                let first = run.start + piece.start - row * width;
+                let (x, y) = (&x[piece.clone()], &mut y[piece]);
+                simd!(isa, T, |l| self.apply(l, found[row].constants, first, (x, x.len()), y));
+            }
+        });
+        saving.run(|rows, [], [means, rstds]| {
+            found[rows].iter().enumerate().for_each(|(row, found)| found.save(row, means, rstds));
+        });
+        Ok(())
+    }
 }
 
 /// The kernel of the gradients of layer_norm and rms_norm.

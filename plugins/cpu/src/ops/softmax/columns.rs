@@ -13,6 +13,8 @@ use nn_plugin_api::{Layout, Op};
 /// The most terms that are summed in one go, and the longest column.
 const STRETCH: usize = 64;
 const LONGEST: usize = 8 * STRETCH;
+/// The most vectors of columns that go together.
+const ABREAST: usize = 4;
 
 /// The order of `[outer, len, inner]` whose last axis goes in vectors, if that is faster than rows.
 pub fn order(x: &Layout) -> Option<[usize; 3]> {
@@ -48,14 +50,21 @@ pub fn softmax<T: Real>(work: &Work, order: [usize; 3]) -> Result<()> {
             // SAFETY: y was taken for these blocks, and each is in one part.
             let mut y = unsafe { y.open(&pool, &block, y_buffer) };
             simd!(isa, T, |l| for outer in 0..block.shape[0] {
-                for start in (0..block.shape[2]).step_by(l.at(0).count) {
-                    let at = l.part(start, l.at(0).count.min(block.shape[2] - start));
+                let (lanes, mut start) = (l.at(0).count, 0);
+                let is_forward = matches!(op, Op::Softmax | Op::LogSoftmax);
+                let is_log = matches!(op, Op::LogSoftmax | Op::LogSoftmaxBackward);
+                // The gradient waits for memory, so it takes several cache lines of each row.
+                while !is_forward && start + ABREAST * lanes <= block.shape[2] {
+                    let at = std::array::from_fn(|i| l.at(start + i * lanes));
+                    Columns::<_, ABREAST> { l, at, outer, len }.backward(is_log, [&x, &dy], &mut y);
+                    start += ABREAST * lanes;
+                }
+                for start in (start..block.shape[2]).step_by(lanes) {
+                    let at = [l.part(start, lanes.min(block.shape[2] - start))];
                     let columns = Columns { l, at, outer, len };
-                    match op {
-                        Op::Softmax | Op::LogSoftmax => {
-                            columns.forward(op == Op::LogSoftmax, &x, &mut y)
-                        }
-                        _ => columns.backward(op == Op::LogSoftmaxBackward, [&x, &dy], &mut y),
+                    match is_forward {
+                        true => columns.forward(is_log, &x, &mut y),
+                        false => columns.backward(is_log, [&x, &dy], &mut y),
                     }
                 }
             });
@@ -68,61 +77,72 @@ pub fn softmax<T: Real>(work: &Work, order: [usize; 3]) -> Result<()> {
 /// A block's elements and their layout.
 type Block<'a, T> = (&'a [T], Layout);
 
-/// One vector of a block's columns.
-struct Columns<L> {
+/// `N` vectors of a block's columns.
+struct Columns<L, const N: usize> {
     l: L,
-    at: At<L>,
+    at: [At<L>; N],
     outer: usize,
     len: usize,
 }
 
-impl<L: Lanes> Columns<L> {
+impl<L: Lanes, const N: usize> Columns<L, N> {
     #[inline(always)]
-    fn load(&self, (elements, layout): &Block<L::T>, row: usize) -> V<L> {
-        self.at.load(&elements[self.outer * layout.strides()[0] + row * layout.strides()[1]..])
+    fn row<'a>(&self, (elements, layout): &Block<'a, L::T>, row: usize) -> &'a [L::T] {
+        &elements[self.outer * layout.strides()[0] + row * layout.strides()[1]..]
     }
 
     #[inline(always)]
-    fn sum(&self, mut term: impl FnMut(usize) -> V<L>) -> V<L> {
-        let mut total = self.l.constant(0.0);
+    fn sums(&self, mut term: impl FnMut(usize, At<L>) -> V<L>) -> [V<L>; N] {
+        let mut totals = [self.l.constant(0.0); N];
         for first in (0..self.len).step_by(STRETCH) {
-            let mut sum = self.l.constant(0.0);
+            let mut sums = [self.l.constant(0.0); N];
             for row in first..self.len.min(first + STRETCH) {
-                sum += term(row);
+                for (sum, at) in sums.iter_mut().zip(self.at) {
+                    *sum += term(row, at);
+                }
             }
-            total += sum;
+            for (total, sum) in totals.iter_mut().zip(sums) {
+                *total += sum;
+            }
         }
-        total
-    }
-
-    #[inline(always)]
-    fn forward(&self, is_log: bool, x: &Block<L::T>, y: &mut Opened<L::T>) {
-        let Self { l, at, outer, len } = *self;
-        let mut shift = l.splat(-L::T::INFINITY);
-        for row in 0..len {
-            shift = at_least::<L>(shift, self.load(x, row));
-        }
-        let sum = self.sum(
-            #[inline(always)]
-            |row| exp_bounded(l, self.load(x, row) - shift),
-        );
-        let (log, share) = (if is_log { log(l, sum) } else { sum }, l.constant(1.0) / sum);
-        for (row, y) in y.rows(outer, 0..len).enumerate() {
-            let x = self.load(x, row) - shift;
-            at.store(y, if is_log { x - log } else { exp_bounded(l, x) * share });
-        }
+        totals
     }
 
     #[inline(always)]
     fn backward(&self, of_log: bool, [y, dy]: [&Block<L::T>; 2], dx: &mut Opened<L::T>) {
-        let Self { l, at, outer, len } = *self;
-        let sum = self.sum(
+        let sums = self.sums(
             #[inline(always)]
-            |row| if of_log { self.load(dy, row) } else { self.load(dy, row) * self.load(y, row) },
+            |row, at| {
+                let dy = at.load(self.row(dy, row));
+                if of_log { dy } else { dy * at.load(self.row(y, row)) }
+            },
         );
-        for (row, dx) in dx.rows(outer, 0..len).enumerate() {
-            let (y, dy) = (self.load(y, row), self.load(dy, row));
-            at.store(dx, if of_log { dy - exp(l, y) * sum } else { y * (dy - sum) });
+        for (row, dx) in dx.rows(self.outer, 0..self.len).enumerate() {
+            let (y, dy) = (self.row(y, row), self.row(dy, row));
+            for (sum, at) in sums.into_iter().zip(self.at) {
+                let (y, dy) = (at.load(y), at.load(dy));
+                at.store(dx, if of_log { dy - exp(self.l, y) * sum } else { y * (dy - sum) });
+            }
+        }
+    }
+}
+
+impl<L: Lanes> Columns<L, 1> {
+    #[inline(always)]
+    fn forward(&self, is_log: bool, x: &Block<L::T>, y: &mut Opened<L::T>) {
+        let Self { l, at: [at], outer, len } = *self;
+        let mut shift = l.splat(-L::T::INFINITY);
+        for row in 0..len {
+            shift = at_least::<L>(shift, at.load(self.row(x, row)));
+        }
+        let [sum] = self.sums(
+            #[inline(always)]
+            |row, at| exp_bounded(l, at.load(self.row(x, row)) - shift),
+        );
+        let (log, share) = (if is_log { log(l, sum) } else { sum }, l.constant(1.0) / sum);
+        for (row, y) in y.rows(outer, 0..len).enumerate() {
+            let x = at.load(self.row(x, row)) - shift;
+            at.store(y, if is_log { x - log } else { exp_bounded(l, x) * share });
         }
     }
 }

@@ -5,16 +5,12 @@
 use super::{ROWS, apply_backward, backward_sum, exponentials, largest};
 use crate::simd::math::exp_bounded;
 use crate::simd::{Real, simd};
-use crate::staging::{Input, Output, Rows};
+use crate::staging::{Input, Output, Rows, pieces};
 use crate::threads::Pool;
 use crate::work::Work;
 use nn_plugin_api::Op;
 use nn_plugin_api::operands::softmax_backward::{DY, Y, out};
 use nn_plugin_api::sdk::Result;
-use std::ops::Range;
-
-/// The most elements that are read twice in succession, which the first-level cache holds.
-const PIECE: usize = 4096;
 
 /// Whether whole rows would leave enough threads idle, and are worth dividing. `softmax` itself then
 /// takes each exponential twice, so it needs more of them.
@@ -39,16 +35,6 @@ impl Total {
             |it: Self| if it.shift == shift { it.sum } else { it.sum * (it.shift - shift).exp() };
         *self = Self { shift, sum: scaled(*self) + scaled(other) };
     }
-}
-
-/// Cuts a run of elements within rows. Each piece comes with its row, and counts from the run's start.
-fn pieces(run: Range<usize>, len: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
-    let mut next = run.start;
-    std::iter::from_fn(move || {
-        let (start, row) = (next, next / len);
-        next = run.end.min((row + 1) * len).min(start + PIECE);
-        (start < next).then(|| (row, start - run.start..next - run.start))
-    })
 }
 
 pub fn softmax<T: Real>(work: &Work) -> Result<()> {
