@@ -53,6 +53,7 @@ pub unsafe fn convert(pool: &Pool, isa: Isa, from: View, to: View, factor: f64) 
     // What repeats is gathered once, and then copied in rows.
     if let [outer @ .., (2..)] = from.layout.strides()
         && let Some(axis) = outer.iter().position(|&stride| stride == 0)
+        && to.layout.strides()[outer.len()] == 1
         && len > MOST
     {
         let (first, rest) =

@@ -13,15 +13,16 @@ use nn_plugin_api::DType;
 const MOST_ROWS: usize = 2048;
 
 impl<T: Real> Gemm<T> {
-    /// Whether products of this many rows gain from a packed copy of such a B.
+    /// Whether products of this many rows gain from a packed copy of such a B. It matters whether
+    /// each row of A is one run.
     pub fn gains_from_packing(
         &self,
-        rows: usize,
+        (rows, are_runs): (usize, bool),
         dtype: DType,
         [depth, columns]: [usize; 2],
         [down, across]: [usize; 2],
     ) -> bool {
-        let is_thin = thin::reads(rows, depth, [down, across]);
+        let is_thin = thin::reads(rows, depth, [down, across]) && (are_runs || across == 1);
         let is_read_in_place = self.reads_in_place(dtype, [MOST_ROWS, columns], [down, across]);
         let is_mostly_padding = 2 * columns < self.width;
         (1..=MOST_ROWS).contains(&rows)

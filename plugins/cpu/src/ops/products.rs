@@ -272,8 +272,13 @@ fn is_better_transposed<T: Real>(call: &Call) -> Result<bool> {
     use operands::matmul::{B, out};
     let y = call.output(out::Y)?;
     let ([m, n], strides) = matrix(y.layout());
-    let is_native = call.input(B)?.dtype() == T::DTYPE && y.dtype() == T::DTYPE;
-    Ok(m > 1 && strides[0] == 1 && (n == 1 || (is_native && strides[1] != 1)))
+    let b = call.input(B)?;
+    let gains = match b.dtype() == T::DTYPE && y.dtype() == T::DTYPE {
+        true => m > 1 && (n == 1 || strides[1] != 1),
+        // Small products of halves have no kernel of their own.
+        false => n == 1 && m.min(matrix(b.layout()).0[0]) >= 32,
+    };
+    Ok(gains && strides[0] == 1)
 }
 
 /// The form and the size in bytes of the packed weight that a product gains from, if there is one.
@@ -289,7 +294,9 @@ pub fn describe<T: Real>(work: &Work) -> Option<(Form, usize)> {
     };
     let ([depth, columns], strides) = matrix(&b);
     let is_one_matrix = b.axes().rev().skip(2).all(|(len, stride)| len == 1 || stride == 0);
-    let rows = result.len().checked_div(columns)?;
+    let a = if call.op() == Op::LinearBackward { operands::linear_backward::DY } else { 0 };
+    let are_runs = matrix(call.optional_input(a)?.layout()).1[1] == 1;
+    let rows = (result.len().checked_div(columns)?, are_runs);
     let gemm = Gemm::<T>::new(work);
     let gains = is_one_matrix
         && depth.checked_mul(columns)? <= b.span()

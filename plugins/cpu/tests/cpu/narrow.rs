@@ -68,8 +68,9 @@ fn products_of_few_rows_or_columns_are_exact() -> Result<()> {
                     &residual,
                     Activation::Relu,
                 )?);
-                results.extend([x.matmul(&b)?, x.matmul(&matrix(&[3, 301, 1], 7)?)?]);
+                results.push(x.matmul(&b)?);
             }
+            results.push(matrix(&[3, 41, 301], 7)?.matmul(&matrix(&[3, 301, 1], 8)?)?);
             results.iter().map(|result| result.cast(DType::F32)).collect()
         })?;
     }
@@ -83,7 +84,12 @@ fn columns_that_repeat_are_copied_whole() -> Result<()> {
             let x = whole(backend, &[70, 1, 1, 90], 1)?.abs()?.cast(dtype)?;
             let columns = x.permute([3, 1, 2, 0])?.expand([90, 2, 5, 70])?;
             let filled = x.permute([0, 3, 1, 2])?.expand([70, 90, 1, 131])?;
-            let copies = [columns.copy()?, columns.copy_in_order([1, 0, 2, 3])?, filled.copy()?];
+            let pair = whole(backend, &[2, 3], 2)?.abs()?.cast(dtype)?.select(1, 0)?;
+            let pairs = pair.expand([100_000, 2])?;
+            // Each input of a stack goes to every other element.
+            let stacked = Tensor::stack([&pairs, &pairs], -1)?;
+            let copies =
+                [columns.copy()?, columns.copy_in_order([1, 0, 2, 3])?, filled.copy()?, stacked];
             copies.iter().map(|copy| copy.cast(DType::F32)).collect()
         })?;
     }

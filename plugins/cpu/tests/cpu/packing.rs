@@ -78,6 +78,24 @@ fn packed_products_have_the_bits_of_eager_ones() -> Result<()> {
 }
 
 #[test]
+fn a_few_long_rows_have_the_same_bits_whichever_kernel_takes_them() -> Result<()> {
+    for (name, backend) in backends()? {
+        let normal = |shape: &[usize], seed| backend.normal(shape, 0.0, 1.0, seed);
+        let w = normal(&[131, 900], 1)?.transpose()?;
+        let rows = normal(&[7, 900], 2)?;
+        let batches = normal(&[7, 3, 900], 3)?.permute([1, 0, 2])?;
+        for (x, packs) in [(rows.copy_in_order([1, 0])?, true), (rows, false), (batches, true)] {
+            assert_eq!(replays_exactly(&name, (&x, &w), |x| x.matmul(&w))?, packs, "{x:?}");
+        }
+        // Its 16 pixels are staged in slabs of fewer.
+        let (x, w) = (normal(&[4, 256, 33, 33], 4)?, normal(&[64, 256, 1, 1], 5)?);
+        let conv = Conv2d::new().stride([32, 32]);
+        assert!(replays_exactly(&name, (&x, &w), |x| x.conv2d(&w, None, conv))?);
+    }
+    Ok(())
+}
+
+#[test]
 fn batches_slabs_and_thin_halves_are_exact() -> Result<()> {
     for (name, backend) in backends()? {
         let w = whole(&backend, &[150, 90], 1)?;

@@ -117,7 +117,9 @@ pub fn correlate<'a, T: Real>(
                 let start = pad(work, &part.geometry, part.source, padded).as_ptr();
                 let (rows, depth) = part.geometry.axes();
                 let (a, c) = (Left { start, rows, depth }, filter.target(&mut part));
-                let product = Product { a, b, c, columns: geometry.per_group().1 };
+                let columns = geometry.per_group().1;
+                let product =
+                    Product { a, b: w.as_matrix().unwrap_or(b), c, columns }.preferring(Some(b));
                 // SAFETY: every window lies in the padded image, and the result is borrowed mutably.
                 unsafe { run_groups(work, &geometry, &mut scratch, (&product, each)) };
             });

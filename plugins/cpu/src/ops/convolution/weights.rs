@@ -223,7 +223,8 @@ fn for_method<T: Real>(
         // The images of a convolution are so large that even a tall product is worth a copy.
         Some(Right::Matrix { dtype, strides, .. }) => {
             let shape = [geometry.taps() * inputs, outputs];
-            gemm.gains_from_packing(geometry.pixels().min(1024), dtype, shape, strides)
+            let rows = (geometry.pixels().min(1024), geometry.taps() == 1);
+            gemm.gains_from_packing(rows, dtype, shape, strides)
         }
         _ => true,
     };
