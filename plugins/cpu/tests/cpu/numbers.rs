@@ -67,6 +67,16 @@ fn an_infinity_or_nan_anywhere_in_a_channel_reaches_its_mean() -> Result<()> {
 }
 
 #[test]
+fn an_infinite_gamma_gives_infinities_on_both_sides_of_a_rounded_mean() -> Result<()> {
+    let backend = open(Options::new())?;
+    let x = backend.tensor(&[[0.0_f32], [0.0], [1.0]])?;
+    let gamma = backend.tensor(&[f32::INFINITY])?;
+    let (y, ..) = x.batch_norm(Some(&gamma), None, None, BatchNorm::new(true))?;
+    assert_eq!(y.to_vec::<f32>()?, [f32::NEG_INFINITY, f32::NEG_INFINITY, f32::INFINITY]);
+    Ok(())
+}
+
+#[test]
 fn a_query_whose_keys_are_all_masked_weighs_them_equally_across_chunks() -> Result<()> {
     const KEYS: usize = 4096;
     let backend = open(Options::new())?;

@@ -119,8 +119,8 @@ pub fn batch_norm<T: Real>(work: &Work) -> Result<()> {
     channels.affine(work, inputs, activation, |channel| {
         let (mean, excess) = statistics[channel].rounded_mean::<T>();
         let slope = statistics[channel].rstd(eps) * gamma[channel].get();
-        // The slope is infinite where the variance and eps are both 0, and so can the mean be.
-        let correction = if excess == 0.0 || excess.is_nan() { 0.0 } else { excess * slope };
+        // The mean can be infinite, and so can the slope: by gamma, or with no variance and no eps.
+        let correction = if slope.is_infinite() || excess.is_nan() { 0.0 } else { excess * slope };
         [-0.5 * mean.get(), 2.0 * slope, beta[channel].get() + correction, 0.0]
     })?;
     for (channel, moments) in statistics.iter().enumerate() {
