@@ -1,6 +1,6 @@
 //! Compiled programs, by their text, operand dtypes and rank. The least recently used go first.
 
-use super::compiler::{self, Signature, Source};
+use super::compiler::{self, Backward, Signature, Source};
 use crate::call::Compiled;
 use crate::error::{error, printable};
 use crate::{DType, Result};
@@ -22,6 +22,7 @@ struct Entry {
     dtypes: [Vec<DType>; 3],
     default: DType,
     rank: usize,
+    backward: Option<Backward>,
     compiled: Compiled,
     bytes: usize,
     last_use: u64,
@@ -34,13 +35,14 @@ impl Entry {
         let blocks = [&program.body, &program.init, &program.combine];
         let steps: usize = blocks.iter().map(|block| block.instructions.len()).sum();
         let text = source.body.len() + source.fold.map_or(0, |(a, b)| a.len() + b.len());
-        let outputs = (0..program.body.results.len()).map(|n| signature.output(n)).collect();
+        let outputs = signature.written(program.body.results.len());
         Ok(Self {
             body: source.body.into(),
             fold: source.fold.map(|(init, combine)| (init.into(), combine.into())),
             dtypes: [signature.inputs, signature.weights, signature.outputs].map(Vec::from),
             default: signature.default,
             rank: signature.rank,
+            backward: signature.backward,
             compiled: Compiled::new(program, outputs),
             bytes: text + steps * INSTRUCTION_BYTES,
             last_use: 0,
@@ -50,8 +52,8 @@ impl Entry {
     fn key(&self) -> Key<'_> {
         let Self { body, fold, dtypes: [inputs, weights, outputs], .. } = self;
         let fold = fold.as_ref().map(|(init, combine)| (&init[..], &combine[..]));
-        let (default, rank) = (self.default, self.rank);
-        (Source { body, fold }, Signature { inputs, weights, outputs, default, rank })
+        let Self { default, rank, backward, .. } = *self;
+        (Source { body, fold }, Signature { inputs, weights, outputs, default, rank, backward })
     }
 }
 
@@ -105,8 +107,14 @@ mod tests {
 
     fn key(body: &str) -> Key<'_> {
         let inputs = &[DType::F32];
-        let signature =
-            Signature { inputs, weights: &[], outputs: &[], default: inputs[0], rank: 1 };
+        let signature = Signature {
+            inputs,
+            weights: &[],
+            outputs: &[],
+            default: inputs[0],
+            rank: 1,
+            backward: None,
+        };
         (Source { body, fold: None }, signature)
     }
 

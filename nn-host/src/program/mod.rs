@@ -7,7 +7,7 @@ use crate::call::{Arg, Call, Compiled, List, Lowering};
 use crate::error::{ensure, error};
 use crate::params::Reduce;
 use crate::{Backend, DType, Dims, Input, Ints, Op, Out, Result, Scalar, Tensor};
-use compiler::{MAX_INPUTS, MAX_OUTPUTS, Signature, Source};
+use compiler::{Backward, MAX_INPUTS, MAX_OUTPUTS, Signature, Source};
 use smallvec::SmallVec;
 
 type Few<T> = SmallVec<[T; 4]>;
@@ -149,7 +149,7 @@ impl<'a> Pointwise<'a> {
     /// # Errors
     /// A fault in the text, or too many operands.
     pub fn output_count(&self) -> Result<usize> {
-        Ok(self.compile().map_err(|error| error.during(self.op()))?.0.outputs().len())
+        Ok(self.compile(None).map_err(|error| error.during(self.op()))?.0.outputs().len())
     }
 
     /// Runs the program, and gives each output: a new tensor, the one that was written to, or
@@ -192,12 +192,64 @@ impl<'a> Pointwise<'a> {
         self.tensors().map(|[only]| only)
     }
 
+    /// Runs the program's backward pass in place of the program, as one fused pass. From `dy`, the
+    /// gradient of that output, it gives the gradient of each input that is `wanted`. Those have dy's
+    /// shape, and are f32 for f16 and bf16.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run). It is a reduction, or one of those operands does not hold floats.
+    #[doc(hidden)]
+    pub fn gradients(
+        self,
+        output: usize,
+        dy: &Tensor,
+        wanted: impl Fn(usize) -> bool,
+    ) -> Result<Vec<Tensor>> {
+        let derive = || {
+            let (forward, _) = self.compile(None)?;
+            let wanted = Few::from_iter((0..self.inputs.len()).filter(|&input| wanted(input)));
+            ensure!(
+                self.source.fold.is_none()
+                    && forward.outputs().get(output).is_some_and(|dtype| dtype.is_float())
+                    && wanted.iter().all(|&input| self.inputs[input].dtype().is_float()),
+                Invalid,
+                "only floats have gradients, and not through a reduction"
+            );
+            ensure!(
+                self.inputs.len() < MAX_INPUTS && (1..=MAX_OUTPUTS).contains(&wanted.len()),
+                Invalid,
+                "it can give 1 to {MAX_OUTPUTS} gradients, and only of fewer than {MAX_INPUTS} inputs"
+            );
+            let wanted = wanted.iter().map(|input| 1 << input).sum();
+            let (compiled, weights) =
+                self.compile(Some(Backward { output, dy: dy.dtype(), wanted }))?;
+            let call = self.backend.call(Op::Pointwise).program(&compiled);
+            let call = call.inputs(self.inputs.iter().copied()).input(dy);
+            Ok(self.with_weights(call, &weights)?.run()?.into_iter().flatten().collect())
+        };
+        derive().map_err(|error: crate::Error| error.during(Op::Pointwise))
+    }
+
+    fn with_weights<'c>(&self, mut call: Call<'c>, dtypes: &[DType]) -> Result<Call<'c>> {
+        for (n, (&(value, _), &dtype)) in self.weights.iter().zip(dtypes).enumerate() {
+            let out_of_range = || {
+                error!(
+                    DType,
+                    "w{n} is {value}, which is no value of {dtype}. Give the weight a dtype."
+                )
+            };
+            call = call
+                .input(Input(Arg::Typed(dtype, value.to_bits(dtype).ok_or_else(out_of_range)?)));
+        }
+        Ok(call)
+    }
+
     fn op(&self) -> Op {
         if self.source.fold.is_some() { Op::PointwiseReduce } else { Op::Pointwise }
     }
 
     /// The program, and the dtypes of its weights.
-    fn compile(&self) -> Result<(Compiled, Few<DType>)> {
+    fn compile(&self, backward: Option<Backward>) -> Result<(Compiled, Few<DType>)> {
         for (count, most, what) in [
             (self.inputs.len(), MAX_INPUTS, "inputs"),
             (self.weights.len(), MAX_INPUTS, "weights"),
@@ -216,8 +268,14 @@ impl<'a> Pointwise<'a> {
         let weights: Few<DType> =
             self.weights.iter().map(|(_, dtype)| dtype.unwrap_or(y0).widened()).collect();
         let rank = self.inputs.iter().copied().chain(given).map(Tensor::rank).max().unwrap_or(0);
-        let signature =
-            Signature { inputs: &inputs, weights: &weights, outputs: &outputs, default, rank };
+        let signature = Signature {
+            inputs: &inputs,
+            weights: &weights,
+            outputs: &outputs,
+            default,
+            rank,
+            backward,
+        };
         Ok((cache::compiled(self.source, signature)?, weights))
     }
 
@@ -226,7 +284,7 @@ impl<'a> Pointwise<'a> {
         wanted: Option<usize>,
         run: impl FnOnce(Call) -> Result<Vec<Option<Tensor>>>,
     ) -> Result<Vec<Option<Tensor>>> {
-        let (compiled, weight_dtypes) = self.compile()?;
+        let (compiled, weight_dtypes) = self.compile(None)?;
         let skipped = self.outputs.iter().filter(|(out, _)| matches!(out, Out::Skip)).count();
         let kept = compiled.outputs().len() - skipped;
         if let Some(wanted) = wanted.filter(|&wanted| wanted != kept) {
@@ -236,16 +294,7 @@ impl<'a> Pointwise<'a> {
         call = call
             .inputs(self.inputs.iter().copied())
             .outputs(self.outputs.iter().map(|&(out, _)| out));
-        for (n, (&(value, _), dtype)) in self.weights.iter().zip(weight_dtypes).enumerate() {
-            let out_of_range = || {
-                error!(
-                    DType,
-                    "w{n} is {value}, which is no value of {dtype}. Give the weight a dtype."
-                )
-            };
-            call = call
-                .input(Input(Arg::Typed(dtype, value.to_bits(dtype).ok_or_else(out_of_range)?)));
-        }
+        call = self.with_weights(call, &weight_dtypes)?;
         if self.source.fold.is_none() {
             ensure!(
                 self.axes.is_none() && self.alphas.is_empty(),

@@ -9,7 +9,7 @@
 #[path = "../../../nn-host/src/program/compiler/mod.rs"]
 mod compiler;
 
-use compiler::{Signature, Source};
+use compiler::{Backward, Signature, Source};
 use nn_plugin_api::DType;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
@@ -21,14 +21,20 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         outputs: &[output],
         default: a,
         rank: usize::from(picks[3] % 4),
+        backward: None,
     };
     let text = String::from_utf8_lossy(text);
     let source = match text.split('$').collect::<Vec<_>>()[..] {
         [body, init, combine] => Source { body, fold: Some((init, combine)) },
         _ => Source { body: &text, fold: None },
     };
-    match compiler::compile(source, &signature) {
-        Ok(program) => compiler::verify::verify(&program, &signature),
-        Err(fault) => assert!(fault.to_string().ends_with('^')),
+    let backward = Some(Backward { output: 0, dy: output, wanted: 4 | u64::from(a.is_float()) });
+    let has_gradient = output.is_float() && source.fold.is_none();
+    let derived = has_gradient.then_some(Signature { backward, ..signature });
+    for signature in derived.into_iter().chain([signature]) {
+        match compiler::compile(source, &signature) {
+            Ok(program) => compiler::verify::verify(&program, &signature),
+            Err(fault) => assert!(fault.to_string().ends_with('^')),
+        }
     }
 });

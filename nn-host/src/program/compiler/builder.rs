@@ -6,8 +6,8 @@ use nn_plugin_api::program::{Block, Code, Instruction};
 use nn_plugin_api::{DType, Op, Scalar};
 use std::collections::HashMap;
 
-/// The result of an instruction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The result of an instruction. It is greater than those that it was computed from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Value {
     number: u32,
     pub(super) dtype: DType,
@@ -55,6 +55,14 @@ impl Builder {
         (code == Code::Constant).then(|| Scalar::from_bits(dtype, immediate))
     }
 
+    /// The instruction that gives a value, and its arguments.
+    pub(super) fn made_by(&self, value: Value) -> (Instruction, Vec<Value>) {
+        let instruction = self.instructions[value.number as usize];
+        let argument =
+            |&number: &u32| Value { number, dtype: self.instructions[number as usize].dtype };
+        (instruction, instruction.args().iter().map(argument).collect())
+    }
+
     /// Whether a value is the constant `number`.
     pub(super) fn is(&self, value: Value, number: f64) -> bool {
         self.known(value).is_some_and(|known| known.to_f64() == number)
@@ -74,12 +82,9 @@ impl Builder {
         if value.dtype == dtype {
             return value;
         }
-        let made_by = self.instructions[value.number as usize];
-        if let (Code::Cast, &[number]) = (made_by.code, made_by.args()) {
-            let source = Value { number, dtype: self.instructions[number as usize].dtype };
-            if only_widens(source.dtype, value.dtype) {
-                value = source;
-            }
+        let (instruction, arguments) = self.made_by(value);
+        if instruction.code == Code::Cast && only_widens(arguments[0].dtype, value.dtype) {
+            value = arguments[0];
         }
         if value.dtype == dtype { value } else { self.emit(Code::Cast, dtype, &[value], 0) }
     }
@@ -127,6 +132,18 @@ impl Builder {
         } else {
             self.emit(Code::Select, a.dtype, &[condition, a, b], 0)
         }
+    }
+
+    /// `a && b` of two bools.
+    pub(super) fn both(&mut self, a: Value, b: Value) -> Value {
+        let never = self.constant(DType::Bool, 0.0);
+        if self.is(b, 1.0) || a == b { a } else { self.select(a, b, never) }
+    }
+
+    /// `a || b` of two bools.
+    pub(super) fn either(&mut self, a: Value, b: Value) -> Value {
+        let always = self.constant(DType::Bool, 1.0);
+        if a == b { a } else { self.select(a, always, b) }
     }
 
     /// The block of the instructions that these results need, in the order of the text.

@@ -5,9 +5,10 @@ use super::constants::Literal;
 use super::diagnostic::{Fault, quote};
 use super::parser::{Located, Step};
 use super::variables::Variables;
-use super::{MAX_INSTRUCTIONS, MAX_OUTPUTS, Signature, lexer, library, parser};
+use super::{MAX_INSTRUCTIONS, MAX_OUTPUTS, Signature, lexer, library, parser, slopes};
 use nn_plugin_api::DType;
 use nn_plugin_api::program::{Block, Code};
+use std::collections::BTreeMap;
 use std::mem::replace;
 
 /// Which text of a program is being lowered. Each sees other names.
@@ -43,10 +44,7 @@ pub(super) fn lower(
     let mut machine = Machine::new(part, signature, outputs);
     for &(step, at) in steps {
         machine.step(step).map_err(|message| Fault::new(at, message))?;
-        if machine.builder.len() > MAX_INSTRUCTIONS {
-            let message = format!("it computes more values than the limit of {MAX_INSTRUCTIONS}");
-            return Err(Fault::new(at, message));
-        }
+        machine.check_length("it").map_err(|message| Fault::new(at, message))?;
     }
     let end = steps.last().map_or(0, |&(_, at)| at);
     let results = (0..machine.outputs).map(|place| {
@@ -54,14 +52,22 @@ pub(super) fn lower(
         let unset = || Fault::new(end, format!("`{name}` must be set on every path"));
         machine.variables.get(place).ok_or_else(unset)
     });
-    let results = results.collect::<Result<Vec<_>, _>>()?;
+    let mut results = results.collect::<Result<Vec<_>, _>>()?;
+    if let Some(backward) = signature.backward {
+        let gradients = machine.gradients(results[backward.output], backward);
+        let checked = machine.check_length("with its gradient, it").and(gradients);
+        results = checked.map_err(|message| Fault::new(end, message))?;
+    }
     Ok(machine.builder.finish(&results))
 }
 
-struct Machine<'a> {
+pub(super) struct Machine<'a> {
     part: Part,
-    signature: &'a Signature<'a>,
-    builder: Builder,
+    pub(super) signature: &'a Signature<'a>,
+    pub(super) builder: Builder,
+    /// The results of functions that took several instructions, each with its slope and arguments.
+    /// The instructions' own slopes would be wrong at edges, as where `log2` rounds to a whole number.
+    pub(super) calls: BTreeMap<Value, (&'static str, Vec<Value>)>,
     /// The first of them are the part's results.
     variables: Variables,
     stack: Vec<Value>,
@@ -96,7 +102,24 @@ impl<'a> Machine<'a> {
         for (n, &dtype) in signature.weights.iter().enumerate() {
             add("w", n, dtype.widened(), Some((Code::Weight, n)));
         }
-        Self { part, signature, builder, variables, stack: Vec::new(), outputs }
+        Self {
+            part,
+            signature,
+            builder,
+            calls: BTreeMap::new(),
+            variables,
+            stack: Vec::new(),
+            outputs,
+        }
+    }
+
+    fn check_length(&self, subject: &str) -> Result<(), String> {
+        if self.builder.len() > MAX_INSTRUCTIONS {
+            return Err(format!(
+                "{subject} computes more values than the limit of {MAX_INSTRUCTIONS}"
+            ));
+        }
+        Ok(())
     }
 
     fn pop<const N: usize>(&mut self) -> [Value; N] {
@@ -125,10 +148,7 @@ impl<'a> Machine<'a> {
             }
             Step::Call(name, count) => {
                 let arguments = self.stack.split_off(self.stack.len() - count);
-                match library::FUNCTIONS.iter().find(|f| (f.name, f.arity) == (name, count)) {
-                    Some(function) => self.inline(function.text, &arguments)?,
-                    None => self.builder.call(name, &arguments)?,
-                }
+                self.call(name, arguments)?
             }
             Step::Assign(name) => self.assign(name)?,
             Step::Choose => {
@@ -142,26 +162,50 @@ impl<'a> Machine<'a> {
         Ok(())
     }
 
-    /// Runs the text of a library function, which sees none of the program's names.
+    fn call(&mut self, name: &str, arguments: Vec<Value>) -> Result<Value, String> {
+        let key = (name, arguments.len());
+        let function = library::FUNCTIONS.iter().find(|f| (f.name, f.arity) == key);
+        let result = match function {
+            Some(function) => self.inline(function.text, &arguments)?,
+            None => self.builder.call(name, &arguments)?,
+        };
+        if let Some(slope) = slopes::of(name)
+            && (function.is_some() || matches!(name, "clamp" | "round"))
+            && arguments.iter().all(|&argument| argument < result)
+        {
+            self.calls.insert(result, (slope, arguments));
+        }
+        Ok(result)
+    }
+
+    /// Runs the text of a library function.
     fn inline(&mut self, text: &str, arguments: &[Value]) -> Result<Value, String> {
         let [a, b] = self.builder.floats([arguments[0], arguments[arguments.len() - 1]]);
         let mut variables = Variables::default();
         for (name, held) in [("y", None), ("t", None), ("a", Some(a)), ("b", Some(b))] {
             variables.add(name.into(), a.dtype, held);
         }
+        Ok(self.run_apart(text, variables, a.dtype)?.get(0).expect("the library is valid"))
+    }
+
+    /// Runs a text of our own, which sees only these variables, and whose decimals are `real`.
+    pub(super) fn run_apart(
+        &mut self,
+        text: &str,
+        variables: Variables,
+        real: DType,
+    ) -> Result<Variables, String> {
         let variables = replace(&mut self.variables, variables);
-        let real = replace(&mut self.builder.real, a.dtype);
+        let real = replace(&mut self.builder.real, real);
         let outputs = self.outputs;
 
         let tokens = lexer::tokens(text).expect("the library is valid");
         for (step, _) in parser::parse(&tokens).expect("the library is valid") {
             self.step(step)?;
         }
-        let result = self.read("y");
-        self.variables = variables;
         self.builder.real = real;
         self.outputs = outputs;
-        result
+        Ok(replace(&mut self.variables, variables))
     }
 
     /// The steps that leave no value.

@@ -11,10 +11,12 @@ mod builder;
 mod constants;
 mod diagnostic;
 mod fold;
+mod gradient;
 mod lexer;
 mod library;
 mod lower;
 mod parser;
+mod slopes;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -60,9 +62,31 @@ pub(crate) struct Signature<'a> {
     /// The dtype of any further output.
     pub(crate) default: DType,
     pub(crate) rank: usize,
+    /// Present where the program is to give gradients in place of its outputs.
+    pub(crate) backward: Option<Backward>,
+}
+
+/// Which gradients to derive from a program that is no reduction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Backward {
+    /// The output, of floats, whose gradient is given.
+    pub(crate) output: usize,
+    /// The dtype of that gradient.
+    pub(crate) dy: DType,
+    /// A bit for each input, of floats, whose gradient is wanted.
+    pub(crate) wanted: u64,
 }
 
 impl Signature<'_> {
+    /// The dtypes of the tensors that a program with so many results writes.
+    pub(crate) fn written(&self, count: usize) -> Vec<DType> {
+        let Some(Backward { wanted, .. }) = self.backward else {
+            return (0..count).map(|number| self.output(number)).collect();
+        };
+        let inputs = self.inputs.iter().enumerate().filter(|(input, _)| wanted >> input & 1 == 1);
+        inputs.map(|(_, dtype)| dtype.widened()).collect()
+    }
+
     pub(crate) fn output(&self, number: usize) -> DType {
         self.outputs.get(number).copied().unwrap_or(self.default)
     }
@@ -83,7 +107,7 @@ pub(crate) fn compile(source: Source, signature: &Signature) -> Result<Program, 
         block.map_err(|fault: Fault| fault.locate(part.name(), text))
     };
     let mut program = Program::default();
-    program.tensor_count = signature.inputs.len();
+    program.tensor_count = signature.inputs.len() + usize::from(signature.backward.is_some());
     program.weight_count = signature.weights.len();
     let body = if source.fold.is_some() { Part::ReductionBody } else { Part::Body };
     program.body = lower(body, source.body, signature.outputs.len().max(1))?;

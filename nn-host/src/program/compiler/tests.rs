@@ -4,7 +4,7 @@ use nn_plugin_api::Scalar;
 use nn_plugin_api::program::{Block, Code};
 
 fn signature(inputs: &[DType]) -> Signature<'_> {
-    Signature { inputs, weights: &[F32], outputs: &[], default: inputs[0], rank: 2 }
+    Signature { inputs, weights: &[F32], outputs: &[], default: inputs[0], rank: 2, backward: None }
 }
 
 fn checked(source: Source, inputs: &[DType]) -> Result<Program, String> {
@@ -202,5 +202,21 @@ fn limits_hold_on_a_small_stack() {
     let table = [(locals, "more locals"), (values, "more values"), ("é".repeat(MAX_TEXT), "bytes")];
     for (text, want) in table {
         assert!(body(&text, &[F32]).unwrap_err().contains(want));
+    }
+}
+
+#[test]
+fn each_function_has_a_gradient_that_keeps_the_promises_to_backends() {
+    let unary = nn_plugin_api::Op::UNARY.iter().map(|op| (op.name(), 1));
+    let library = library::FUNCTIONS.iter().map(|function| (function.name, function.arity));
+    let others = [("pow", 2), ("fmod", 2), ("fmin", 2), ("max", 2), ("fma", 3), ("clamp", 3)];
+    for (name, arity) in unary.chain(library).chain(others) {
+        let text = format!("y0 = {name}({});", ["x0", "x1", "x2"][..arity].join(", "));
+        for (inputs, wanted) in [([F32; 3], 7), ([F16, F64, I32], 3), ([F64, U8, F32], 4)] {
+            let backward = Some(Backward { output: 0, dy: inputs[0], wanted });
+            let signature = Signature { backward, ..signature(&inputs) };
+            let program = compile(Source { body: &text, fold: None }, &signature);
+            verify::verify(&program.unwrap_or_else(|fault| panic!("{fault}")), &signature);
+        }
     }
 }

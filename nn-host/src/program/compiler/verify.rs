@@ -6,10 +6,12 @@ use nn_plugin_api::{DType, Op};
 use std::collections::HashSet;
 
 pub(crate) fn verify(program: &Program, signature: &Signature) {
-    let outputs = 0..program.body.results.len();
-    let results: Vec<DType> = outputs.map(|n| signature.output(n).widened()).collect();
-    assert!(results.len() >= signature.outputs.len().max(1));
-    block(&program.body, signature, true, &results);
+    let written = signature.written(program.body.results.len());
+    let results: Vec<DType> = written.into_iter().map(DType::widened).collect();
+    assert!(signature.backward.is_some() || results.len() >= signature.outputs.len().max(1));
+    let dy = signature.backward.map(|backward| backward.dy);
+    let inputs = &[signature.inputs, dy.as_slice()].concat();
+    block(&program.body, &Signature { inputs, ..*signature }, true, &results);
     if program.init != Block::default() {
         block(&program.init, &Signature { inputs: &[], ..*signature }, false, &results);
         block(
