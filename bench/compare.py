@@ -90,7 +90,7 @@ def compare_workloads(prefixes: list[str], args: argparse.Namespace) -> dict[str
             yield from (name for name in found if name not in ratios)
 
     for name in names():
-        sizes = [f"--batch={args.rows}"] if name.startswith("memory/") else []
+        sizes = [f"--batch={args.rows}"] if name.startswith(("memory/", "derived/")) else []
         ours = partial(seconds_of, bench(args.nn, args.backend, args.seconds, name, *sizes))
         try:
             ratios[name] = compare(name, ours, peers, args)

@@ -247,6 +247,10 @@ def variants(name: str, args: argparse.Namespace) -> Variants:
         yield from memory(kind, args)
     elif family == "ops":
         yield from operation(kind)
+    elif family == "derived":
+        x, dy = torch.randn(args.rows, 1024, requires_grad=True), torch.randn(args.rows, 1024)
+        activation = getattr(F, kind)
+        yield "torch", lambda: torch.autograd.grad(activation(x), x, dy)
     elif family in ("step", "replay"):
         yield "torch", step(kind, False, False)
         if kind == "cnn":

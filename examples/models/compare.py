@@ -1,4 +1,4 @@
-"""Compares the gpt2 and resnet examples with transformers and timm, on each backend.
+"""Compares the gpt2, resnet and fine-tune examples with transformers and timm, on each backend.
 
 Needs `pip install torch transformers timm`. The exit status is 1 if anything differs.
 """
@@ -20,6 +20,8 @@ ROOT = Path(__file__).resolve().parents[2]
 TOLERANCE = 1e-3
 PROMPT = "The meaning of life"
 TOKENS = 32
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+LOSS_TOLERANCE = 1e-4
 
 
 class Examples:
@@ -39,12 +41,15 @@ class Examples:
             manifest = subprocess.check_output([self.built / "nn", "manifest", library])
             (folder / f"{name}.toml").write_bytes(manifest)
 
-    def run(self, program: str, backend: str, *args: str) -> dict[str, torch.Tensor]:
+    def output(self, program: str, backend: str, *args: str, given: str = "") -> str:
         """Runs one in strict mode, so that the backend itself computes everything."""
+        ours = {"NN_PLUGIN_PATH": str(self.folder), "NN_STRICT": "1", "NN_BACKEND": backend}
+        command = [str(self.built / program), *args]
+        return subprocess.check_output(command, env=os.environ | ours, input=given, text=True)
+
+    def run(self, program: str, backend: str, *args: str) -> dict[str, torch.Tensor]:
         dump = self.folder / f"{program}-{backend}.safetensors"
-        env = {**os.environ, "NN_PLUGIN_PATH": str(self.folder), "NN_STRICT": "1"}
-        command = [str(self.built / program), "--backend", backend, "--dump", str(dump), *args]
-        subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
+        self.output(program, backend, "--dump", str(dump), *args)
         return dict(load_file(dump))
 
 
@@ -87,6 +92,54 @@ def compare_resnet(examples: Examples, backends: list[str], name: str, image: Pa
     return results
 
 
+def fine_tune(lines: list[tuple[int, str]]) -> list[float]:
+    """The losses of the fine-tune example, by PyTorch."""
+    model = transformers.AutoModel.from_pretrained(MINILM, add_pooling_layer=False).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MINILM)
+    head = torch.nn.Linear(384, 2)
+    for parameter in head.parameters():
+        torch.nn.init.zeros_(parameter)
+    for part in (model.embeddings, model.encoder.layer[:2]):
+        part.requires_grad_(False)
+    body = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(body, lr=1e-4, weight_decay=0.01)
+    optimizer.add_param_group({"params": head.parameters(), "lr": 3e-3, "weight_decay": 0})
+    schedule = transformers.get_constant_schedule_with_warmup(optimizer, 4)
+    losses = []
+    for first in list(range(0, len(lines), 8)) * 5:
+        labels, texts = zip(*lines[first : first + 8], strict=True)
+        batch = tokenizer(list(texts), padding=True, return_tensors="pt")
+        is_real = batch["attention_mask"][..., None]
+        means = (model(**batch).last_hidden_state * is_real).sum(1) / is_real.sum(1)
+        loss = torch.nn.functional.cross_entropy(head(means), torch.tensor(labels))
+        optimizer.zero_grad()
+        torch.autograd.backward(loss)
+        torch.nn.utils.clip_grad_norm_([*body, *head.parameters()], 1.0)
+        optimizer.step()
+        schedule.step()
+        losses.append(loss.item())
+    return losses
+
+
+def compare_fine_tuning(examples: Examples, backends: list[str]) -> list[bool]:
+    things = ["The soup", "Our room by the harbour", "That film", "The last part of the walk"]
+    verdicts = ["was awful", "was a delight", "bored us all evening", "could not be better"]
+    lines = [(at % 2, f"{thing} {it}.") for thing in things for at, it in enumerate(verdicts)]
+    with torch.enable_grad():
+        theirs = fine_tune(lines)
+    results = []
+    for backend in backends:
+        given = "".join(f"{label}\t{text}\n" for label, text in lines)
+        ours = map(float, examples.output("fine-tune", backend, given=given).split())
+        errors = [abs(a - b) for a, b in zip(ours, theirs, strict=True)]
+        results.append(all(error <= LOSS_TOLERANCE for error in errors))
+        print(
+            f"{'ok' if results[-1] else 'FAILED':6} fine-tuning on {backend}: {len(errors)} losses "
+            f"from {theirs[0]:.3f} to {theirs[-1]:.3f}, within {max(errors):.1e}"
+        )
+    return results
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     gpu = "metal" if sys.platform == "darwin" else "vulkan"
@@ -104,6 +157,7 @@ def main() -> int:
             Image.merge("RGB", bands).save(image)
         results = compare_resnet(examples, args.backends, args.resnet, image)
         results += compare_gpt2(examples, args.backends, args.gpt2)
+        results += compare_fine_tuning(examples, args.backends)
     return 0 if all(results) else 1
 
 

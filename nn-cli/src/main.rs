@@ -20,6 +20,7 @@ mod signals;
 mod train;
 
 use clap::{Parser, Subcommand};
+use nn_mpi::World;
 use profile::Profile;
 use std::process::ExitCode;
 
@@ -37,6 +38,7 @@ Variables:
   NN_PROFILE=1          At exit, print each operation's time, on a GPU by the device's clock
   NN_CPU_ISA            The instruction set of `cpu`
   NN_GPU_OPTIONS        Options of the GPU backends, as key=value,key=value
+  NN_MPI_LIBRARY        The MPI library of `nn train --mpi`
   NN_LOG                off, error, warn (the default), info, debug or trace";
 
 /// Lists, checks, times and trains on nn's backends.
@@ -86,17 +88,39 @@ enum Command {
 fn main() -> ExitCode {
     // SAFETY: no other thread has been started yet.
     unsafe { mesa::skip_device_selection() };
-    match run(Cli::parse()) {
+    let mut cli = Cli::parse();
+    // It outlives the printing of an error: `mpirun` ends all ranks once one has exited with a failure.
+    let mut world = None;
+    let outcome = join(&mut cli).and_then(|joined| {
+        world = joined;
+        match &world {
+            Some(world) => world.agree(run(cli, Some(world))),
+            None => run(cli, None),
+        }
+    });
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::Closed>() => ExitCode::FAILURE,
         Err(error) => {
-            output::note(format_args!("error: {error}"));
+            output::error(error);
             ExitCode::FAILURE
         }
     }
 }
 
-fn run(cli: Cli) -> Result {
+/// Joins the MPI job of `nn train --mpi`, in which rank 0 alone prints and writes files.
+fn join(cli: &mut Cli) -> Result<Option<World>> {
+    let Command::Train(Profiled { args, profile }) = &mut cli.command else { return Ok(None) };
+    let world = args.mpi.then(World::join).transpose()?;
+    if world.as_ref().is_some_and(|world| world.rank() > 0) {
+        args.leave_files_to_first();
+        *profile = profile::Flags::default();
+        output::mute();
+    }
+    Ok(world)
+}
+
+fn run(cli: Cli, world: Option<&World>) -> Result {
     child::join_parent()?;
     let graph = match &cli.command {
         Command::Train(command) => command.args.open_graph()?,
@@ -115,7 +139,7 @@ fn run(cli: Cli) -> Result {
     log::start(profile.as_ref().and_then(Profile::tracer));
     let result = match cli.command {
         Command::List(args) => list::run(&args),
-        Command::Train(Profiled { args, .. }) => train::run(&args, graph),
+        Command::Train(Profiled { args, .. }) => train::run(&args, graph, world),
         Command::Check(args) => check::run(&args),
         Command::Bench(Profiled { args, .. }) => bench::run(&args, graph),
         Command::Eval(Profiled { args, .. }) => eval::run(&args),

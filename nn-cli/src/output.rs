@@ -8,9 +8,11 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// The real standard output, once it is [reserved](reserve).
 static RESULTS: OnceLock<File> = OnceLock::new();
+static IS_MUTED: AtomicBool = AtomicBool::new(false);
 
 /// The reader of standard output has gone, as `head` does. It needs no message.
 #[derive(Debug)]
@@ -59,9 +61,26 @@ pub fn json(value: &impl Serialize) -> Result {
     write_line(&text)
 }
 
-/// Writes a line of progress or an error to standard error.
+/// Drops all later notes and warnings, which another process writes.
+pub fn mute() {
+    IS_MUTED.store(true, Ordering::Relaxed);
+}
+
+/// Writes a line of progress to standard error.
 pub fn note(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
+    if !IS_MUTED.load(Ordering::Relaxed) {
+        report(text);
+    }
+}
+
+/// Writes an error to standard error.
+pub fn error(text: impl Display) {
+    report(format_args!("error: {text}"));
+}
+
+/// It is one write, so that the lines of several processes stay whole.
+fn report(text: impl Display) {
+    let _ = io::stderr().write_all(format!("{}\n", printable(&text.to_string())).as_bytes());
 }
 
 /// Writes a warning to standard error.

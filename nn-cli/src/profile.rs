@@ -18,7 +18,7 @@ use tracing_subscriber::registry::LookupSpan;
 /// A trace stops after this many calls, which make about 100 MB.
 const MOST_TRACED: u64 = 1_000_000;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Flags {
     /// At the end, print the time, calls and fallbacks of each operation
     #[arg(long)]

@@ -18,7 +18,12 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 
 impl Settings {
     pub fn options(&self) -> Options {
-        self.pairs.iter().fold(Options::new(), |all, (key, value)| all.set(key, value))
+        self.over(Options::new())
+    }
+
+    /// These options, and those of `defaults` that they leave open.
+    pub fn over(&self, defaults: Options) -> Options {
+        self.pairs.iter().fold(defaults, |all, (key, value)| all.set(key, value))
     }
 
     /// The value that was given last for a key.

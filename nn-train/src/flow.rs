@@ -67,6 +67,11 @@ impl<'a> Flow<'a> {
         in_dtype(self.dy()?, self.node.dtype)
     }
 
+    /// Whether a tensor has the result's shape and dtype.
+    pub fn is_of(&self, tensor: &Tensor) -> bool {
+        (tensor.shape(), tensor.dtype()) == (&self.node.shape[..], self.node.dtype)
+    }
+
     /// An input, if its gradient is wanted.
     pub fn input(&self, input: usize) -> Option<&Node> {
         self.slots.get(input)?.as_ref().map(|(node, _)| &**node)

@@ -10,7 +10,7 @@ use crate::{ensure, error, no_grad};
 use nn_host::graph::{effect, recording_id, require};
 use nn_host::{Backend, DType, Dims, Result, Tensor};
 use std::collections::{BTreeMap, HashSet};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// A value whose gradient is wanted. It does not hold the value.
@@ -25,7 +25,18 @@ pub(crate) struct Node {
     recording: AtomicU64,
     /// How many failed steps have got as far as this parameter's update.
     spent: AtomicU64,
+    /// Present in a parameter.
+    freezing: Option<Freezing>,
 }
+
+#[derive(Default)]
+struct Freezing {
+    is_frozen: AtomicBool,
+    /// The latest recording that has asked.
+    recording: AtomicU64,
+}
+
+static NEXT: AtomicU64 = AtomicU64::new(0);
 
 enum Role {
     /// A parameter, with its gradient so far.
@@ -59,13 +70,13 @@ impl<S: Saved, F: FnOnce(S, &mut Flow) -> Result<()> + Send> Gradient for Formul
 
 impl Node {
     fn new(name: &'static str, value: &Tensor, role: Role) -> Arc<Self> {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
             number: NEXT.fetch_add(1, Ordering::Relaxed),
             name,
             backend: value.backend().clone(),
             shape: dims(value),
             dtype: value.dtype(),
+            freezing: matches!(role, Role::Leaf(_)).then(Freezing::default),
             role: Mutex::new(role),
             recording: AtomicU64::new(u64::MAX),
             spent: AtomicU64::new(0),
@@ -89,6 +100,40 @@ impl Node {
 
     pub fn name(&self) -> &'static str {
         self.name
+    }
+
+    /// No node that exists has a number as high.
+    pub fn next_number() -> u64 {
+        NEXT.load(Ordering::Relaxed)
+    }
+
+    /// Whether a walk through the nodes from the number `start` on ends here.
+    pub fn is_source(&self, start: u64) -> bool {
+        self.number < start || self.freezing.is_some()
+    }
+
+    /// Whether it is a frozen parameter. A graph that has asked is stale once the answer changes.
+    pub fn is_frozen(self: &Arc<Self>) -> bool {
+        let Some(freezing) = &self.freezing else { return false };
+        let is_frozen = freezing.is_frozen.load(Ordering::Relaxed);
+        if recording_id().is_some_and(|id| freezing.recording.swap(id, Ordering::Relaxed) != id) {
+            let node = Arc::downgrade(self);
+            require(move || {
+                ensure!(
+                    node.upgrade().is_none_or(|node| node.is_frozen() == is_frozen),
+                    Stale,
+                    "replay: a parameter was frozen or unfrozen. Record again."
+                );
+                Ok(())
+            });
+        }
+        is_frozen
+    }
+
+    /// Freezes or unfreezes a parameter. A frozen one has no gradient.
+    pub fn set_frozen(self: &Arc<Self>, is_frozen: bool) {
+        self.freezing.iter().for_each(|own| own.is_frozen.store(is_frozen, Ordering::Relaxed));
+        self.with_gradient(|gradient| gradient.take_if(|_| is_frozen));
     }
 
     fn role(&self) -> MutexGuard<'_, Role> {
@@ -174,7 +219,11 @@ impl Drop for Node {
     fn drop(&mut self) {
         let inputs = |node: &mut Self| {
             let role = node.role.get_mut().unwrap_or_else(PoisonError::into_inner);
-            if let Role::Derived(inputs, _) = role { std::mem::take(inputs) } else { Vec::new() }
+            // The formula goes first, as it may hold the inputs too.
+            match std::mem::replace(role, Role::Spent) {
+                Role::Derived(inputs, _) => inputs,
+                _ => Vec::new(),
+            }
         };
         let mut stack = inputs(self);
         while let Some(input) = stack.pop() {
@@ -185,29 +234,61 @@ impl Drop for Node {
     }
 }
 
-/// Finds what would stop a pass, before the pass has changed anything.
-fn check_all(root: &Arc<Node>) -> Result<()> {
+/// Visits each node that leads to the root, but not what leads to a [source](Node::is_source).
+fn visit(
+    root: &Arc<Node>,
+    start: u64,
+    mut each: impl FnMut(&Arc<Node>, &Role) -> Result<()>,
+) -> Result<()> {
     let (mut stack, mut seen) = (vec![root.clone()], HashSet::new());
     while let Some(node) = stack.pop() {
         let role = node.role();
-        node.check(&role)?;
-        if let Role::Derived(inputs, _) = &*role {
+        each(&node, &role)?;
+        if let (Role::Derived(inputs, _), false) = (&*role, node.is_source(start)) {
             stack.extend(inputs.iter().flatten().filter(|node| seen.insert(node.number)).cloned());
         }
     }
     Ok(())
 }
 
+/// Lets go of a record, and gives the nodes at which a [`walk`] through it would end.
+pub(crate) fn sources(root: Arc<Node>, start: u64) -> Result<Vec<Arc<Node>>> {
+    let mut found = Vec::new();
+    visit(&root, start, |node, _| {
+        found.extend(node.is_source(start).then(|| node.clone()));
+        Ok(())
+    })?;
+    Ok(found)
+}
+
 /// Adds the root's gradient to each parameter's. A `seed` of `None` stands for ones.
 pub(crate) fn backward(root: &Arc<Node>, seed: Option<Tensor>) -> Result<()> {
-    check_all(root)?;
+    // What would stop the pass is found before it has changed anything.
+    visit(root, 0, |node, role| node.check(role))?;
+    for (leaf, gradient) in walk(root, seed, 0)?.into_iter().filter(|(leaf, _)| !leaf.is_frozen()) {
+        let store = |kept: &mut Option<Tensor>| -> Result<()> {
+            let total = in_dtype(sum(kept.clone(), gradient)?, leaf.dtype)?;
+            *kept = Some(if is_owned(&total) { total } else { total.copy()? });
+            Ok(())
+        };
+        leaf.with_gradient(store).unwrap_or(Ok(()))?;
+    }
+    Ok(())
+}
+
+/// Runs the nodes from the number `start` on, and gives the gradients of their sources.
+pub(crate) fn walk(
+    root: &Arc<Node>,
+    seed: Option<Tensor>,
+    start: u64,
+) -> Result<Vec<(Arc<Node>, Tensor)>> {
     let mut pending = BTreeMap::from([(root.number, (root.clone(), seed))]);
-    let mut leaves = Vec::new();
+    let mut sources = Vec::new();
     while let Some((_, (node, upstream))) = pending.pop_last() {
         let mut role = node.role();
         node.check(&role)?;
-        if matches!(*role, Role::Leaf(_)) {
-            leaves.push((node.clone(), Flow::new(&node, upstream, Vec::new()).dy()?));
+        if node.is_source(start) {
+            sources.push((node.clone(), Flow::new(&node, upstream, Vec::new()).dy()?));
         } else if let Role::Derived(inputs, gradient) = std::mem::replace(&mut *role, Role::Spent) {
             drop(role);
             let mut so_far =
@@ -222,13 +303,5 @@ pub(crate) fn backward(root: &Arc<Node>, seed: Option<Tensor>) -> Result<()> {
             }
         }
     }
-    for (leaf, gradient) in leaves {
-        let store = |kept: &mut Option<Tensor>| -> Result<()> {
-            let total = in_dtype(sum(kept.clone(), gradient)?, leaf.dtype)?;
-            *kept = Some(if is_owned(&total) { total } else { total.copy()? });
-            Ok(())
-        };
-        leaf.with_gradient(store).unwrap_or(Ok(()))?;
-    }
-    Ok(())
+    Ok(sources)
 }

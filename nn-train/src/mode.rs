@@ -14,6 +14,10 @@ pub fn ad_enabled() -> bool {
 
 /// Runs `body` with nothing recorded on this thread, so that no tensor is kept for a backward pass.
 pub fn no_grad<R>(body: impl FnOnce() -> R) -> R {
+    with_ad(false, body)
+}
+
+pub(crate) fn with_ad<R>(is_enabled: bool, body: impl FnOnce() -> R) -> R {
     struct Restore(bool);
 
     impl Drop for Restore {
@@ -22,6 +26,6 @@ pub fn no_grad<R>(body: impl FnOnce() -> R) -> R {
         }
     }
 
-    let _restore = Restore(ENABLED.replace(false));
+    let _restore = Restore(ENABLED.replace(is_enabled));
     body()
 }

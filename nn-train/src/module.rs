@@ -1,9 +1,9 @@
 //! Things that hold named state.
 
 use crate::recording::{Watched, refuse};
-use crate::{Var, error};
-use nn_host::Tensor;
+use crate::{Var, error, paths};
 use nn_host::graph::require;
+use nn_host::{Result, Tensor};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -30,23 +30,68 @@ pub trait Module {
 
     /// The parameters that get gradients. One that is shared is listed once, under its first path.
     fn parameters(&self) -> Vec<(String, Var)> {
-        let (mut all, mut seen) = (Vec::new(), std::collections::HashSet::new());
-        self.visit("", &mut |path, state| {
-            if let State::Parameter(var) = state
-                && var.node.as_ref().is_some_and(|node| seen.insert(Arc::as_ptr(node)))
-            {
-                all.push((path.to_owned(), var));
-            }
+        let mut seen = std::collections::HashSet::new();
+        let mut all = vars(self);
+        all.retain(|(_, var)| {
+            var.requires_grad() && seen.insert(var.node.as_ref().map(Arc::as_ptr))
         });
         all
     }
+
+    /// Stops the gradients of the parameters that match a pattern, wherever they are held.
+    ///
+    /// A pattern is a path, or its first names. `*` stands for any text, dots too, and `?` for one
+    /// character. So `blocks.1` is all of that block and not `blocks.10`, and `*` is everything.
+    /// An optimizer that is made afterwards keeps no state for them, and so can never update them.
+    ///
+    /// ```
+    /// use nn_train::{Init, Module, models::Mlp};
+    ///
+    /// let model = Mlp::new(&Init::new(&nn_host::open("cpu")?, 0), 4, 8, 2)?;
+    /// model.freeze("hidden")?;
+    /// model.unfreeze("*.bias")?;
+    /// assert_eq!(model.parameters()[0].0, "hidden.bias");
+    /// # Ok::<(), nn_host::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// No parameter matches.
+    fn freeze(&self, pattern: &str) -> Result<()> {
+        set_frozen("freeze", vars(self), pattern, true)
+    }
+
+    /// Undoes [`freeze`](Self::freeze). A constant, such as a quantized weight, stays one.
+    fn unfreeze(&self, pattern: &str) -> Result<()> {
+        set_frozen("unfreeze", vars(self), pattern, false)
+    }
+}
+
+/// Each `Var` of a module, under each of its paths.
+pub(crate) fn vars(module: &(impl Module + ?Sized)) -> Vec<(String, Var)> {
+    let mut all = Vec::new();
+    module.visit("", &mut |path, state| {
+        if let State::Parameter(var) = state {
+            all.push((path.to_owned(), var));
+        }
+    });
+    all
+}
+
+fn set_frozen(caller: &str, all: Vec<(String, Var)>, pattern: &str, is_frozen: bool) -> Result<()> {
+    refuse("a parameter was frozen or unfrozen", "Do that outside the step.");
+    let chosen = paths::matching(caller, pattern, all, |(path, _)| path)?;
+    chosen
+        .iter()
+        .filter_map(|(_, var)| var.node.as_ref())
+        .for_each(|node| node.set_frozen(is_frozen));
+    Ok(())
 }
 
 /// One piece of a [`Module`]'s state. It shares its contents with the module.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum State {
-    /// What an optimizer changes, unless it is detached.
+    /// What an optimizer changes, unless it is frozen or detached.
     Parameter(Var),
     /// Any other tensor, such as a running mean.
     Buffer(Tensor),

@@ -1,11 +1,13 @@
 //! Random numbers that a seed fixes on every backend, and initial weights.
 
+use crate::recompute;
 use crate::recording::refuse;
 use crate::{Counter, Var, ensure, module};
 use nn_host::graph::varying;
 use nn_host::params::Random;
 use nn_host::{Backend, DType, Distribution, Ints, Result, Scalar, Tensor};
 use std::f64::consts::TAU;
+use std::sync::PoisonError;
 use std::sync::atomic::Ordering;
 
 /// A seed and a position in its Philox stream. It goes into checkpoints, and clones share it.
@@ -44,7 +46,9 @@ impl Rng {
             "an Rng drew on the host",
             "Draw before the step, or draw a tensor, as randint does.",
         );
-        split_mix(self.seed.get(), self.offset.advance(1))
+        // `self` keeps the counters alive.
+        let [seed, position] = self.taking(1)().unwrap_or_default();
+        split_mix(seed, position)
     }
 
     /// A generator with a stream of its own, seeded from this one.
@@ -70,9 +74,18 @@ impl Rng {
     fn taking(&self, count: u64) -> impl Fn() -> Result<[u64; 2]> + use<> {
         let seed = self.seed.watch("an Rng");
         let offset = self.offset.watch("an Rng");
+        let draw = recompute::next_draw();
+        let is_repeated = recompute::is_repeating();
         move || {
+            let kept =
+                draw.as_ref().map(|draw| draw.lock().unwrap_or_else(PoisonError::into_inner));
+            if let Some(kept) = kept.as_ref().filter(|_| is_repeated) {
+                return Ok(**kept);
+            }
             let seed = seed.get()?.load(Ordering::Relaxed);
-            Ok([seed, offset.get()?.fetch_add(count, Ordering::Relaxed)])
+            let taken = [seed, offset.get()?.fetch_add(count, Ordering::Relaxed)];
+            kept.into_iter().for_each(|mut kept| *kept = taken);
+            Ok(taken)
         }
     }
 
@@ -160,6 +173,10 @@ impl Init {
     #[must_use]
     pub fn dtype(self, dtype: DType) -> Self {
         Self { dtype, ..self }
+    }
+
+    pub(crate) fn is_blank(&self) -> bool {
+        self.blank
     }
 
     /// The backend of the weights.

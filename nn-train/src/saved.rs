@@ -9,42 +9,47 @@ pub(crate) fn dims(tensor: &Tensor) -> Dims {
 
 /// A tensor, or any nesting of them.
 pub(crate) trait Saved: Send + 'static {
-    /// The sum of their write counts. Each only grows, so the sum changes when any one does.
-    fn writes(&self) -> u64;
-}
+    fn each(&self, visit: &mut impl FnMut(&Tensor));
 
-impl Saved for () {
+    /// The sum of their write counts. Each only grows, so the sum changes when any one does.
     fn writes(&self) -> u64 {
-        0
+        let mut sum = 0;
+        self.each(&mut |tensor| sum += tensor.write_count());
+        sum
     }
 }
 
+impl Saved for () {
+    fn each(&self, _: &mut impl FnMut(&Tensor)) {}
+}
+
 impl Saved for Tensor {
-    fn writes(&self) -> u64 {
-        self.write_count()
+    fn each(&self, visit: &mut impl FnMut(&Tensor)) {
+        visit(self);
     }
 }
 
 impl<S: Saved> Saved for Option<S> {
-    fn writes(&self) -> u64 {
-        self.iter().map(S::writes).sum()
+    fn each(&self, visit: &mut impl FnMut(&Tensor)) {
+        self.iter().for_each(|part| part.each(visit));
     }
 }
 
 impl<S: Saved> Saved for Vec<S> {
-    fn writes(&self) -> u64 {
-        self.iter().map(S::writes).sum()
+    fn each(&self, visit: &mut impl FnMut(&Tensor)) {
+        self.iter().for_each(|part| part.each(visit));
     }
 }
 
 impl<S: Saved, const N: usize> Saved for [S; N] {
-    fn writes(&self) -> u64 {
-        self.iter().map(S::writes).sum()
+    fn each(&self, visit: &mut impl FnMut(&Tensor)) {
+        self.iter().for_each(|part| part.each(visit));
     }
 }
 
 impl<A: Saved, B: Saved> Saved for (A, B) {
-    fn writes(&self) -> u64 {
-        self.0.writes() + self.1.writes()
+    fn each(&self, visit: &mut impl FnMut(&Tensor)) {
+        self.0.each(visit);
+        self.1.each(visit);
     }
 }

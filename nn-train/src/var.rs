@@ -3,7 +3,7 @@
 use crate::flow::Flow;
 use crate::graph::{self, Node};
 use crate::saved::Saved;
-use crate::{ad_enabled, ensure, error};
+use crate::{ad_enabled, ensure, error, recompute};
 use nn_host::{Backend, BlockFormat, DType, Result, Tensor};
 use std::fmt;
 use std::sync::Arc;
@@ -90,23 +90,15 @@ impl Var {
         self.value.backend()
     }
 
-    /// Whether it is a parameter, or was recorded as depending on one.
+    /// Whether it is a parameter that is not [frozen](crate::Module::freeze), or was recorded as
+    /// depending on one.
     pub fn requires_grad(&self) -> bool {
-        self.node.is_some()
+        self.node.as_ref().is_some_and(|node| !node.is_frozen())
     }
 
-    /// The same value as a constant, through which no gradient flows. This `Var` stays as it is, so
-    /// to freeze a parameter, assign the result in each place that holds it.
-    ///
-    /// ```
-    /// use nn_train::{Init, Module, layers::Linear};
-    ///
-    /// let mut layer = Linear::new(&Init::new(&nn_host::open("cpu")?, 0), 4, 2)?.without_bias();
-    /// layer.weight = layer.weight.detach();
-    /// assert!(layer.parameters().is_empty());
-    /// # Ok::<(), nn_host::Error>(())
-    /// ```
-    #[must_use = "this gives a constant and changes nothing: to freeze `x`, write `x = x.detach()`"]
+    /// The same value as a constant, through which no gradient flows. This `Var` stays as it is:
+    /// [`Module::freeze`](crate::Module::freeze) changes a parameter wherever it is held.
+    #[must_use = "this gives a constant and changes nothing: to freeze a parameter, use Module::freeze"]
     pub fn detach(&self) -> Self {
         Self { format: self.format, ..self.value().into() }
     }
@@ -128,13 +120,18 @@ impl Var {
     /// It has several elements or depends on no parameter, a saved tensor was changed in place, or
     /// an earlier pass has used a part of the record. No gradient has changed then.
     pub fn backward(&self) -> Result<()> {
+        graph::backward(self.single_root()?, None)
+    }
+
+    /// The node of a loss.
+    pub(crate) fn single_root(&self) -> Result<&Arc<Node>> {
         ensure!(
             self.value.len() == 1,
             Shape,
             "backward: {:?} is not one number. Reduce it, or use backward_with.",
             self.shape()
         );
-        graph::backward(self.root()?, None)
+        self.root()
     }
 
     /// [`backward`](Self::backward) for a result of any shape, given the gradient of that result.
@@ -197,7 +194,7 @@ impl Var {
 
     /// Whether an operation on it would be recorded now.
     pub(crate) fn is_tracked(&self) -> bool {
-        self.requires_grad() && ad_enabled()
+        ad_enabled() && self.requires_grad()
     }
 
     /// Its tensor, if the gradient of `other` will need that.
@@ -225,6 +222,7 @@ impl Var {
         saved: S,
         body: impl FnOnce(S, &mut Flow) -> Result<()> + Send + 'static,
     ) -> Result<Self> {
+        recompute::note_read(inputs, &saved);
         let tracked = || inputs.iter().flatten().filter(|input| input.is_tracked());
         if tracked().next().is_none() || !value.dtype().is_float() {
             return Ok(value.into());
@@ -234,7 +232,10 @@ impl Var {
             Some(base) => base.writes,
             None => Some(value.write_count()),
         };
-        let inputs = inputs.iter().map(|&input| input?.node.clone()).collect();
+        let inputs = inputs
+            .iter()
+            .map(|&input| input.filter(|input| input.is_tracked())?.node.clone())
+            .collect();
         let node = Some(Node::derived(name, &value, inputs, saved, body));
         Ok(Self { node, writes, ..value.into() })
     }

@@ -64,9 +64,11 @@ impl Need {
         "python3-venv",
         "python3 -c 'import ensurepip, sys, venv; assert sys.version_info >= (3, 10)'",
     );
+    /// Open MPI's launcher and library.
+    pub const MPI: Self = on_linux("Open MPI", "openmpi-bin", "mpirun --version | grep 'Open MPI'");
 
     /// Everything.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::COMPILERS,
         Self::PKG_CONFIG,
         Self::VULKAN,
@@ -77,6 +79,7 @@ impl Need {
         Self::QEMU,
         Self::FASHION_MNIST,
         Self::PYTHON,
+        Self::MPI,
     ];
 
     /// Whether its tests are meant for this platform.

@@ -4,7 +4,7 @@ use super::data::Data;
 use super::{operations, steps};
 use nn_host::params::Conv2d;
 use nn_host::{Backend, Error, ErrorKind, Out, Result};
-use nn_train::Replay;
+use nn_train::{Replay, Var};
 use serde::Serialize;
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -62,6 +62,8 @@ pub const NAMES: &[&str] = &[
     "ops/backward/group_norm/nchw",
     "ops/backward/group_norm/nhwc",
     "ops/backward/adaptive_pool",
+    "derived/hardswish",
+    "derived/leaky_relu",
     "step/mlp",
     "step/cnn",
     "step/gpt",
@@ -162,6 +164,7 @@ pub fn build(name: &str, backend: &Backend, sizes: Sizes) -> Result<Workload> {
         ("conv_backward", kind) => convolution(data, kind, sizes, true),
         ("memory", kind) => memory(data, kind, sizes),
         ("ops", kind) => operations::build(data, kind),
+        ("derived", kind) => derived(data, kind, sizes),
         ("step", kind) => steps::build(data, kind, sizes, false),
         ("replay", kind) => steps::build(data, kind, sizes, true),
         ("record", calls) => steps::record(data, calls),
@@ -223,4 +226,18 @@ fn memory(data: &Data, kind: &str, sizes: Sizes) -> Result<Workload> {
         }
         _ => Err(unknown()),
     }
+}
+
+/// An activation that is written out as a program, with the backward pass that is derived from it.
+fn derived(data: &Data, kind: &str, sizes: Sizes) -> Result<Workload> {
+    let code = match kind {
+        "hardswish" => "y0 = x0 * clamp(x0 + 3, 0, 6) / 6;",
+        "leaky_relu" => "y0 = x0 > 0 ? x0 : 0.01 * x0;",
+        _ => return Err(unknown()),
+    };
+    let shape = [sizes.batch.unwrap_or(4096), sizes.channels.unwrap_or(1024)];
+    let (x, dy) = (Var::parameter(data.normal(shape)?)?, data.normal(shape)?);
+    Workload::new(Some(Amount::Bytes(product(&[5, dy.len(), size_of::<f32>()]))), move || {
+        Var::pointwise(code, [&x], &[])?.backward_with(&dy).map(|()| x.take_grad())
+    })
 }

@@ -16,6 +16,7 @@ use checkpoint::Run;
 use data::{Dataset, Images};
 use model::Model;
 use nn_host::{Backend, DType, Registry, Tensor};
+use nn_mpi::World;
 use nn_train::{Checkpoint, Rng};
 use report::{Progress, Summary};
 use std::path::PathBuf;
@@ -57,12 +58,20 @@ pub struct Args {
     resume: Option<PathBuf>,
     #[arg(long, value_name = "FILE", help = crate::graph::HELP)]
     graph: Option<PathBuf>,
+    /// Share each batch among the ranks of `mpirun`. Rank 0 alone prints, saves and reads --resume
+    #[arg(long)]
+    pub mpi: bool,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
 }
 
 impl Args {
+    /// For a rank other than the first.
+    pub fn leave_files_to_first(&mut self) {
+        (self.save, self.resume, self.graph) = (None, None, None);
+    }
+
     /// The files that it only reads.
     fn inputs(&self) -> InUse {
         let data = self.data.as_deref().map(sets::files_near).unwrap_or_default();
@@ -111,11 +120,13 @@ impl Args {
     }
 }
 
-pub fn run(args: &Args, mut graph: Option<GraphFile>) -> Result {
+pub fn run(args: &Args, mut graph: Option<GraphFile>, world: Option<&World>) -> Result {
     let is_auto = ["", "auto"].iter().any(|word| args.backend.trim().eq_ignore_ascii_case(word));
     let registry = Registry::discover();
-    let options = args.settings.options();
-    let named = (!is_auto).then(|| registry.open_with(&args.backend, &options)).transpose()?;
+    let options = args.settings.over(world.map(World::options).unwrap_or_default());
+    // Timings could give each rank another backend.
+    let is_timed = is_auto && world.is_none();
+    let named = (!is_timed).then(|| registry.open_with(&args.backend, &options)).transpose()?;
     let (data, default_epochs) = match &args.data {
         Some(path) => (Dataset::from_files(path)?, 5),
         None => (Dataset::digits()?, 30),
@@ -129,6 +140,16 @@ pub fn run(args: &Args, mut graph: Option<GraphFile>) -> Result {
         run.resume_position(path, args.seed)?;
     }
     let position = &run.position;
+    if let Some(world) = world {
+        world.expect_same(
+            "data",
+            format!("{count} images with the checksum {:08x}", data.checksum()),
+        )?;
+        let [steps, seed] =
+            [args.steps, args.seed].map(|it| it.map_or("unset".into(), |it| it.to_string()));
+        world.expect_same("flags", format!("--epochs {epochs}\n--steps {steps}\n--seed {seed}"))?;
+        world.broadcast(position)?;
+    }
     let (seed, resumed_steps) = (position.seed.get(), position.steps.get());
     let end = (u64::from(epochs) * per_epoch).min(args.steps.unwrap_or(u64::MAX));
     let steps = end.saturating_sub(resumed_steps);
@@ -160,6 +181,9 @@ pub fn run(args: &Args, mut graph: Option<GraphFile>) -> Result {
     if let Some(path) = &args.resume {
         run.resume_model(path, &model, &backend)?;
         output::note(format_args!("resuming after {resumed_steps} steps, with {steps} to go"));
+    }
+    if let Some(world) = world {
+        model = model.shared(world)?;
     }
     output::note(format_args!(
         "training on {count} images of {} by {} pixels in {classes} classes, with {}",
@@ -198,7 +222,8 @@ pub fn run(args: &Args, mut graph: Option<GraphFile>) -> Result {
         let mut order: Vec<i32> = (0..i32::try_from(count)?).collect();
         Rng::new(Rng::new(seed).below(u64::MAX).wrapping_add(epoch)).shuffle(&mut order);
         let order = &order[first as usize * BATCH..count.min(last as usize * BATCH)];
-        let losses = train_on(&images, &data.train.labels, order, |x, y| learn(&mut model, x, y))?;
+        let losses =
+            train_on(&images, &data.train.labels, order, world, |x, y| learn(&mut model, x, y))?;
         let seconds = start.elapsed().as_secs_f64();
 
         let by_batch = losses.iter().zip(order.chunks(BATCH));
@@ -222,6 +247,10 @@ pub fn run(args: &Args, mut graph: Option<GraphFile>) -> Result {
         save(&model)?;
     }
 
+    if world.is_some_and(|world| world.rank() > 0) {
+        return Ok(());
+    }
+
     let test_accuracy =
         accuracy(&model, &upload(&backend, &data.test, &values)?, &data.test.labels)?;
     let summary = Summary {
@@ -234,6 +263,7 @@ pub fn run(args: &Args, mut graph: Option<GraphFile>) -> Result {
         train_seconds,
         fallbacks: backend.counters().fallbacks,
         resumed_steps,
+        ranks: world.map_or(1, World::size),
         trials: trials.into_iter().map(Into::into).collect(),
     };
     summary.print(args.json)
@@ -259,6 +289,7 @@ fn train_on(
     images: &Tensor,
     labels: &[u8],
     order: &[i32],
+    world: Option<&World>,
     mut learn: impl FnMut(&Tensor, &Tensor) -> Result<Tensor>,
 ) -> Result<Vec<f32>> {
     let backend = images.backend();
@@ -268,7 +299,10 @@ fn train_on(
     let steps = order.len().div_ceil(BATCH);
     let losses = backend.zeros([steps], DType::F32)?;
     for step in 0..steps {
-        let batch = step * BATCH..(step + 1) * BATCH;
+        let first = step * BATCH;
+        let count = BATCH.min(order.len() - first);
+        let own = world.map_or(0..count, |world| world.shard(count));
+        let batch = first + own.start..first + own.end;
         let x = images.gather_rows(&rows.slice(0, batch.clone())?)?;
         losses.select(0, step)?.copy_from(&learn(&x, &labels.slice(0, batch)?)?)?;
     }

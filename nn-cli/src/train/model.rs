@@ -1,7 +1,8 @@
 //! The networks that `nn train` fits, and one step of their training.
 
 use nn_host::params::CrossEntropy;
-use nn_host::{Backend, Error, ErrorKind, Result, Tensor};
+use nn_host::{Backend, DType, Error, ErrorKind, Result, Tensor};
+use nn_mpi::{DataParallel, World};
 use nn_train::models::{Cnn, Mlp};
 use nn_train::{Checkpoint, Init, Module, Optimizer, Replay, Var, no_grad};
 
@@ -51,10 +52,16 @@ impl Network {
     }
 }
 
+/// An optimizer, by itself or as one of several ranks'.
+enum Learner {
+    Alone(Optimizer),
+    Parallel(Box<DataParallel>),
+}
+
 /// A network with its optimizer, AdamW. Its input is `[images, height * width]`.
 pub struct Model {
     network: Network,
-    optimizer: Optimizer,
+    learner: Learner,
     pub replay: Replay,
 }
 
@@ -80,16 +87,32 @@ impl Model {
             }
         };
         let optimizer = Optimizer::adamw(&network.module(), LEARNING_RATE, WEIGHT_DECAY)?;
-        Ok(Self { network, optimizer, replay: Replay::new() })
+        Ok(Self { network, learner: Learner::Alone(optimizer), replay: Replay::new() })
+    }
+
+    /// Makes it the same on all ranks, from now on.
+    pub fn shared(mut self, world: &World) -> Result<Self> {
+        if let Learner::Alone(optimizer) = self.learner {
+            let parallel = DataParallel::new(world, &self.network.module(), optimizer)?;
+            self.learner = Learner::Parallel(parallel.into());
+        }
+        Ok(self)
+    }
+
+    fn optimizer(&self) -> &Optimizer {
+        match &self.learner {
+            Learner::Alone(optimizer) => optimizer,
+            Learner::Parallel(parallel) => parallel.optimizer(),
+        }
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
-        Checkpoint::new().with("model", &self.network.module()).with("optimizer", &self.optimizer)
+        Checkpoint::new().with("model", &self.network.module()).with("optimizer", self.optimizer())
     }
 
     /// A NaN or an infinity among its numbers, with its tensor's name in a checkpoint.
     pub fn first_non_finite(&self) -> Result<Option<(String, f32)>> {
-        for (part, module) in [("model", self.network.module()), ("optimizer", &self.optimizer)] {
+        for (part, module) in [("model", self.network.module()), ("optimizer", self.optimizer())] {
             for (name, state) in module.state() {
                 let values = state.tensor().map_or(Ok(Vec::new()), Tensor::to_vec::<f32>)?;
                 if let Some(value) = values.into_iter().find(|value| !value.is_finite()) {
@@ -104,14 +127,26 @@ impl Model {
         no_grad(|| self.network.forward(x, false)).map(Var::into_value)
     }
 
-    /// Learns from a batch, and gives its mean loss without waiting for the device.
+    /// Learns from a batch, or from this rank's shard of one, and gives the batch's mean loss. Alone,
+    /// it does not wait for the device.
     pub fn step(&mut self, x: &Tensor, labels: &Tensor) -> Result<Tensor> {
-        let [loss] = self.replay.run([x, labels], |[x, labels]| {
-            let logits = self.network.forward(x, true)?;
-            let loss = logits.cross_entropy(labels, None, CrossEntropy::new())?;
-            self.optimizer.minimize(&loss)?;
-            Ok([loss.into_value()])
-        })?;
-        Ok(loss)
+        let loss = |[x, labels]: [&Tensor; 2]| {
+            self.network.forward(x, true)?.cross_entropy(labels, None, CrossEntropy::new())
+        };
+        match &mut self.learner {
+            Learner::Parallel(parallel) => x.backend().full(
+                (),
+                parallel.replay(&mut self.replay, [x, labels], loss)?,
+                DType::F32,
+            ),
+            Learner::Alone(optimizer) => {
+                let [loss] = self.replay.run([x, labels], |inputs| {
+                    let loss = loss(inputs)?;
+                    optimizer.minimize(&loss)?;
+                    Ok([loss.into_value()])
+                })?;
+                Ok(loss)
+            }
+        }
     }
 }

@@ -47,6 +47,7 @@ pub struct Summary {
     pub train_seconds: f64,
     pub fallbacks: u64,
     pub resumed_steps: u64,
+    pub ranks: usize,
     pub trials: Vec<Trial>,
 }
 

@@ -11,9 +11,10 @@ fn bench(args: &[&str]) -> Vec<Value> {
 
 #[test]
 fn each_family_runs_warm_with_no_fallback_allocation_or_readback() {
-    let families = ["matmul/64", "conv", "memory", "ops", "step", "replay", "record/1000", "call"];
+    let families =
+        ["matmul/64", "conv", "memory", "ops", "derived", "step", "replay", "record/1000", "call"];
     let lines = bench(&[&families[..], &["--batch", "2", "--channels", "8"]].concat());
-    assert_eq!(lines.len(), 1 + 8 + 7 + 26 + 4 + 4 + 2 + 1);
+    assert_eq!(lines.len(), 1 + 8 + 7 + 26 + 2 + 4 + 4 + 2 + 1);
     for line in lines {
         assert!(
             line["seconds"].as_f64().unwrap() > 0.0 && line["dispatches"].as_f64().unwrap() >= 1.0,

@@ -16,6 +16,7 @@ mod ignored;
 mod install;
 mod libraries;
 mod manifests;
+mod mpi;
 mod outputs;
 mod profile;
 mod remedies;

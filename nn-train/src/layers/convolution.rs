@@ -87,6 +87,44 @@ impl Conv2d {
     }
 }
 
+/// A convolution along one axis, its bias and its activation, in one kernel.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Conv1d {
+    /// `[outputs, inputs / groups, window]`.
+    pub weight: Var,
+    /// `[outputs]`.
+    pub bias: Option<Var>,
+    params: params::Conv1d,
+}
+module!(Conv1d: weight, bias);
+
+impl Conv1d {
+    /// A layer with a bias. `params` has the stride, padding, dilation, groups and activation.
+    pub fn new(
+        init: &Init,
+        inputs: usize,
+        outputs: usize,
+        window: usize,
+        params: params::Conv1d,
+    ) -> Result<Self> {
+        let (weight, bias) = weights(init, [outputs, inputs], [1, window], params.groups, outputs)?;
+        Ok(Self { weight: Var::parameter(weight.value.squeeze(2)?)?, bias, params })
+    }
+
+    /// Removes the bias.
+    #[must_use]
+    pub fn without_bias(self) -> Self {
+        Self { bias: None, ..self }
+    }
+
+    /// Takes `[batch, inputs, length]` to a sequence with `outputs` channels.
+    pub fn forward(&self, x: &Var) -> Result<Var> {
+        let body = || x.conv1d(&self.weight, self.bias.as_ref(), self.params);
+        on_behalf_of("Conv1d", body, || expect_like_weights(x, &self.weight))
+    }
+}
+
 /// A transposed convolution: see [`Var::conv_transpose2d`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]

@@ -10,6 +10,7 @@ mod dropout;
 mod norms;
 mod pooling;
 mod products;
+mod recurrent;
 mod rotary;
 mod tables;
 
@@ -17,11 +18,12 @@ pub use attend::Attend;
 pub use attention::{MultiHeadAttention, SelfAttention};
 pub use cache::KvCache;
 pub(crate) use cache::Length;
-pub use convolution::{Conv2d, ConvTranspose2d};
+pub use convolution::{Conv1d, Conv2d, ConvTranspose2d};
 pub use dropout::Dropout;
-pub use norms::{BatchNorm, LayerNorm, RmsNorm};
+pub use norms::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
 pub use pooling::{AvgPool2d, MaxPool2d, Upsample2d};
 pub use products::Linear;
+pub use recurrent::{Gru, Lstm};
 pub use rotary::{Angles, Rotary};
 pub use tables::Embedding;
 

@@ -14,6 +14,17 @@ fn check_rows(x: &Var, weight: &Var) -> Result<()> {
     expect_like_weights(x, weight)
 }
 
+/// Checks the input of a layer that has a weight for each channel.
+fn check_channels(x: &Var, weight: &Var) -> Result<()> {
+    let (channels, shape) = (length(weight, 0)?, x.shape());
+    ensure!(
+        shape.get(1) == Some(&channels),
+        Shape,
+        "x must be [batch, {channels}, ...], not {shape:?}"
+    );
+    expect_like_weights(x, weight)
+}
+
 /// Normalizes each channel of `[batch, channels, ...]`, with an activation in the same kernel.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -63,18 +74,45 @@ impl BatchNorm {
         params.training = training;
         let running = [&self.running_mean, &self.running_var];
         let body = || x.batch_norm(Some(&self.weight), Some(&self.bias), Some(running), params);
-        on_behalf_of("BatchNorm", body, || self.check(x))
+        on_behalf_of("BatchNorm", body, || check_channels(x, &self.weight))
+    }
+}
+
+/// Normalizes each group of the channels of `[batch, channels, ...]`, in each item of the batch.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GroupNorm {
+    /// The scale of each channel.
+    pub weight: Var,
+    /// The shift of each channel.
+    pub bias: Var,
+    groups: usize,
+    eps: f64,
+}
+module!(GroupNorm: weight, bias);
+
+impl GroupNorm {
+    /// A layer with eps 1e-5.
+    pub fn new(init: &Init, groups: usize, channels: usize) -> Result<Self> {
+        ensure!(
+            groups > 0 && channels.is_multiple_of(groups),
+            Shape,
+            "GroupNorm: {channels} channels do not divide into {groups} groups"
+        );
+        let (weight, bias) = (constant(init, channels, 1.0)?, constant(init, channels, 0.0)?);
+        Ok(Self { weight, bias, groups, eps: 1e-5 })
     }
 
-    fn check(&self, x: &Var) -> Result<()> {
-        let channels = length(&self.weight, 0)?;
-        let shape = x.shape();
-        ensure!(
-            shape.get(1) == Some(&channels),
-            Shape,
-            "x must be [batch, {channels}, ...], not {shape:?}"
-        );
-        expect_like_weights(x, &self.weight)
+    /// Sets what is added to the variance.
+    #[must_use]
+    pub fn eps(self, eps: f64) -> Self {
+        Self { eps, ..self }
+    }
+
+    /// Normalizes `[batch, channels, ...]`.
+    pub fn forward(&self, x: &Var) -> Result<Var> {
+        let body = || x.group_norm(Some(&self.weight), Some(&self.bias), self.groups, self.eps);
+        on_behalf_of("GroupNorm", body, || check_channels(x, &self.weight))
     }
 }
 

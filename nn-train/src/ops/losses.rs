@@ -2,10 +2,10 @@
 
 use super::elementwise::times;
 use super::{any_tracked, run_pair};
-use crate::Var;
 use crate::precision::widen;
+use crate::{Var, ensure};
 use nn_host::params::{CrossEntropy, Mse, NllLoss, NllLossBackward, Packed};
-use nn_host::{Op, Out, Result, Tensor};
+use nn_host::{Op, Out, Reduction, Result, Tensor};
 
 /// Runs a loss whose second output is the gradient of the first input, and minus that of the
 /// second. At the root, that output is the whole backward step.
@@ -56,14 +56,37 @@ impl Var {
         })
     }
 
-    /// The cross-entropy of these logits.
+    /// The cross-entropy of these logits, whose rows may be several axes: `[batch, positions, classes]`
+    /// takes labels of `[batch, positions]`. A weight belongs to a row. For weights of classes, use
+    /// [`cross_entropy_with`](Self::cross_entropy_with).
     pub fn cross_entropy(
         &self,
         labels: &Tensor,
         weights: Option<&Tensor>,
         params: CrossEntropy,
     ) -> Result<Var> {
-        fused_loss(Op::CrossEntropy, params.into(), [self, &labels.into()], weights)
+        let rank = self.value.rank();
+        if rank <= 2 {
+            return fused_loss(Op::CrossEntropy, params.into(), [self, &labels.into()], weights);
+        }
+        let (leading, classes) = (&self.shape()[..rank - 1], self.shape()[rank - 1]);
+        let rows = |name: &str, given: &Tensor| {
+            let found = given.shape();
+            ensure!(
+                found == leading,
+                Shape,
+                "cross_entropy: the classes are the last axis, so the {name} must be {leading:?}, not {found:?}"
+            );
+            given.reshape(given.len())
+        };
+        let weights = weights.map(|weights| rows("weights", weights)).transpose()?;
+        let labels = rows("labels", labels)?;
+        let loss = self.reshape([labels.len(), classes])?.cross_entropy(
+            &labels,
+            weights.as_ref(),
+            params,
+        )?;
+        if params.reduction == Reduction::None { loss.view(leading) } else { Ok(loss) }
     }
 
     /// The squared error, averaged over each row's columns.

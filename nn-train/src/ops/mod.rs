@@ -13,6 +13,7 @@ mod ordering;
 mod pooling;
 mod positions;
 mod products;
+mod programs;
 mod quantized;
 mod reduce;
 mod scans;

@@ -4,7 +4,7 @@ use super::convolution::fusable;
 use super::value;
 use crate::arguments::{expect_floats, expect_like, on_behalf_of};
 use crate::precision::widen;
-use crate::{Var, ensure};
+use crate::{Var, ensure, recompute};
 use nn_host::params::BatchNorm;
 use nn_host::{Result, Tensor};
 
@@ -92,6 +92,7 @@ impl Var {
         params: BatchNorm,
     ) -> Result<Var> {
         let inputs = [Some(self), gamma, beta];
+        let running = running.filter(|_| !(params.training && recompute::is_repeating()));
         let fused = fusable(params.activation, &inputs);
         let (y, mean, rstd) =
             self.value.batch_norm(value(gamma), value(beta), running, params.activation(fused))?;

@@ -64,10 +64,9 @@ impl<'a> From<&'a Side> for Input<'a> {
 }
 
 impl Saved for Side {
-    fn writes(&self) -> u64 {
-        match self {
-            Self::Tensor(tensor) => tensor.writes(),
-            Self::Number(_) => 0,
+    fn each(&self, visit: &mut impl FnMut(&Tensor)) {
+        if let Self::Tensor(tensor) = self {
+            visit(tensor);
         }
     }
 }

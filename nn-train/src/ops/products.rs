@@ -67,7 +67,7 @@ impl Var {
         self.fused_linear(w, b, Some(residual), activation)
     }
 
-    fn fused_linear(
+    pub(crate) fn fused_linear(
         &self,
         w: &Var,
         b: Option<&Var>,

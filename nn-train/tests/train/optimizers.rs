@@ -3,7 +3,7 @@
 use crate::{assert_close, assert_fails, cpu, parameter, reference, values};
 use nn_host::{DType, Result};
 use nn_train::layers::Linear;
-use nn_train::{Init, Module, Optimizer, Var};
+use nn_train::{Init, Module, Optimizer, Schedule, Var};
 
 const START: [f64; 3] = [1.0, -2.0, 0.5];
 const LR: f64 = 0.1;
@@ -41,6 +41,28 @@ fn sgd() -> Result<()> {
             *buffer = 0.8 * *buffer + g + DECAY * p;
             p - 0.01 * *buffer
         },
+    )
+}
+
+#[test]
+fn pytorchs_sgd_under_a_changing_rate() -> Result<()> {
+    fn decaying(optimizer: Optimizer) -> Optimizer {
+        optimizer.weight_decay(DECAY).schedule(Schedule::step(2, 0.5))
+    }
+    fn moved(p: f64, g: f64, buffer: &mut f64, step: i32, is_nesterov: bool) -> f64 {
+        let g = g + DECAY * p;
+        *buffer = 0.8 * *buffer + g;
+        p - 0.01
+            * 0.5_f64.powi((step - 1) / 2)
+            * if is_nesterov { g + 0.8 * *buffer } else { *buffer }
+    }
+    check(
+        |x| Optimizer::sgd_momentum(x, 0.01, 0.8).map(decaying),
+        |p, g, [buffer, _], step| moved(p, g, buffer, step, false),
+    )?;
+    check(
+        |x| Optimizer::sgd_nesterov(x, 0.01, 0.8).map(decaying),
+        |p, g, [buffer, _], step| moved(p, g, buffer, step, true),
     )
 }
 

@@ -94,6 +94,31 @@ pub fn nn() -> Command {
     nn
 }
 
+/// Open MPI's launcher, for so many ranks of one thread each. A job that hangs is ended.
+pub fn mpirun(ranks: usize) -> Command {
+    let mut mpirun = command("mpirun");
+    mpirun.args([
+        "--oversubscribe",
+        "--bind-to",
+        "none",
+        "--timeout",
+        "240",
+        "-n",
+        &ranks.to_string(),
+    ]);
+    // The ranks share one machine, whose cores other tests need while a rank waits.
+    mpirun.envs([("OMPI_MCA_btl", "self,vader"), ("OMPI_MCA_pml", "ob1")]);
+    mpirun.envs([
+        ("OMPI_MCA_mpi_yield_when_idle", "1"),
+        ("NN_THREADS", "1"),
+        ("NN_PLUGIN_DEFAULTS", "0"),
+    ]);
+    // Containers run the tests as root, and have no ssh.
+    mpirun.envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")]);
+    mpirun.env("OMPI_MCA_plm_rsh_agent", "false");
+    mpirun
+}
+
 /// Runs a command that must succeed, and gives its standard output.
 #[track_caller]
 pub fn succeed(command: &mut Command) -> String {

@@ -6,6 +6,7 @@
 mod activations;
 mod convolution;
 mod copies;
+mod losses;
 mod masks;
 mod pooling;
 mod reduce;
