@@ -3,18 +3,23 @@
 use crate::buckets::{Buckets, stride_order};
 use crate::library::Floats;
 use crate::world::Topic;
-use crate::{World, invalid};
+use crate::{World, invalid, state};
 use nn_host::{DType, Result, Tensor};
 use nn_train::{Module, Optimizer, Replay, State, Var};
 use std::fmt;
 
 /// Keeps one model the same on all ranks, while each learns from its shard of a batch.
 ///
-/// The ranks' gradients are weighted by their rows, so a step is that of the whole batch on one rank,
-/// apart from rounding. The exception is batch norm: each rank normalizes by the statistics of its
-/// own rows. The running statistics, like any float buffer that a step writes, are averaged.
+/// The ranks' gradients are weighted by their rows, or by what [`counting`](Self::counting) says. So a
+/// step is that of the whole batch on one rank, apart from rounding. The exception is batch norm: each
+/// rank normalizes by the statistics of its own rows, so it may need two. The running statistics,
+/// like any float buffer that a step writes, are averaged.
 pub struct DataParallel {
     world: World,
+    topic: Topic,
+    steps: u64,
+    /// What the next loss is a mean over, if not its rows.
+    count: Option<f64>,
     optimizer: Optimizer,
     gradients: Buckets,
     /// What this rank's pass found: the loss, and then for each parameter 1 if it has a gradient.
@@ -51,7 +56,6 @@ impl DataParallel {
         let trained = optimizer.trained();
         let parameters = Vec::from_iter(trained.iter().map(Var::value));
         let backend = parameters[0].backend();
-        // Two backends round an update differently, so the ranks would drift apart.
         world.expect_same("backends", backend.name())?;
         let orders =
             parameters.iter().map(|tensor| format!("the axes {:?}\n", stride_order(tensor)));
@@ -80,6 +84,9 @@ impl DataParallel {
         let (moved, update) = Default::default();
         Ok(Self {
             world: world.clone(),
+            topic: world.new_topic(),
+            steps: 0,
+            count: None,
             optimizer,
             gradients,
             report,
@@ -100,6 +107,13 @@ impl DataParallel {
         self.optimizer.set_lr(lr);
     }
 
+    /// Says that this rank's next loss is a mean over `count`, and not over its rows: the tokens that are
+    /// not ignored, or the sum of its labels' weights. Write `parallel.counting(tokens).step(...)`.
+    pub fn counting(&mut self, count: f64) -> &mut Self {
+        self.count = Some(count);
+        self
+    }
+
     /// Makes a step, and gives the loss of the whole batch.
     ///
     /// `inputs` are this rank's [shard](World::shard), whose rows are the first axis of the first. `loss`
@@ -107,18 +121,19 @@ impl DataParallel {
     ///
     /// # Errors
     /// On every rank: one has failed, none has a row, or their learning rates differ. Unless the update
-    /// itself failed, no parameter has changed.
+    /// itself failed, no parameter has changed. After steps 1, 2, 4, 8 and so on, also: their weights differ.
     pub fn step<const N: usize>(
         &mut self,
         inputs: [&Tensor; N],
         loss: impl FnOnce([&Tensor; N]) -> Result<Var>,
     ) -> Result<f64> {
         let writes = self.buffer_writes();
-        let outcome = match rows_of(&inputs) {
-            Ok(1..) => loss(inputs).and_then(|loss| self.store_gradients(loss)),
+        let count = self.take_count(&inputs);
+        let outcome = match count {
+            Ok(count) if count > 0.0 => loss(inputs).and_then(|loss| self.store_gradients(loss)),
             _ => Ok(()),
         };
-        self.finish(outcome.and(rows_of(&inputs)), &writes)
+        self.finish(outcome.and(count), &writes)
     }
 
     /// [`step`](Self::step), with the forward and backward passes run by a [`Replay`], under its rules.
@@ -130,13 +145,23 @@ impl DataParallel {
         loss: impl FnOnce([&Tensor; N]) -> Result<Var>,
     ) -> Result<f64> {
         let writes = self.buffer_writes();
-        let outcome = match rows_of(&inputs) {
-            Ok(1..) => replay
+        let count = self.take_count(&inputs);
+        let outcome = match count {
+            Ok(count) if count > 0.0 => replay
                 .run(inputs, |inputs| self.store_gradients(loss(inputs)?).map(|()| []))
                 .map(drop),
             _ => Ok(()),
         };
-        self.finish(outcome.and(rows_of(&inputs)), &writes)
+        self.finish(outcome.and(count), &writes)
+    }
+
+    /// What this rank's loss is a mean over.
+    fn take_count(&mut self, inputs: &[&Tensor]) -> Result<f64> {
+        let rows = inputs.first().and_then(|first| first.shape().first()).map(|&rows| rows as f64);
+        let count = self.count.take().or(rows).filter(|count| (0.0..f64::INFINITY).contains(count));
+        count.ok_or_else(|| {
+            invalid("DataParallel: a step needs a first input with an axis of rows, or a finite count from 0 up")
+        })
     }
 
     fn buffer_writes(&self) -> Vec<u64> {
@@ -158,16 +183,16 @@ impl DataParallel {
         Ok(())
     }
 
-    /// The part of a step that follows this rank's passes over so many rows.
-    fn finish(&mut self, rows: Result<usize>, writes: &[u64]) -> Result<f64> {
-        let own = rows.and_then(|rows| Ok((rows, self.read_report(rows)?)));
-        let all_rows = self.world.meet(Topic::Step, own.as_ref().map(|(rows, _)| *rows as u64));
-        let (rows, mut report) = own.inspect_err(|_| self.optimizer.zero_grad())?;
-        let total = all_rows?.iter().sum::<u64>();
-        if total == 0 {
+    /// The part of a step that follows this rank's passes.
+    fn finish(&mut self, count: Result<f64>, writes: &[u64]) -> Result<f64> {
+        let own = count.and_then(|count| Ok((count, self.read_report(count > 0.0)?)));
+        let counts = self.world.meet(self.topic, own.as_ref().map(|(count, _)| count.to_bits()));
+        let (count, mut report) = own.inspect_err(|_| self.optimizer.zero_grad())?;
+        let total = counts?.into_iter().map(f64::from_bits).sum::<f64>();
+        if total == 0.0 {
             return Err(invalid("DataParallel: no rank has a row of this batch"));
         }
-        let share = rows as f64 / total as f64;
+        let share = count / total;
         report[0] *= share;
         let now = self.buffer_writes();
         report.extend(now.iter().zip(writes).map(|(now, before)| f64::from(now != before)));
@@ -178,19 +203,38 @@ impl DataParallel {
         let squares = self.gradients.average(&self.world, share);
         let packed = squares.and_then(|squares| self.pack_buffers(is_moved).map(|()| squares));
         let lr = self.optimizer.scheduled_lr().to_bits();
-        let rates = self.world.meet(Topic::Step, packed.as_ref().map(|_| lr));
+        let rates = self.world.meet(self.topic, packed.as_ref().map(|_| lr));
         let squares = packed?;
         if rates?.iter().any(|&other| other != lr) {
             return Err(invalid("the ranks have different learning rates"));
         }
         let updated =
             self.average_buffers(share).and_then(|()| self.update(has_gradient, squares.sqrt()));
-        self.world.agree(updated).map(|()| report[0])
+        self.world.agree(updated)?;
+        self.steps += 1;
+        if self.steps.is_power_of_two() {
+            self.expect_same_weights()?;
+        }
+        Ok(report[0])
     }
 
-    fn read_report(&self, rows: usize) -> Result<Vec<f64>> {
-        Ok(match (rows, self.report.dtype()) {
-            (0, _) => vec![0.0; self.report.len()],
+    /// Each rank updates its own copy. Kernels that round differently would let those drift apart.
+    fn expect_same_weights(&self) -> Result<()> {
+        let own = state::checksum(&self.optimizer.trained());
+        let sums = self.world.meet(self.topic, own.as_ref().copied());
+        let own = own?;
+        if sums?.iter().any(|&other| other != own) {
+            return Err(invalid(
+                "the ranks' weights have come to differ. Give all the same kind of GPU or the same \
+                 NN_CPU_ISA, and change weights only on all of them.",
+            ));
+        }
+        Ok(())
+    }
+
+    fn read_report(&self, has_run: bool) -> Result<Vec<f64>> {
+        Ok(match (has_run, self.report.dtype()) {
+            (false, _) => vec![0.0; self.report.len()],
             (_, DType::F64) => self.report.to_vec()?,
             _ => self.report.to_vec::<f32>()?.into_iter().map(f64::from).collect(),
         })
@@ -230,13 +274,6 @@ impl DataParallel {
         let step = |[norm]: [&Tensor; 1]| self.optimizer.step_on(gradients, norm).map(|()| []);
         self.update.1.run([&self.norm], step).map(drop)
     }
-}
-
-fn rows_of(inputs: &[&Tensor]) -> Result<usize> {
-    let rows = inputs.first().and_then(|first| first.shape().first().copied());
-    rows.ok_or_else(|| {
-        invalid("DataParallel: a step's first input must have the rows as its first axis")
-    })
 }
 
 impl fmt::Debug for DataParallel {

@@ -1,6 +1,6 @@
 //! Giving all ranks the state that rank 0 has.
 
-use crate::world::Topic;
+use crate::world::{Topic, hash};
 use crate::{World, invalid};
 use nn_host::Result;
 use nn_train::{Module, State};
@@ -31,6 +31,11 @@ fn read(state: &State) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// A number for the contents of a module.
+pub(crate) fn checksum(module: &impl Module) -> Result<u64> {
+    module.state().iter().try_fold(0, |so_far, (_, state)| Ok(hash((so_far, read(state)?))))
+}
+
 fn write(path: &str, state: &State, bytes: &[u8]) -> Result<()> {
     match (state, state.tensor()) {
         (State::Counter(counter), _) => {
@@ -56,7 +61,7 @@ impl World {
         for (path, state) in module.state() {
             let bytes = outcome.and_then(|()| if is_first { read(&state) } else { Ok(Vec::new()) });
             let lengths =
-                self.meet(Topic::Broadcast, bytes.as_ref().map(|bytes| bytes.len() as u64));
+                self.meet(Topic::BROADCAST, bytes.as_ref().map(|bytes| bytes.len() as u64));
             let mut bytes = bytes?;
             bytes.resize(lengths?[0] as usize, 0);
             self.mpi().broadcast(0, &mut bytes)?;

@@ -13,18 +13,25 @@ use std::{env, thread};
 
 /// What a rank says when it meets the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Topic {
-    Leave,
-    Failure,
-    Agree,
-    ExpectSame,
-    Broadcast,
-    Step,
-}
+pub(crate) struct Topic(u64);
 
 impl Topic {
-    const ALL: [Self; 6] =
-        [Self::Leave, Self::Failure, Self::Agree, Self::ExpectSame, Self::Broadcast, Self::Step];
+    const LEAVE: Self = Self(0);
+    const FAILURE: Self = Self(1);
+    const AGREE: Self = Self(2);
+    const EXPECT_SAME: Self = Self(3);
+    pub const BROADCAST: Self = Self(4);
+    /// Each `DataParallel` takes the next one.
+    const FIRST_STEP: Self = Self(5);
+
+    fn name(self) -> String {
+        match self {
+            Self::AGREE => "agree or on_first".into(),
+            Self::EXPECT_SAME => "expect_same".into(),
+            Self::BROADCAST => "broadcast".into(),
+            Self(number) => format!("a step of DataParallel {}", number - Self::FIRST_STEP.0),
+        }
+    }
 }
 
 /// This process's place among the ranks of an MPI job. Clones share it, and it stays on its thread.
@@ -39,11 +46,12 @@ struct Member {
     mpi: Box<dyn Collectives>,
     /// A rank that has left, after which there are no more meetings.
     absent: Cell<Option<usize>>,
+    next_step: Cell<Topic>,
     local_rank: usize,
     threads: usize,
 }
 
-fn hash(value: impl Hash) -> u64 {
+pub(crate) fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
@@ -87,7 +95,13 @@ impl World {
         let local_rank = all[..rank].iter().filter(|other| other[0] == own[0]).count();
         let sharers = all.iter().filter(|&&other| other == own).count();
         let threads = (thread::available_parallelism().map_or(1, usize::from) / sharers).max(1);
-        Ok(Self(Rc::new(Member { mpi, absent: Cell::new(None), local_rank, threads })))
+        Ok(Self(Rc::new(Member {
+            mpi,
+            absent: Cell::new(None),
+            next_step: Topic::FIRST_STEP.into(),
+            local_rank,
+            threads,
+        })))
     }
 
     /// This process's number, from 0.
@@ -124,7 +138,7 @@ impl World {
     /// An error reaches the others in whichever call they wait. So `world.agree(train(&world))` tells
     /// all ranks why one has stopped.
     pub fn agree<T, E: Display + From<Error>>(&self, outcome: Result<T, E>) -> Result<T, E> {
-        let met = self.meet(Topic::Agree, outcome.as_ref().map(|_| 0));
+        let met = self.meet(Topic::AGREE, outcome.as_ref().map(|_| 0));
         outcome.and_then(|value| Ok(met.map(|_| value)?))
     }
 
@@ -142,7 +156,7 @@ impl World {
     /// On every rank: "the ranks have different `what`", with the first lines that differ.
     pub fn expect_same(&self, what: &str, text: impl Display) -> Result<()> {
         let own = text.to_string();
-        let lengths = self.meet(Topic::ExpectSame, Ok::<_, Error>(own.len() as u64))?;
+        let lengths = self.meet(Topic::EXPECT_SAME, Ok::<_, Error>(own.len() as u64))?;
         let first = self.text_of(0, lengths[0], &own)?;
         let lines = |text| str::split(text, '\n').map(Some).chain([None]);
         let difference = lines(&first).zip(lines(&own)).find(|(first, own)| first != own);
@@ -153,6 +167,11 @@ impl World {
                 "the ranks have different {what}: rank 0 has {first}, and rank {rank} has {own}"
             )))
         }))
+    }
+
+    /// A topic for the steps of one more `DataParallel`.
+    pub(crate) fn new_topic(&self) -> Topic {
+        self.0.next_step.replace(Topic(self.0.next_step.get().0 + 1))
     }
 
     pub(crate) fn mpi(&self) -> &dyn Collectives {
@@ -166,26 +185,25 @@ impl World {
             return Err(has_left(rank));
         }
         let (own, why) = match number {
-            Ok(number) => ([topic as u64, number], String::new()),
-            Err(why) => ([Topic::Failure as u64, why.to_string().len() as u64], why.to_string()),
+            Ok(number) => ([topic.0, number], String::new()),
+            Err(why) => ([Topic::FAILURE.0, why.to_string().len() as u64], why.to_string()),
         };
         let all = self.mpi().gather(own)?;
-        let first_with = |topic: Topic| all.iter().position(|said| said[0] == topic as u64);
-        if let Some(rank) = first_with(Topic::Leave) {
+        let first_with = |topic: Topic| all.iter().position(|said| said[0] == topic.0);
+        if let Some(rank) = first_with(Topic::LEAVE) {
             self.0.absent.set(Some(rank));
             return Err(has_left(rank));
         }
-        if let Some(rank) = first_with(Topic::Failure) {
+        if let Some(rank) = first_with(Topic::FAILURE) {
             return Err(invalid(format!(
                 "on rank {rank}: {}",
                 self.text_of(rank, all[rank][1], &why)?
             )));
         }
         if let Some(rank) = all.iter().position(|said| said[0] != all[0][0]) {
-            let [first, other] =
-                [0, rank].map(|rank| Topic::ALL[all[rank][0] as usize % Topic::ALL.len()]);
+            let [first, other] = [0, rank].map(|rank| Topic(all[rank][0]).name());
             return Err(invalid(format!(
-                "the ranks make different calls: rank 0 is in {first:?}, and rank {rank} in {other:?}. \
+                "the ranks make different calls: rank 0 is in {first}, and rank {rank} in {other}. \
                  Give all the same number of steps."
             )));
         }
@@ -204,7 +222,7 @@ impl World {
 impl Drop for Member {
     fn drop(&mut self) {
         if self.absent.get().is_none() {
-            self.mpi.gather([Topic::Leave as u64, 0]).ok();
+            self.mpi.gather([Topic::LEAVE.0, 0]).ok();
         }
     }
 }

@@ -5,7 +5,7 @@ use nn_host::params::CrossEntropy;
 use nn_host::{Backend, DType, Error, ErrorKind, Options, Registry, Result, Tensor};
 use nn_mpi::{DataParallel, World};
 use nn_test_support::{self as support, Need, have, succeed};
-use nn_train::layers::{Dropout, Linear};
+use nn_train::layers::{BatchNorm, Dropout, Linear};
 use nn_train::models::{Cnn, Mlp};
 use nn_train::{Init, Module, Optimizer, Replay, Schedule, Var};
 use std::env;
@@ -47,6 +47,7 @@ fn as_a_rank() -> Result<()> {
         batch_norm_and_mixed_precision_stay_the_same_on_all(&world, &cpu, is_replayed)?;
     }
     several_buckets_and_unused_parameters(&world, &cpu)?;
+    counts_weigh_the_losses_and_the_running_statistics(&world, &cpu)?;
     each_rank_has_its_own_dropout(&world, &cpu)?;
     failures_reach_all_ranks(&world, &cpu)?;
     if world.rank() != 1 {
@@ -162,6 +163,17 @@ fn several_buckets_and_unused_parameters(world: &World, cpu: &Backend) -> Result
     Ok(())
 }
 
+fn counts_weigh_the_losses_and_the_running_statistics(world: &World, cpu: &Backend) -> Result<()> {
+    let norm = BatchNorm::new(&Init::new(cpu, 0), 1)?.momentum(1.0);
+    let mut parallel = DataParallel::new(world, &norm, Optimizer::sgd(&norm, 1.0, 0.0)?)?;
+    let (count, value) = [(1.0, 8.0), (0.0, 100.0), (3.0, 4.0)][world.rank()];
+    let x = cpu.full([2, 1], value, DType::F32)?;
+    let loss = |[x]: [&Tensor; 1]| norm.forward(&x.into(), true)?.add(1)?.mul(x)?.mean(..);
+    assert_eq!(parallel.counting(count).step([&x], loss)?, 5.0);
+    assert_eq!(numbers(&norm)?, [1.0, -5.0, 5.0, 0.0]);
+    Ok(())
+}
+
 fn each_rank_has_its_own_dropout(world: &World, cpu: &Backend) -> Result<()> {
     let init = Init::new(cpu, 0);
     let (layer, dropout) = (Linear::new(&init, 1, 1)?, Dropout::new(&init, 0.5)?);
@@ -196,6 +208,8 @@ fn failures_reach_all_ranks(world: &World, cpu: &Backend) -> Result<()> {
     parallel.set_lr(0.1);
     let mismatch = if is_last { world.agree(Ok(0.0)) } else { step(&mut parallel, [1, 2]) };
     assert_fails(mismatch, "different calls");
+    let (_, mut other) = join(1, 0.1)?;
+    assert_fails(step(if is_last { &mut other } else { &mut parallel }, [1, 2]), "different calls");
     assert_fails(
         world.on_first(|| Err(Error::new(ErrorKind::File, "the disk is full"))),
         "the disk is full",
@@ -203,5 +217,7 @@ fn failures_reach_all_ranks(world: &World, cpu: &Backend) -> Result<()> {
     assert_eq!(numbers(&model)?, before);
     step(&mut parallel, [1, 2])?;
     assert_ne!(numbers(&model)?, before);
+    model.weight.value().add_(world.rank())?;
+    assert_fails(step(&mut parallel, [1, 2]), "weights have come to differ");
     Ok(())
 }

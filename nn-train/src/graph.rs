@@ -25,6 +25,8 @@ pub(crate) struct Node {
     recording: AtomicU64,
     /// How many failed steps have got as far as this parameter's update.
     spent: AtomicU64,
+    /// The number of the loss scaler whose scale a parameter's gradient has, or 0.
+    scaler: AtomicU64,
     /// Present in a parameter.
     freezing: Option<Freezing>,
 }
@@ -80,6 +82,7 @@ impl Node {
             role: Mutex::new(role),
             recording: AtomicU64::new(u64::MAX),
             spent: AtomicU64::new(0),
+            scaler: AtomicU64::new(0),
         })
     }
 
@@ -191,6 +194,11 @@ impl Node {
         }
     }
 
+    /// Whether a parameter's gradient, if it has one, has this scaler's scale.
+    pub fn is_scaled_by(&self, scaler: u64) -> bool {
+        self.scaler.load(Ordering::Relaxed) == scaler
+    }
+
     fn check(&self, role: &Role) -> Result<()> {
         let name = self.name;
         match role {
@@ -262,13 +270,23 @@ pub(crate) fn sources(root: Arc<Node>, start: u64) -> Result<Vec<Arc<Node>>> {
 }
 
 /// Adds the root's gradient to each parameter's. A `seed` of `None` stands for ones.
-pub(crate) fn backward(root: &Arc<Node>, seed: Option<Tensor>) -> Result<()> {
+/// `scaler` is the number of the loss scaler whose scale the seed is, or 0.
+pub(crate) fn backward(root: &Arc<Node>, seed: Option<Tensor>, scaler: u64) -> Result<()> {
     // What would stop the pass is found before it has changed anything.
-    visit(root, 0, |node, role| node.check(role))?;
+    visit(root, 0, |node, role| {
+        ensure!(
+            !matches!(role, Role::Leaf(Some(_))) || node.is_scaled_by(scaler),
+            Invalid,
+            "backward: a parameter has a gradient with another loss scale. In mixed precision, make \
+             all of a step's passes with one optimizer's backward, or call zero_grad between them."
+        );
+        node.check(role)
+    })?;
     for (leaf, gradient) in walk(root, seed, 0)?.into_iter().filter(|(leaf, _)| !leaf.is_frozen()) {
         let store = |kept: &mut Option<Tensor>| -> Result<()> {
             let total = in_dtype(sum(kept.clone(), gradient)?, leaf.dtype)?;
             *kept = Some(if is_owned(&total) { total } else { total.copy()? });
+            leaf.scaler.store(scaler, Ordering::Relaxed);
             Ok(())
         };
         leaf.with_gradient(store).unwrap_or(Ok(()))?;

@@ -48,21 +48,21 @@ pub trait Module {
     /// use nn_train::{Init, Module, models::Mlp};
     ///
     /// let model = Mlp::new(&Init::new(&nn_host::open("cpu")?, 0), 4, 8, 2)?;
-    /// model.freeze("hidden")?;
-    /// model.unfreeze("*.bias")?;
+    /// model.freeze_matching("hidden")?;
+    /// model.unfreeze_matching("*.bias")?;
     /// assert_eq!(model.parameters()[0].0, "hidden.bias");
     /// # Ok::<(), nn_host::Error>(())
     /// ```
     ///
     /// # Errors
     /// No parameter matches.
-    fn freeze(&self, pattern: &str) -> Result<()> {
-        set_frozen("freeze", vars(self), pattern, true)
+    fn freeze_matching(&self, pattern: &str) -> Result<()> {
+        set_frozen("freeze_matching", vars(self), pattern, true)
     }
 
-    /// Undoes [`freeze`](Self::freeze). A constant, such as a quantized weight, stays one.
-    fn unfreeze(&self, pattern: &str) -> Result<()> {
-        set_frozen("unfreeze", vars(self), pattern, false)
+    /// Undoes [`freeze_matching`](Self::freeze_matching). A constant, such as a quantized weight, stays one.
+    fn unfreeze_matching(&self, pattern: &str) -> Result<()> {
+        set_frozen("unfreeze_matching", vars(self), pattern, false)
     }
 }
 
@@ -79,7 +79,7 @@ pub(crate) fn vars(module: &(impl Module + ?Sized)) -> Vec<(String, Var)> {
 
 fn set_frozen(caller: &str, all: Vec<(String, Var)>, pattern: &str, is_frozen: bool) -> Result<()> {
     refuse("a parameter was frozen or unfrozen", "Do that outside the step.");
-    let chosen = paths::matching(caller, pattern, all, |(path, _)| path)?;
+    let chosen = paths::matching(caller, pattern, all)?;
     chosen
         .iter()
         .filter_map(|(_, var)| var.node.as_ref())

@@ -8,15 +8,15 @@ use wildmatch::WildMatch;
 pub(crate) fn matching<T>(
     caller: &str,
     pattern: &str,
-    items: Vec<T>,
-    path: impl Fn(&T) -> &str,
-) -> Result<Vec<T>> {
+    items: Vec<(String, T)>,
+) -> Result<Vec<(String, T)>> {
     let forms = [WildMatch::new(pattern), WildMatch::new(&format!("{pattern}.*"))];
-    let matches = |item: &T| forms.iter().any(|form| form.matches(path(item)));
+    let matches = |(path, _): &(String, T)| forms.iter().any(|form| form.matches(path));
     if items.iter().any(matches) {
         return Ok(items.into_iter().filter(matches).collect());
     }
-    let few = Vec::from_iter(items.iter().step_by(items.len().div_ceil(4).max(1)).map(&path));
+    let few =
+        Vec::from_iter(items.iter().step_by(items.len().div_ceil(4).max(1)).map(|(path, _)| path));
     Err(error!(
         Invalid,
         "{caller}: no parameter matches {pattern:?}. Their paths are like {few:?}."

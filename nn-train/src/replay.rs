@@ -42,7 +42,7 @@ const MOST_MISSES: u32 = 8;
 ///
 /// | | |
 /// |---|---|
-/// | Follows each run | The inputs. The contents of the parameters and other tensors. An [`Optimizer`](crate::Optimizer)'s settings and counts, an [`Rng`](crate::Rng)'s position, a [`KvCache`](crate::layers::KvCache)'s length, a [`Variable`](nn_host::graph::Variable), and which parameters are [frozen](crate::Module::freeze). |
+/// | Follows each run | The inputs. The contents of the parameters and other tensors. An [`Optimizer`](crate::Optimizer)'s settings and counts, an [`Rng`](crate::Rng)'s position, a [`KvCache`](crate::layers::KvCache)'s length, a [`Variable`](nn_host::graph::Variable), and which parameters are [frozen](crate::Module::freeze_matching). |
 /// | **Stays as recorded** | All else that the closure captures or computes: numbers, flags such as `training`, branches, and *which* function pointer, tensor, model, optimizer or cache it uses while the recorded one lives. Keep a `Replay` for each choice, or call [`clear`](Self::clear). |
 /// | Is an error inside | Reading or uploading a tensor, using a [`Counter`](crate::Counter), a draw on the host, `set_lr`, and a cache's `len` and `truncate`. |
 ///

@@ -90,15 +90,15 @@ impl Var {
         self.value.backend()
     }
 
-    /// Whether it is a parameter that is not [frozen](crate::Module::freeze), or was recorded as
+    /// Whether it is a parameter that is not [frozen](crate::Module::freeze_matching), or was recorded as
     /// depending on one.
     pub fn requires_grad(&self) -> bool {
         self.node.as_ref().is_some_and(|node| !node.is_frozen())
     }
 
     /// The same value as a constant, through which no gradient flows. This `Var` stays as it is:
-    /// [`Module::freeze`](crate::Module::freeze) changes a parameter wherever it is held.
-    #[must_use = "this gives a constant and changes nothing: to freeze a parameter, use Module::freeze"]
+    /// [`Module::freeze_matching`](crate::Module::freeze_matching) changes a parameter wherever it is held.
+    #[must_use = "this gives a constant and changes nothing: to freeze a parameter, use Module::freeze_matching"]
     pub fn detach(&self) -> Self {
         Self { format: self.format, ..self.value().into() }
     }
@@ -120,7 +120,7 @@ impl Var {
     /// It has several elements or depends on no parameter, a saved tensor was changed in place, or
     /// an earlier pass has used a part of the record. No gradient has changed then.
     pub fn backward(&self) -> Result<()> {
-        graph::backward(self.single_root()?, None)
+        graph::backward(self.single_root()?, None, 0)
     }
 
     /// The node of a loss.
@@ -138,7 +138,7 @@ impl Var {
     pub fn backward_with(&self, gradient: &Tensor) -> Result<()> {
         let root = self.root()?;
         check_gradient("backward", root, gradient)?;
-        graph::backward(root, Some(gradient.clone()))
+        graph::backward(root, Some(gradient.clone()), 0)
     }
 
     fn root(&self) -> Result<&Arc<Node>> {

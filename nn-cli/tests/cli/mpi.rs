@@ -61,7 +61,7 @@ fn a_missing_library_is_an_error_that_says_so() {
 
 #[test]
 fn ranks_that_differ_all_say_so() {
-    if !have(Need::MPI) || !have(Need::FASHION_MNIST) {
+    if !have(Need::MPI) {
         return;
     }
     for (args, why) in [
@@ -70,6 +70,9 @@ fn ranks_that_differ_all_say_so() {
         (["--epochs", "2"], "the ranks have different flags"),
         (["--data", "/no/such/folder"], "/no/such/folder"),
     ] {
+        if args[1] == FASHION_MNIST && !have(Need::FASHION_MNIST) {
+            continue;
+        }
         let mut mpirun = on_ranks(2, &[]);
         mpirun
             .args([":", "-n", "1"])

@@ -150,6 +150,7 @@ impl KvCache {
 
     /// Its keys and its values as `[batch, groups, positions, head width]`, unless it is empty. They
     /// are views, which later calls may overwrite.
+    #[doc(hidden)]
     pub fn keys_and_values(&self) -> Result<Option<[Tensor; 2]>> {
         if self.is_empty() { Ok(None) } else { self.held() }
     }

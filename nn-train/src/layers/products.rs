@@ -90,7 +90,7 @@ impl Linear {
         let (outputs, inputs) = (length(&self.weight, 0)?, length(&self.weight, 1)?);
         let a = init.parameter(init.uniform([rank, inputs], bound(inputs as f64))?)?;
         let b = init.parameter(init.full([outputs, rank], 0.0)?)?;
-        self.freeze("*")?;
+        self.freeze_matching("*")?;
         self.lora = Some(Lora { a, b, scale: alpha / rank as f64 });
         Ok(())
     }
@@ -105,7 +105,7 @@ impl Linear {
             |part: &Var| Result::<Tensor>::Ok(part.detach().cast(dtype.widened())?.into_value());
         let sum = wide(b)?.matmul(&wide(a)?)?.mul(*scale)?.add(&wide(&self.weight)?)?;
         let merged = Var::parameter(in_dtype(sum, dtype)?)?;
-        merged.freeze("*")?;
+        merged.freeze_matching("*")?;
         (self.weight, self.lora) = (merged, None);
         Ok(())
     }

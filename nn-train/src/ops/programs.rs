@@ -48,10 +48,14 @@ impl Var {
             inputs.len()
         );
         let values = Vec::from_iter(inputs.iter().flatten().map(|input| input.value.clone()));
+        ensure!(
+            !super::any_tracked(&inputs) || values[0].dtype().is_float(),
+            DType,
+            "pointwise: the outputs have x0's dtype, and {} has no gradient. Make a float the first input.",
+            values[0].dtype()
+        );
         let mut results = call(code, &values, weights)?.tensors::<N>()?.map(Var::from);
-        if !super::any_tracked(&inputs) {
-            return Ok(results);
-        }
+
         for (output, result) in results.iter_mut().enumerate() {
             let (code, weights) = (code.to_owned(), weights.to_vec());
             let value = result.value.clone();

@@ -17,20 +17,20 @@ use nn_host::{Result, Tensor};
 use scaler::Scaler;
 use settings::{Method, Settings};
 use slot::Slot;
+use std::collections::HashMap;
 use std::fmt;
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// An optimizer as the graphs see it that have recorded its step.
 struct Shared {
     settings: Mutex<Settings>,
     slots: Vec<Slot>,
+    /// Each path of a parameter that has a slot, with that slot. A tied one has several.
+    paths: Vec<(String, usize)>,
     /// The parameters that were frozen when it was made.
     left_out: Vec<(String, Var)>,
     scheduled_steps: Counter,
     scaler: Option<Scaler>,
-    /// Whether the present gradients have the loss scale.
-    is_scaled: AtomicBool,
 }
 
 impl Shared {
@@ -39,7 +39,7 @@ impl Shared {
     }
 
     fn scheduled_lr(&self) -> f64 {
-        let Settings { lr, schedule, .. } = *self.settings();
+        let Settings { lr, schedule, .. } = self.settings().clone();
         schedule.map_or(lr, |schedule| lr * schedule.factor(self.scheduled_steps.get()))
     }
 }
@@ -77,14 +77,18 @@ impl Optimizer {
         let settings =
             Settings { method, lr, betas, eps: 1e-8, weight_decay, max_norm: None, schedule: None };
         settings.check()?;
+        let node = |var: &Var| var.node.as_ref().map(Arc::as_ptr);
+        let places =
+            HashMap::<_, _>::from_iter(slots.iter().map(|slot| node(&slot.parameter)).zip(0..));
+        let place = |(path, var): (String, Var)| Some((path, *places.get(&node(&var))?));
         let is_frozen = |var: &Var| var.node.is_some() && !var.requires_grad();
         Ok(Self(Arc::new(Shared {
             settings: Mutex::new(settings),
             slots,
+            paths: vars(model).into_iter().filter_map(place).collect(),
             left_out: vars(model).into_iter().filter(|(_, var)| is_frozen(var)).collect(),
             scheduled_steps: Counter::default(),
             scaler: None,
-            is_scaled: false.into(),
         })))
     }
 
@@ -92,12 +96,12 @@ impl Optimizer {
     fn rebuilt(self, slots: Vec<Slot>, scaler: Option<Scaler>) -> Self {
         refuse("a setting of an optimizer was changed", "Change it outside the step.");
         Self(Arc::new(Shared {
-            settings: Mutex::new(*self.0.settings()),
+            settings: Mutex::new(self.0.settings().clone()),
             slots,
+            paths: self.0.paths.clone(),
             left_out: self.0.left_out.clone(),
             scheduled_steps: self.0.scheduled_steps.clone(),
             scaler,
-            is_scaled: false.into(),
         }))
     }
 
@@ -157,7 +161,7 @@ impl Optimizer {
         self
     }
 
-    /// Gives other settings to the parameters that match a pattern, as in [`Module::freeze`]. Where
+    /// Gives other settings to the parameters that match a pattern, as in [`Module::freeze_matching`]. Where
     /// groups overlap, a later one replaces only what it sets. The clipped norm is that of all groups.
     ///
     /// # Errors
@@ -165,10 +169,8 @@ impl Optimizer {
     pub fn group(self, pattern: &str, group: Group) -> Result<Self> {
         group.check()?;
         let mut slots = self.0.slots.clone();
-        for slot in
-            paths::matching("group", pattern, slots.iter_mut().collect(), |slot| &slot.path)?
-        {
-            slot.group = group.over(slot.group);
+        for (_, index) in paths::matching("group", pattern, self.0.paths.clone())? {
+            slots[index].group = group.over(&slots[index].group);
         }
         let scaler = self.0.scaler.clone();
         Ok(self.rebuilt(slots, scaler))
@@ -236,7 +238,7 @@ impl Optimizer {
 
 impl fmt::Debug for Optimizer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let settings = *self.0.settings();
+        let settings = self.0.settings().clone();
         f.debug_struct("Optimizer")
             .field("settings", &settings)
             .field("slots", &self.0.slots)
@@ -246,7 +248,7 @@ impl fmt::Debug for Optimizer {
 
 impl Module for Optimizer {
     fn visit(&self, path: &str, each: &mut dyn FnMut(&str, State)) {
-        let Settings { method, schedule, .. } = *self.0.settings();
+        let Settings { method, schedule, .. } = self.0.settings().clone();
         self.0.slots.iter().for_each(|slot| slot.visit(path, method, each));
         schedule.map(|_| &self.0.scheduled_steps).visit_as(path, "scheduled_steps", each);
         self.0.scaler.visit_as(path, "loss_scaler", each);

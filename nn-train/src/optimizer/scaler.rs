@@ -2,6 +2,7 @@
 
 use crate::module;
 use nn_host::{Backend, DType, Result, Tensor};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 const FIRST_SCALE: f64 = 65536.0;
 const SCALES: [f64; 2] = [1.0 / 16384.0, 16_777_216.0];
@@ -10,6 +11,8 @@ const PATIENCE: f64 = 2000.0;
 
 #[derive(Clone, Debug)]
 pub(super) struct Scaler {
+    /// No other has it, and it is not 0.
+    pub number: u64,
     pub scale: Tensor,
     /// The steps since the scale last changed.
     streak: Tensor,
@@ -18,8 +21,10 @@ module!(Scaler: scale, streak);
 
 impl Scaler {
     pub fn new(backend: &Backend) -> Result<Self> {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        let number = NEXT.fetch_add(1, Ordering::Relaxed);
         let scale = backend.full((), FIRST_SCALE, DType::F32)?;
-        Ok(Self { scale, streak: backend.zeros((), DType::I32)? })
+        Ok(Self { number, scale, streak: backend.zeros((), DType::I32)? })
     }
 
     /// From the norm of the scaled gradients, gives the factor that unscales and clips them, and

@@ -19,7 +19,7 @@ enum Decay {
 /// let schedule = nn_train::Schedule::cosine(110).warm_up(10);
 /// assert_eq!([0, 5, 10, 60, 110].map(|step| schedule.factor(step)), [0.0, 0.5, 1.0, 0.5, 0.0]);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Schedule {
     warm_up: u64,

@@ -30,7 +30,7 @@ impl Method {
 }
 
 /// Settings for some of an optimizer's parameters: see [`Optimizer::group`](crate::Optimizer::group).
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Group {
     lr_scale: Option<f64>,
@@ -54,7 +54,7 @@ impl Group {
     }
 
     /// These settings, and the earlier ones that they leave open.
-    pub(super) fn over(self, earlier: Self) -> Self {
+    pub(super) fn over(&self, earlier: &Self) -> Self {
         Self {
             lr_scale: self.lr_scale.or(earlier.lr_scale),
             weight_decay: self.weight_decay.or(earlier.weight_decay),
@@ -75,7 +75,7 @@ impl Group {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Settings {
     pub method: Method,
     pub lr: f64,

@@ -2,12 +2,12 @@
 
 use super::Optimizer;
 use super::settings::Settings;
+use super::slot::Slot;
 use super::update::{Step, beside};
 use crate::precision::widen;
 use crate::{Var, ensure, graph};
 use nn_host::graph::effect;
 use nn_host::{DType, Result, Tensor};
-use std::sync::atomic::Ordering::Relaxed;
 
 /// The Euclidean norm of some tensors together.
 fn joint_norm(tensors: impl Iterator<Item = Tensor>) -> Result<Option<Tensor>> {
@@ -35,9 +35,7 @@ impl Optimizer {
         let Some(scaler) = &self.0.scaler else { return loss.backward() };
         let root = loss.single_root()?;
         let scale = beside(&scaler.scale, loss.dtype().widened(), loss.value())?;
-        graph::backward(root, Some(scale.view(loss.shape())?))?;
-        self.0.is_scaled.store(true, Relaxed);
-        Ok(())
+        graph::backward(root, Some(scale.view(loss.shape())?), scaler.number)
     }
 
     /// The Euclidean norm of all the gradients together, on the device and without the loss scale.
@@ -58,21 +56,19 @@ impl Optimizer {
     /// Updates each parameter that has a gradient, and removes that gradient.
     ///
     /// # Errors
-    /// A setting is out of range, a gradient lacks the loss scale, or one is of a parameter that was
+    /// A setting is out of range, a gradient has another loss scale, or one is of a parameter that was
     /// frozen when the optimizer was made. Nothing has changed in these cases. Or the backend fails.
     pub fn step(&mut self) -> Result<()> {
         let settings = self.checked_settings()?;
         self.check_gradients()?;
         let needs_norm = settings.max_norm.is_some() || self.0.scaler.is_some();
         let norm = if needs_norm { self.scaled_norm()? } else { None };
-        self.0.is_scaled.store(false, Relaxed);
         self.update(settings, norm, self.0.slots.iter().map(|slot| slot.parameter.take_grad()))
     }
 
     /// Removes the gradients without a step.
     pub fn zero_grad(&self) {
         self.0.slots.iter().for_each(|slot| drop(slot.parameter.take_grad()));
-        self.0.is_scaled.store(false, Relaxed);
     }
 
     /// The parameters that it updates.
@@ -86,14 +82,13 @@ impl Optimizer {
     pub fn describe(&self) -> String {
         let groups =
             self.0.slots.iter().map(|slot| format!("\n{:?} in {:?}", slot.path, slot.group));
-        format!("{:?}{}", *self.0.settings(), String::from_iter(groups))
+        format!("{:?}{}", self.0.settings().clone(), String::from_iter(groups))
     }
 
     /// The first half of a step: removes and gives the gradient of each [`trained`](Self::trained) parameter.
     #[doc(hidden)]
     pub fn take_gradients(&self) -> Result<Vec<Option<Tensor>>> {
         self.check_gradients()?;
-        self.0.is_scaled.store(false, Relaxed);
         Ok(self.0.slots.iter().map(|slot| slot.parameter.take_grad()).collect())
     }
 
@@ -109,13 +104,14 @@ impl Optimizer {
 
     /// The settings, of which a replay follows only the rate.
     fn checked_settings(&self) -> Result<Settings> {
-        let settings = *self.0.settings();
+        let settings = self.0.settings().clone();
         settings.check()?;
+        let recorded = settings.clone();
         self.watch().require(move |shared| {
-            let now = *shared.settings();
+            let now = shared.settings().clone();
             now.check()?;
             ensure!(
-                Settings { lr: settings.lr, ..now } == settings,
+                Settings { lr: recorded.lr, ..now } == recorded,
                 Stale,
                 "replay: a setting of the optimizer other than its rate has changed. Record again."
             );
@@ -133,13 +129,16 @@ impl Optimizer {
                  unfreeze it later, make the optimizer before freezing it."
             );
         }
-        let lacks_scale = self.0.scaler.is_some() && !self.0.is_scaled.load(Relaxed);
-        ensure!(
-            !lacks_scale || self.0.slots.iter().all(|slot| slot.parameter.grad().is_none()),
-            Invalid,
-            "optimizer: the gradients lack the loss scale of mixed precision. Call zero_grad, and \
-             use optimizer.backward(&loss) in place of loss.backward()."
-        );
+        let scaler = self.0.scaler.as_ref().map_or(0, |scaler| scaler.number);
+        for Slot { path, parameter, .. } in &self.0.slots {
+            let is_own = parameter.node.as_ref().is_none_or(|node| node.is_scaled_by(scaler));
+            ensure!(
+                is_own || parameter.grad().is_none(),
+                Invalid,
+                "optimizer: the gradient of {path:?} does not have this optimizer's loss scale. In \
+                 mixed precision, a gradient must come from the backward of the optimizer that uses it."
+            );
+        }
         Ok(())
     }
 
@@ -151,7 +150,7 @@ impl Optimizer {
     ) -> Result<()> {
         let mut step =
             Step { shared: self.watch(), settings, factor: None, is_finite: None, lr: None };
-        match (norm, &self.0.scaler, settings.max_norm) {
+        match (norm, &self.0.scaler, step.settings.max_norm) {
             (Some(norm), Some(scaler), max_norm) => {
                 let norm = beside(&norm, DType::F32, &scaler.scale)?;
                 [step.factor, step.is_finite] = scaler.judge(&norm, max_norm)?.map(Some);
@@ -166,7 +165,7 @@ impl Optimizer {
             step.update(index, slot, gradient)?;
             self.count_update(index);
         }
-        if settings.schedule.is_some() {
+        if step.settings.schedule.is_some() {
             let steps = self.0.scheduled_steps.clone();
             effect(move || {
                 let (steps, before) = (steps.clone(), steps.advance(1));

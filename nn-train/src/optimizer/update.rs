@@ -124,12 +124,9 @@ impl Step {
 
         if let Some(master) = &slot.master {
             // A parameter that is not its master's rounding has been overwritten, as by a load.
-            let steps = if parameter.dtype() == DType::F16 { [-10, -24] } else { [-7, -126] };
             formula.state.push(("master", master));
-            formula
-                .numbers
-                .extend(["ulp", "tiny"].into_iter().zip(steps.map(|log| 2_f64.powi(log))));
-            formula.text += "if (fabs(master - p) <= fabs(p) * ulp + tiny) p = master;";
+            formula.given.push(("rounded", master.cast(parameter.dtype())?));
+            formula.text += "if (p == rounded) p = master;";
         }
         if let Some(factor) = &self.factor {
             formula.given.push(("factor", beside(factor, parameter.dtype().widened(), parameter)?));

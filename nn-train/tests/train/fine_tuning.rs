@@ -22,13 +22,13 @@ fn contents(module: &impl Module) -> Vec<f64> {
 fn patterns_match_whole_names_from_the_start() -> Result<()> {
     let layers =
         (0..11).map(|_| Linear::new(&Init::new(&cpu(), 0), 1, 1)).collect::<Result<Vec<_>>>()?;
-    layers.freeze("*")?;
-    layers.unfreeze("1")?;
+    layers.freeze_matching("*")?;
+    layers.unfreeze_matching("1")?;
     assert_eq!(paths(&layers), ["1.weight", "1.bias"]);
-    layers.unfreeze("1*")?;
-    layers.freeze("*.bias")?;
+    layers.unfreeze_matching("1*")?;
+    layers.freeze_matching("*.bias")?;
     assert_eq!(paths(&layers), ["1.weight", "10.weight"]);
-    assert_fails(layers.freeze("bias"), &["no parameter matches \"bias\"", "0.weight"]);
+    assert_fails(layers.freeze_matching("bias"), &["no parameter matches \"bias\"", "0.weight"]);
     assert_fails(Optimizer::adam(&layers, 0.1)?.group("2", Group::new()), &["group: no parameter"]);
     Ok(())
 }
@@ -45,10 +45,10 @@ fn a_frozen_parameter_stays_wherever_it_is_held_and_a_replay_notices() -> Result
             .map(|[]| contents(&model))
     };
     assert_eq!(step(&mut optimizer)?, [-1.5, -1.5]);
-    model.freeze("*.a")?;
+    model.freeze_matching("*.a")?;
     assert_eq!(step(&mut optimizer)?, [-1.5, -2.75]);
     let mut later = Optimizer::sgd(&model, 1.0, 0.0)?;
-    model.unfreeze("*.a")?;
+    model.unfreeze_matching("*.a")?;
     assert_eq!(step(&mut optimizer)?, [-2.75, -3.375]);
     assert_fails(later.minimize(&a.add(&b)?), &["\"0.a\" has a gradient", "was frozen"]);
     assert_eq!(contents(&model), [-2.75, -3.375]);
@@ -69,6 +69,10 @@ fn groups_have_their_own_settings_and_one_clip() -> Result<()> {
         optimizer.minimize(&all.mul(all.backend().tensor(&[2.0, 3.0, 6.0])?)?.sum(..)?)?;
         assert_close("grouped", &contents(&model), &[0.8, 1.0 - 0.3 * 2.5, 1.0 - 0.3 * 3.0], 1e-6);
     }
+    let x = parameter(&cpu(), &[0.0]);
+    let tied = Optimizer::sgd(&[&x, &x], 1.0, 0.0)?.group("1", Group::new().lr_scale(2.0));
+    tied?.minimize(&x.sum(..)?)?;
+    assert_eq!(contents(&x), [-2.0]);
     let refused = Optimizer::adam(&named(&["a"]), 0.1)?.group("*", Group::new().lr_scale(-1.0));
     assert_fails(refused, &["lr_scale"]);
     Ok(())
@@ -105,7 +109,7 @@ fn a_schedule_and_groups_hold_through_replays_and_a_checkpoint() -> Result<()> {
                 let schedule = Schedule::cosine(8).warm_up(3);
                 let mut optimizer = make(&model, 0.1, 0.5)?
                     .group("bias", Group::new().lr_scale(2.0))?
-                    .schedule(schedule);
+                    .schedule(schedule.clone());
                 let checkpoint =
                     Checkpoint::new().with("model", &model).with("optimizer", &optimizer);
                 if steps.start > 0 {

@@ -91,6 +91,9 @@ fn a_master_follows_a_load_and_goes_into_a_checkpoint() -> Result<()> {
         ))
     };
     let (x, mut optimizer, checkpoint) = start()?;
+    // The neighbour of a master's rounding is another number already.
+    x.value().fill_(1.0078125)?;
+    assert_close("nudged", &train(&x, &mut optimizer)?, &[1.0048125; 4], 1e-6);
     x.value().fill_(5)?;
     assert_close("overwritten", &train(&x, &mut optimizer)?, &[4.997; 4], 1e-6);
     checkpoint.save(&file)?;
@@ -113,6 +116,11 @@ fn the_scale_grows_again_and_cannot_be_forgotten() -> Result<()> {
         optimizer.step()?;
     }
     x.sum(..)?.backward()?;
-    assert_fails(optimizer.step(), &["lack the loss scale", "optimizer.backward"]);
+    assert_fails(optimizer.step(), &["does not have this optimizer's loss scale"]);
+    assert_fails(optimizer.backward(&x.sum(..)?), &["another loss scale"]);
+    optimizer.zero_grad();
+    optimizer.backward(&x.sum(..)?)?;
+    assert_fails(x.sum(..)?.backward(), &["another loss scale"]);
+    assert_fails(Optimizer::sgd(&x, 0.1, 0.0)?.step(), &["loss scale"]);
     Ok(())
 }

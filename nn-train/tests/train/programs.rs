@@ -104,6 +104,8 @@ fn bad_programs_and_changed_inputs_are_errors() -> Result<()> {
     assert_fails(Var::pointwise("y0 = x1;", [&x], &[]), &["there is no `x1`"]);
     assert_fails(Var::pointwise("y0 = y1 = x0;", [&x], &[]), &["number of its outputs is 2"]);
     assert_fails(Var::pointwise("y0 = x0;", [&x; 33], &[]), &["33 inputs"]);
+    let mask = x.value().gt(0)?.into();
+    assert_fails(Var::pointwise("y0 = x0 * x1;", [&mask, &x], &[]), &["bool has no gradient"]);
     let y = Var::pointwise("y0 = x0 * x0;", [&x], &[])?;
     x.value().fill_(2)?;
     assert_fails(y.backward(), &["pointwise", "changed in place"]);

@@ -102,8 +102,8 @@ fn parts_nest_and_chain_and_may_do_nothing() -> Result<()> {
 fn a_second_run_that_would_differ_is_an_error() -> Result<()> {
     let x = parameter(&cpu(), &[3.0]);
     let shift = x.value().copy()?;
-    let captured = shift.clone();
-    let y = x.recompute(move |x| x.add(&captured)?.exp())?;
+    let captured = Var::from(&shift);
+    let y = x.recompute(move |x| x.add(Var::pointwise("y0 = -x0;", [&captured], &[])?)?.exp())?;
     shift.fill_(0)?;
     assert_fails(y.backward(), &["recompute", "changed in place"]);
 

@@ -66,7 +66,7 @@ fn main() -> nn_models::Result {
     assert_eq!(report.missing, ["head.weight", "head.bias"]);
 
     for pattern in ["tables", "norm", "blocks.0", "blocks.1"] {
-        model.freeze(pattern)?;
+        model.freeze_matching(pattern)?;
     }
     let mut optimizer = Optimizer::adamw(&model, 1e-4, 0.01)?
         .group("head", Group::new().lr_scale(30.0).weight_decay(0.0))?
