@@ -8,6 +8,7 @@ mod arrays;
 mod backend;
 mod call;
 mod derived;
+mod device;
 mod discovery;
 mod dlpack;
 mod elements;
@@ -33,6 +34,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<outputs::Accumulate>()?;
     module.add_class::<outputs::New>()?;
     module.add_class::<tensor::Tensor>()?;
+    device::add_to(module)?;
     graph::add_to(module)?;
     methods::install(module.py())?;
     log::start();

@@ -172,8 +172,8 @@ impl Tensor {
     }
 
     /// A copy whose strides fall in the order of these axes, such as a device's `image_order`.
-    fn copy_in_order(&self, py: Python, order: Ints) -> Result<Self> {
-        compute(py, || self.0.copy_in_order(&order.0[..])).map(Self)
+    fn copy_in_order(&self, py: Python, axes: Ints) -> Result<Self> {
+        compute(py, || self.0.copy_in_order(&axes.0[..])).map(Self)
     }
 
     /// Overwrites it with another tensor, which broadcasts to its shape.

@@ -5,7 +5,7 @@ use crate::error::{ensure, error};
 use crate::layouts::packed;
 use crate::params::{Packed, Permute, Shape, Slice};
 use crate::tensor::Seal;
-use crate::{Backend, Dims, Int, Ints, Op, Out, Result, Tensor, ints};
+use crate::{Backend, DType, Dims, Int, Ints, Op, Out, Result, Tensor, ints};
 use nn_plugin_api::Layout;
 use std::ops::{Bound, RangeBounds};
 
@@ -205,5 +205,21 @@ impl Tensor {
                 "as_strided: {shape:?} with strides {strides:?} at {offset} is no view of a storage of {size} elements"
             )
         })
+    }
+
+    /// [`as_strided`](Self::as_strided), with the bytes of its storage read as any dtype.
+    ///
+    /// # Errors
+    /// The view leaves the storage, or that is imported, and so may be unaligned.
+    #[doc(hidden)]
+    pub fn reinterpret(
+        &self,
+        dtype: DType,
+        shape: &[usize],
+        strides: &[usize],
+        offset: usize,
+    ) -> Result<Tensor> {
+        ensure!(!self.storage().is_imported(), Invalid, "reinterpret: the storage is imported");
+        self.with_dtype(dtype).as_strided(shape, strides, offset)
     }
 }

@@ -62,6 +62,14 @@ impl Tensor {
         Self { storage: self.storage.clone(), layout, ..*self }
     }
 
+    /// An empty view of its storage, in which other views of this dtype can be taken. Whoever asks
+    /// for the storage itself need not know whether `reshape` made it.
+    pub(crate) fn with_dtype(&self, dtype: DType) -> Self {
+        let layout = Layout::contiguous(&[0]).unwrap_or(self.layout);
+        let sealed = self.sealed.filter(|seal| !matches!(seal, Seal::MaybeCopied));
+        Self { dtype, sealed, ..self.with_layout(layout) }
+    }
+
     /// Makes a new tensor of only the distinct elements of a broadcast view, and repeats that.
     pub(crate) fn map_distinct(&self, map: impl FnOnce(&Self) -> Result<Self>) -> Result<Self> {
         map(&self.with_layout(unbroadcast(&self.layout)))?.expand(self.shape())

@@ -2,7 +2,10 @@
 
     model = torch.compile(model, backend="nn")
 
-PyTorch finds the backend by that name, so this module need not be imported.
+PyTorch finds the backend by that name, so this module need not be imported. A device is opt-in:
+
+    nn_host.torch.register_device()
+    model.to("nnx")
 """
 
 import torch
@@ -14,6 +17,7 @@ if torch.__version__ < _OLDEST:
     )
 
 from ._compile import backend
+from ._device.registration import register_device
 from ._fallbacks import fallbacks
 
-__all__ = ["backend", "fallbacks"]
+__all__ = ["backend", "fallbacks", "register_device"]

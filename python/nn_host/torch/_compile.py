@@ -13,10 +13,12 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
+from torch.utils._pytree import tree_leaves
 
 import nn_host
 
 from ._decompositions import decompositions
+from ._device import memory
 from ._loops import bundle_saved, join_gradients
 from ._nodes import FROZEN, LOOSE, is_tensor, placeholders, results
 from ._ops.attention import share_heads
@@ -44,7 +46,11 @@ def backend(
     """
     if mode is not None:
         raise nn_host.InvalidError(f"nn has no modes, so none called {mode!r}. Leave it out.")
-    parsed = Options.parse(options or {})
+    values = tree_leaves(
+        [example_inputs, [n.meta.get("example_value") for n in module.graph.nodes]]
+    )
+    on_device = any(torch.is_tensor(each) and memory.holds(each) for each in values)
+    parsed = Options.parse(options or {}, memory.backend if on_device else None)
     freeze = functools.partial(_freeze, list(map(_is_watched, example_inputs)), parsed)
     are_parameters = [isinstance(each, torch.nn.Parameter) for each in example_inputs]
 

@@ -4,15 +4,22 @@ import weakref
 from collections.abc import Hashable, Sequence
 
 import torch
-from torch.utils.dlpack import to_dlpack
 
 import nn_host
 from nn_host._native import Recorder
 
+from ._device.memory import to_nn, write_count
+
 
 def versions(tensors: Sequence[torch.Tensor]) -> list[tuple[int, int]]:
-    """Each one's address, and a number that grows with each write that PyTorch sees."""
-    return [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in tensors]
+    """Each one's address, and a number that grows with each write that its device sees."""
+    return [(each.data_ptr(), _writes(each)) for each in tensors]
+
+
+def _writes(x: torch.Tensor) -> int:
+    if not x.is_cpu:
+        return write_count(x)
+    return 0 if x.is_inference() else x._version
 
 
 def _name(tensor: torch.Tensor) -> Hashable:
@@ -25,9 +32,7 @@ class Frozen:
     def __init__(self, backend: nn_host.Backend, tensors: Sequence[torch.Tensor]) -> None:
         # These keep the memory, so that no other tensor gets its address, but not the parameters.
         self._aliases = {_name(tensor): tensor.detach() for tensor in tensors}
-        self._tensors = {
-            name: backend.from_dlpack(to_dlpack(alias)) for name, alias in self._aliases.items()
-        }
+        self._tensors = {name: to_nn(backend, alias) for name, alias in self._aliases.items()}
         self.recorder = Recorder(list(self._tensors.values()))
 
     def __getitem__(self, tensor: torch.Tensor) -> nn_host.Tensor:

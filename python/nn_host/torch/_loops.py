@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from ._device.private import NAME
 from ._nodes import fake, is_symbolic, is_tensor, is_view, placeholders, results
 
 aten = torch.ops.aten
@@ -36,12 +37,12 @@ def bundle_saved(forward: fx.Graph, backward: fx.Graph, first_saved: int) -> Non
     """Passes the small tensors that the forward pass saves as one for each dtype."""
     outputs = results(forward)
     readers = {node.name: node for node in placeholders(backward)}
-    groups: dict[torch.dtype, list[fx.Node]] = defaultdict(list)
+    groups: dict[tuple[torch.dtype, torch.device], list[fx.Node]] = defaultdict(list)
     for node in outputs[first_saved:]:
         if node.name in readers and _is_small(node):
-            groups[fake(node).dtype].append(node)
+            groups[fake(node).dtype, fake(node).device].append(node)
 
-    for dtype, group in groups.items():
+    for (dtype, _), group in groups.items():
         if len(group) < _FEWEST or not dtype.is_floating_point:
             continue
         with forward.inserting_before(forward.output_node()):
@@ -66,7 +67,7 @@ def _is_small(node: fx.Node) -> bool:
         is_own
         and is_plain
         and not is_symbolic(value)
-        and value.device.type == "cpu"
+        and value.device.type in ("cpu", NAME)
         and value.ndim <= 2
         and value.is_contiguous()
         and value.numel() <= _SMALL

@@ -1,7 +1,7 @@
 """Turns a segment's ATen graph into a function on nn's tensors."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import torch
@@ -12,12 +12,11 @@ import nn_host
 from nn_host import Tensor
 
 from . import _pieces
-from ._nodes import DTYPES, LOOSE, fake, is_tensor, results, stride_order, tensors
+from ._device.private import NAME
+from ._nodes import DTYPES, LOOSE, MOST_AXES, fake, is_tensor, results, stride_order, tensors
 from ._ops import TABLE
 from ._ops.table import Declined, Site, arguments, arranged, cast
 from ._recordings import Recordings
-
-_MOST_AXES = 8
 
 # The graph is valid, so with these nn only says that a call is not its kind.
 _REFUSALS = (Declined, nn_host.DTypeError, nn_host.ShapeError, nn_host.InvalidError)
@@ -25,26 +24,28 @@ _BAD_INDEX = re.compile(r"(index|label) -?\d+.* out of range")
 
 
 class Refused(Exception):
-    """A node turned out to be one that nn cannot take. No input has changed."""
+    """A node, or an eager call, turned out to be one that nn cannot take. No input has changed."""
 
-    def __init__(self, node: fx.Node, reason: str) -> None:
+    def __init__(self, node: fx.Node | None, reason: str) -> None:
         self.node = node
         self.reason = reason
 
 
-def why_not(node: fx.Node, is_lowered: bool = False) -> str | None:
+def why_not(
+    node: fx.Node, is_lowered: bool = False, places: Container[str] = ("cpu", NAME)
+) -> str | None:
     """Why nn cannot take a node, as far as that shows before it runs."""
     if not is_lowered and node.target not in TABLE:
         return "it has no such operator"
     for tensor in tensors(node):
         if tensor.dtype not in DTYPES:
             return f"it has no dtype {tensor.dtype}"
-        if tensor.device.type != "cpu":
+        if tensor.device.type not in places:
             return f"a tensor is on {tensor.device}"
         if tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
             return "a tensor is not a plain array"
-        if tensor.ndim > _MOST_AXES:
-            return f"a tensor has more than {_MOST_AXES} axes"
+        if tensor.ndim > MOST_AXES:
+            return f"a tensor has more than {MOST_AXES} axes"
     return None
 
 
@@ -69,7 +70,7 @@ class Lowered:
                 continue
             if isinstance(node.target, OpOverload):
                 operands = fx.node.map_arg(arguments(node), copies.__getitem__)
-                copies[node] = lowered.call_function(_call(node, backend), operands)
+                copies[node] = lowered.call_function(entry_of(node, backend), operands)
             else:
                 copies[node] = lowered.node_copy(node, copies.__getitem__)
         targets, sources = ([copies[node.args[at]] for node in writes] for at in (0, 1))
@@ -89,7 +90,7 @@ class Lowered:
         return values[:count]  # type: ignore[no-any-return]
 
 
-def _call(node: fx.Node, backend: nn_host.Backend) -> Callable[..., Any]:
+def entry_of(node: fx.Node, backend: nn_host.Backend) -> Callable[..., Any]:
     """A node's entry of the table, whose results then get the dtypes that PyTorch expects."""
     lower = TABLE[node.target]
     site = Site(node, backend)

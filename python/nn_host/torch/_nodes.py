@@ -18,6 +18,7 @@ FORMAT = "nn_format"
 LOOSE = "nn_loose"
 """The value passes from a forward graph to its backward one, in whatever strides suit nn."""
 
+MOST_AXES = 8
 DTYPES = {
     torch.float16: "f16",
     torch.bfloat16: "bf16",

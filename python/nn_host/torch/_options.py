@@ -27,7 +27,8 @@ class Options:
     weights: str | None
 
     @staticmethod
-    def parse(given: Mapping[str, Any]) -> "Options":
+    def parse(given: Mapping[str, Any], device: nn_host.Backend | None) -> "Options":
+        """`device` is the backend of `nnx`, if the graph has tensors there."""
         for name, value in given.items():
             if name not in _TYPES:
                 raise nn_host.InvalidError(
@@ -49,8 +50,14 @@ class Options:
                 "nn's option 'weights' needs 'freeze', since it quantizes each weight once"
             )
         backend = given.get("backend") or os.environ.get("NN_BACKEND") or "cpu"
-        if isinstance(backend, str):
-            backend = _open(backend, strict, freeze, torch.get_num_threads())
+        if device is not None:
+            if given.get("backend") not in (None, device, device.name):
+                raise nn_host.InvalidError(
+                    f"tensors on nnx are computed where they are, on {device}. Leave out 'backend'."
+                )
+            backend = device
+        elif isinstance(backend, str):
+            backend = open_backend(backend, strict, freeze, torch.get_num_threads())
         elif strict and not backend.is_strict:
             raise nn_host.InvalidError(
                 "with 'strict', a given backend must be opened as strict too"
@@ -59,7 +66,7 @@ class Options:
 
 
 @functools.cache
-def _open(request: str, strict: bool, freeze: bool, threads: int) -> nn_host.Backend:
+def open_backend(request: str, strict: bool, freeze: bool, threads: int) -> nn_host.Backend:
     """One backend for all graphs, so that they share its memory and its threads."""
     options: dict[str, Any] = {"strict": True} if strict else {}
     if request.lower() == "cpu":

@@ -108,11 +108,11 @@ class _Phases:
                 and not node.users
                 and node.all_input_nodes[0].op == "placeholder"
                 and why_not(node, is_lowered=True) is None
+                and (self._options.backend.uses_host_memory or not fake(node).is_cpu)
             )
 
         writes = self.members.get(2, [])
-        shares_memory = self._options.backend.uses_host_memory
-        if self._last == 2 and shares_memory and all(map(stores_input, writes)):
+        if self._last == 2 and all(map(stores_input, writes)):
             self.of.update(dict.fromkeys(writes, 1))
             self.members[1] += self.members.pop(2)
 
@@ -208,4 +208,5 @@ class _Outer:
 def _arrange(tensor: torch.Tensor, order: list[int]) -> torch.Tensor:
     if tensor.permute(order).is_contiguous():
         return tensor
-    return torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype).copy_(tensor)
+    room = torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device=tensor.device)
+    return room.copy_(tensor)

@@ -6,15 +6,14 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._C import _from_dlpack as from_dlpack
-from torch.utils.dlpack import to_dlpack
 
-from nn_host import Tensor, _native
+from nn_host import Tensor
 
+from ._device import memory, module
 from ._frozen import freeze, versions
 from ._lowering import Lowered, Refused
-from ._nodes import FORMAT, FROZEN, fake, is_symbolic, is_tensor, placeholders, tensors
-from ._ops.random import DRAWING
+from ._nodes import FORMAT, FROZEN, fake, is_symbolic, is_tensor, placeholders, results, tensors
+from ._ops.random import DRAWING, seed_draws
 from ._ops.table import Reads
 from ._options import Options
 from ._recordings import MOST_SIZES, Recordings, log
@@ -47,7 +46,13 @@ class Segment:
         self._options = options
         self._partition = partition
         self._lowered = Lowered(graph, options.backend)
-        self._draws = any(node.target in DRAWING for node in graph.nodes)
+        self._outputs = list(map(fake, results(graph)))
+        drawn = [x for node in graph.nodes if node.target in DRAWING for x in tensors(node)]
+        on_device = any(map(memory.holds, drawn))
+        self._generator = module._generator if on_device else torch.default_generator
+        self._draws = bool(drawn)
+        if not all(x.device.type == "cpu" for node in graph.nodes for x in tensors(node)):
+            self.run = memory.in_pytorchs_terms(self.run)  # type: ignore[method-assign]
 
         # Positions among the inputs and the outputs.
         inputs = list(enumerate(placeholders(graph)))
@@ -62,7 +67,7 @@ class Segment:
     def run(self, *inputs: Any) -> Any:
         if self._divided is None:
             instance = self._instance([inputs[at] for at in self._constants])
-            generator = torch.get_rng_state() if self._draws else None
+            generator = self._generator.get_state() if self._draws else None
             try:
                 return self._run(instance, inputs)
             except Reads:
@@ -73,19 +78,19 @@ class Segment:
                 node = refused.node
                 alike = (each for each in self._graph.nodes if _form(each) == _form(node))
                 reasons = dict.fromkeys(alike, refused.reason)
-                module = fx.GraphModule({}, self._graph)
-                self._divided = self._partition(module, self._options, reasons)
+                whole = fx.GraphModule({}, self._graph)
+                self._divided = self._partition(whole, self._options, reasons)
             # The second attempt draws what any later run would.
             if generator is not None:
-                torch.set_rng_state(generator)
+                self._generator.set_state(generator)
             return self.run(*inputs)
         return self._divided(*inputs)
 
     def _run(self, instance: _Instance, inputs: Sequence[Any]) -> list[Any]:
-        share = self._options.backend.from_dlpack
-        given = [share(to_dlpack(inputs[at])) for at in self._tensors]
+        backend = self._options.backend
+        given = [memory.to_nn(backend, inputs[at]) for at in self._tensors]
         if self._draws:
-            _native.seed_draws(int(torch.empty((), dtype=torch.int64, device="cpu").random_()))
+            seed_draws(self._generator)
 
         def calls(given: Sequence[Tensor]) -> list[Any]:
             operands = list(inputs)
@@ -103,7 +108,8 @@ class Segment:
                 *((inputs[at].shape, inputs[at].stride()) for at in self._resizable),
             )
             outputs = instance.recordings.run(sizes, calls, given)
-        return [from_dlpack(x.__dlpack__()) if isinstance(x, Tensor) else x for x in outputs]
+        pairs = zip(outputs, self._outputs, strict=True)
+        return [memory.from_nn(x, like) if isinstance(x, Tensor) else x for x, like in pairs]
 
     def _instance(self, constants: Sequence[torch.Tensor]) -> _Instance:
         instances = self._instances
@@ -116,7 +122,7 @@ class Segment:
         return instance
 
 
-def _form(node: fx.Node) -> Hashable:
+def _form(node: Any) -> Hashable:
     """What decides whether nn takes a node, so that all layers of a model are refused at once."""
     options = fx.node.map_arg((node.args, node.kwargs), lambda _: None)
     return node.target, repr(options), *((each.dtype, str(each.shape)) for each in tensors(node))

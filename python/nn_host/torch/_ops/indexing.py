@@ -141,6 +141,7 @@ class _Selection:
     """NumPy's advanced indexing, as one list of positions along one axis."""
 
     def __init__(self, site: Site, x: Tensor, indices: Indices) -> None:
+        _check_indices(x, indices)
         lists = list(itertools.chain.from_iterable(_lists(site, each) for each in indices))
         named = {axis: each for axis, each in enumerate(lists) if each is not None}
         rest = [axis for axis in range(x.ndim) if axis not in named]
@@ -165,6 +166,19 @@ class _Selection:
         after = kept[self.axis :]
         self.merged = x.permute(self.order).reshape([*before, math.prod(lengths), *after])
         self.shape = [*before, *places.shape, *after]
+
+
+def _check_indices(x: Tensor, indices: Indices) -> None:
+    """Tracing has checked a graph's indices, but nothing those of an eager call."""
+    axis = 0
+    for index in indices:
+        is_mask = index is not None and index.dtype in _MASKS
+        if index is not None and not is_mask and index.dtype not in ("i32", "i64"):
+            raise Declined(f"an index is {index.dtype}")
+        shape = index.shape if index is not None and is_mask else x.shape[axis : axis + 1]
+        if (axis >= x.ndim and not is_mask) or shape != x.shape[axis : axis + len(shape)]:
+            raise Declined("the indices do not fit the tensor")
+        axis += len(shape)
 
 
 def _lists(site: Site, index: Tensor | None) -> Indices:
@@ -205,6 +219,7 @@ def index_put(site: Site, x: Tensor, indices: Indices, new: Tensor, accumulate: 
     x = site.promote(x)
     new = site.promote(new)
     if last is not None and is_one_mask and new.size == 1:
+        _check_indices(x, indices)
         mask = cast(last, "bool").reshape([*last.shape, *[1] * (x.ndim - len(skipped) - last.ndim)])
         value = new.reshape([])
         return site.call("where", mask, x + value if accumulate else value, x)

@@ -9,6 +9,7 @@ from torch import fx
 
 from nn_host import Tensor
 
+from .._device.private import NAME
 from .._nodes import fake, source
 from .table import FLOATS, TABLE, Ints, Site, arguments, aten, replaced
 
@@ -210,6 +211,6 @@ def drop_pool_indices(joint: fx.Graph) -> None:
         _dy, x, *_, dilation, _ceil_mode, places = arguments(node)
         forward = source(places)
         is_own = forward.target is aten.max_pool2d_with_indices.default and forward.args[0] is x
-        if is_own and fake(x).is_cpu and _is_plain(2, "f32", dilation):
+        if is_own and fake(x).device.type in ("cpu", NAME) and _is_plain(2, "f32", dilation):
             node.update_arg(7, None)
     joint.eliminate_dead_code()

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch._ops import OpOverload
 
 from nn_host import Tensor, _native
@@ -10,6 +11,12 @@ from nn_host import Tensor, _native
 from .table import Declined, Entry, Ints, Site, aten, inverse, lowers, order_of
 
 DRAWING: set[OpOverload] = set()
+
+
+def seed_draws(generator: torch.Generator) -> None:
+    """Takes the seed of this thread's next run from a generator on the CPU."""
+    seed = torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator)
+    _native.seed_draws(int(seed))
 
 
 def _draws(*operators: OpOverload) -> Callable[[Entry], Entry]:
