@@ -418,10 +418,10 @@ NN_API NnResult nn_to_dlpack(const NnTensor *tensor, struct DLManagedTensorVersi
 // The tanh approximation of GELU.
 #define NN_ACTIVATION_GELU_TANH 7
 // x * relu6(x + 3) / 6. Its gradient is computed from the input: the slope is 0 up to -3, and 1
-// from 3 on.
+// from 3 on. Since API 1.1.
 #define NN_ACTIVATION_HARDSWISH 8
 // relu6(x + 3) / 6. Its gradient is computed from the input: the slope is 1 / 6 strictly between -3
-// and 3.
+// and 3. Since API 1.1.
 #define NN_ACTIVATION_HARDSIGMOID 9
 
 // ---- Creation -----------------------------------------------------------------------------------
@@ -1196,6 +1196,8 @@ NN_API NnResult nn_rope_into(const NnTensor *x, const NnTensor *cos, const NnTen
 
 // ---- Quantized weights --------------------------------------------------------------------------
 
+// All of this section came with API 1.1.
+//
 // A quantized weight is u8, and its last axis holds the blocks of one row. The formats are GGUF's,
 // and nn_plugin.h has their layouts. A block has 32 elements, or 256 where the name ends in K.
 #define NN_FORMAT_Q4_0 2

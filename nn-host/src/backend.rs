@@ -48,6 +48,7 @@ impl Backend {
     }
 
     /// The minor version of the plugin ABI that its plugin states.
+    #[doc(hidden)]
     pub fn abi_minor(&self) -> u32 {
         self.0.table.abi_minor
     }

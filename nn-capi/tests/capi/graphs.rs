@@ -50,7 +50,7 @@ fn a_training_step_replays_on_the_tiny_c_plugin() {
 #[test]
 fn a_training_step_replays_on_plugins_built_against_the_frozen_header() {
     for variant in ["-DAS_RELEASED", "-DSHORTER", "-DLONGER", "-DOLDER"] {
-        let Some(tree) = with_frozen_plugin(variant) else { return };
+        let Some(tree) = with_frozen_plugin("0.1.0", variant) else { return };
         let output = succeed(&mut step(&tree, "frozen"));
         assert_eq!(figure(&output, "kernels.neg"), REPLAYS, "{output}");
         // Its kernel declines these betas.

@@ -11,8 +11,9 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{fs, thread};
 
-/// Written by nn 0.1.0, with `nn train --data DIR --seed 3 --epochs 2 --save FILE` on `idx::files`.
-const FIRST_RELEASE: &[u8] = include_bytes!("nn-0.1.0.safetensors");
+/// Each release wrote one, with `nn train --data DIR --seed 3 --epochs 2 --save FILE` on `idx::files`.
+const FIRST_RELEASE: &[u8] = include_bytes!("../../../tests/frozen/0.1.0/cli.safetensors");
+const SECOND_RELEASE: &[u8] = include_bytes!("../../../tests/frozen/0.1.1/cli.safetensors");
 
 fn data() -> Folder {
     idx::folder_of(idx::files(), str::to_string)
@@ -94,9 +95,13 @@ fn other_data_of_the_same_count_is_refused() {
 }
 
 #[test]
-fn a_file_of_the_first_release_resumes_where_it_stopped() {
+fn each_releases_file_resumes_where_it_stopped() {
+    [FIRST_RELEASE, SECOND_RELEASE].into_iter().for_each(resumes);
+}
+
+fn resumes(file: &[u8]) {
     let data = data();
-    let path = data.write("run", FIRST_RELEASE);
+    let path = data.write("run", file);
     let through = result(idx::train(&data).args(["--backend", "cpu", "--seed", "3"]));
     let resumed = result(train(&data, "--resume", &path).arg("--save").arg(&path));
     assert_eq!(resumed["resumed_steps"], 6);

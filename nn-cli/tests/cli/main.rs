@@ -8,8 +8,10 @@ mod choosing;
 mod drivers;
 mod eval;
 mod folder;
-#[path = "../../../tests/frozen/rust/mod.rs"]
-mod frozen;
+#[path = "../../../tests/frozen/0.1.0/rust/mod.rs"]
+mod frozen_0_1_0;
+#[path = "../../../tests/frozen/0.1.1/rust/mod.rs"]
+mod frozen_0_1_1;
 mod graphs;
 mod idx;
 mod ignored;

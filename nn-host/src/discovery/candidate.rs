@@ -129,6 +129,7 @@ impl Candidate {
     }
 
     /// The absolute path of the case file that its manifest names.
+    #[doc(hidden)]
     pub fn cases(&self) -> Option<PathBuf> {
         Some(locate(self.source.path()?, self.manifest.as_ref()?.cases.as_ref()?))
     }
@@ -150,6 +151,7 @@ impl Candidate {
     ///
     /// # Errors
     /// Why it does not load, finds no device, or can open none.
+    #[doc(hidden)]
     pub fn devices_with(&self, options: &Options) -> Result<Vec<Device>, Rejection> {
         let devices = self.listed_devices()?;
         let mut failures = Vec::new();

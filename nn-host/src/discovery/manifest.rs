@@ -118,6 +118,7 @@ impl Manifest {
 
     /// The declarations of its own operations. Only a manifest that was made from a plugin has
     /// them: a file has just [their names](Self::custom).
+    #[doc(hidden)]
     pub fn custom_ops(&self) -> &'static [CustomOp] {
         self.remarks.custom_ops
     }

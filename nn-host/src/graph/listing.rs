@@ -42,6 +42,7 @@ impl<'a> Listing<'a> {
     }
 
     /// The name of each call's operation, with its time if the graph was timed.
+    #[doc(hidden)]
     pub fn calls(&self) -> impl Iterator<Item = (&'static str, Option<Duration>)> + use<'a> {
         let times = self.times;
         self.ir.nodes.iter().enumerate().map(|(at, node)| (node.name(), times.get(at).copied()))

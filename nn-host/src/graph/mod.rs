@@ -28,8 +28,7 @@
 //!
 //! A replay repeats the calls, and none of the code around them: branches, shapes and numbers stay
 //! as they were. So reading or uploading data while recording is an error. A number that changes is
-//! a [`Variable`]. Code that keeps a counter uses [`varying`] and [`effect`], and states with [`require`] what a
-//! replay relies on.
+//! a [`Variable`], and [`varying`] makes a call's parameter one.
 //!
 //! A replay gives what the calls would give, apart from rounding, or else an error.
 

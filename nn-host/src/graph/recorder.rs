@@ -63,6 +63,7 @@ impl Recorder {
     ///
     /// # Errors
     /// Those of [`begin`](Self::begin) and `body`, or a call failed.
+    #[doc(hidden)]
     pub fn record_and_run(
         &self,
         backend: &Backend,

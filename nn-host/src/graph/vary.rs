@@ -112,6 +112,7 @@ pub fn varying<const N: usize, R>(
 /// `check` is called now, and before each replay has changed anything. Its error is that of the
 /// recording or the replay: give it the kind [`Stale`](crate::ErrorKind::Stale) if recording again
 /// would help. Outside a recording this does nothing.
+#[doc(hidden)]
 pub fn require(check: impl Fn() -> Result<()> + Send + 'static) {
     if super::is_recording() {
         let outcome = unrecorded(&check);
@@ -126,6 +127,7 @@ pub fn require(check: impl Fn() -> Result<()> + Send + 'static) {
 ///
 /// `change` gives a function that takes the change back. A replay that fails calls those, the latest
 /// first, since it has made all its changes before its first kernel.
+#[doc(hidden)]
 pub fn effect<U: FnOnce() + Send + 'static>(mut change: impl FnMut() -> U + Send + 'static) {
     let undo = unrecorded(&mut change);
     with_tape(|tape| {

@@ -67,6 +67,7 @@ impl Profile {
     }
 
     /// Starts a profile of the host's time in each call, which on a GPU is the time to queue it.
+    #[doc(hidden)]
     pub fn start_without_waiting() -> Self {
         Self::with(Totals::new(false))
     }

@@ -206,6 +206,7 @@ impl<'a> Call<'a> {
 
     /// The words of its parameter struct, which tell whether two calls have the same parameters.
     #[inline]
+    #[doc(hidden)]
     pub fn param_words(&self) -> &'a [u64] {
         let words = self.raw.params.cast::<u64>();
         if words.is_null() {

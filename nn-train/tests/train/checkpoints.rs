@@ -2,10 +2,12 @@
 
 use crate::{assert_fails, cpu, fast_backends, noise, reference, values};
 use nn_host::params::{self, CrossEntropy};
-use nn_host::{Backend, DType, Result, Tensor};
-use nn_test_support::folder;
-use nn_train::layers::{BatchNorm, Conv2d, Dropout, Linear};
-use nn_train::{Checkpoint, Counter, Init, Module, Optimizer, Rng, State, Var, Weights};
+use nn_host::{Backend, BlockFormat, DType, Result, Tensor};
+use nn_test_support::{folder, root};
+use nn_train::layers::{
+    BatchNorm, Conv1d, Conv2d, Dropout, GroupNorm, Gru, Linear, Lstm, MultiHeadAttention,
+};
+use nn_train::{Checkpoint, Counter, Init, Module, Optimizer, Rng, Schedule, State, Var, Weights};
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::ExitStatusExt;
@@ -106,7 +108,7 @@ fn a_checkpoint_goes_through_every_backend_unchanged() -> Result<()> {
 /// The file must never be made again: it stands for those that users hold.
 #[test]
 fn a_file_of_version_1_still_loads_and_lacks_only_the_checksums() -> Result<()> {
-    let frozen = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/version-1.safetensors");
+    let frozen = root().join("tests/frozen/0.1.0/train.safetensors");
     let run = Run::new(&cpu(), 0, 2)?;
     whole(&run).load(&frozen)?;
     // Each tensor counts up in quarters from the length of its name, and each counter is that length.
@@ -129,6 +131,41 @@ fn a_file_of_version_1_still_loads_and_lacks_only_the_checksums() -> Result<()> 
     let metadata = header["__metadata__"].as_object_mut().unwrap();
     metadata.retain(|key, _| !key.starts_with("nn_crc32."));
     assert_eq!((header, data), read_raw(&frozen));
+    Ok(())
+}
+
+/// All the state that came with 0.1.1.
+fn fine_tuning(seed: u64) -> Result<Checkpoint> {
+    let init = Init::new(&cpu(), seed);
+    let mut adapted = Linear::new(&init, 32, 2)?;
+    adapted.weight = adapted.weight.quantize(BlockFormat::Q4_0)?;
+    let init = init.dtype(DType::F16);
+    adapted.add_lora(&init, 1, 2.0)?;
+    let mut optimizer = Optimizer::sgd_momentum(&adapted, 0.1, 0.9)?
+        .schedule(Schedule::cosine(9))
+        .mixed_precision()?;
+    for _ in 0..seed {
+        let x = init.normal([1, 32], 1e-3)?.cast(DType::F32)?;
+        optimizer.minimize(&adapted.forward(&x.into())?.mean(..)?)?;
+    }
+    Ok(Checkpoint::new()
+        .with("adapted", &adapted)
+        .with("optimizer", &optimizer)
+        .with("attention", &MultiHeadAttention::new(&init, 2, 1)?)
+        .with("conv", &Conv1d::new(&init, 1, 2, 3, params::Conv1d::new())?)
+        .with("gru", &Gru::new(&init, 1, 2)?)
+        .with("lstm", &Lstm::new(&init, 1, 2)?)
+        .with("norm", &GroupNorm::new(&init, 1, 2)?))
+}
+
+/// It was saved from `fine_tuning(3)`.
+#[test]
+fn a_file_of_the_second_release_loads_whole() -> Result<()> {
+    let (frozen, folder) = (root().join("tests/frozen/0.1.1/train.safetensors"), folder());
+    let run = fine_tuning(0)?;
+    run.load(&frozen)?;
+    run.save(folder.path().join("again"))?;
+    assert_eq!(read_raw(&folder.path().join("again")), read_raw(&frozen));
     Ok(())
 }
 

@@ -106,6 +106,7 @@ fn cpu_replays_agree_with_eager_calls() {
 }
 
 #[test]
+#[ignore = "a software driver takes long to compile its shaders, so .ci/run runs it"]
 fn vulkan_replays_agree_with_eager_calls() {
     if let Some(backend) = crate::common::vulkan() {
         agree(&backend, 30, &[Pass::Pack, Pass::Recompute]);

@@ -110,7 +110,7 @@ pub(super) fn gather_rows_by_bytes(lowering: &Lowering, job: Job) -> Result<()> 
 /// let w = backend.full([10, 64], 127, DType::F32)?.quantize(Q8_0)?;
 /// assert_eq!(w.shape(), [10, 2 * Q8_0.bytes()]);
 /// let x = backend.full([3, 64], 127, DType::F32)?;
-/// let y = x.quantized_linear(&w, Q8_0, None, Activation::Identity)?;
+/// let y = x.quantized_linear(&w, None, Q8_0, Activation::Identity)?;
 /// assert_eq!(y.to_vec::<f32>()?, [64.0 * 127.0 * 127.0; 30]);
 /// # Ok::<(), nn_host::Error>(())
 /// ```
@@ -130,8 +130,8 @@ impl Tensor {
     pub fn quantized_linear(
         &self,
         w: &Tensor,
-        format: BlockFormat,
         b: Option<&Tensor>,
+        format: BlockFormat,
         activation: Activation,
     ) -> Result<Tensor> {
         let params = QuantizedLinear::new(format).activation(activation);

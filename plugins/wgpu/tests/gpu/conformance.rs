@@ -17,6 +17,7 @@ fn every_bundled_case_is_right() {
 }
 
 #[test]
+#[ignore = "a software driver takes long to compile its shaders, so .ci/run runs it"]
 fn every_bundled_case_is_right_with_default_limits_and_no_features() {
     passes_the_cases(&[("baseline", "on")]);
 }
@@ -29,6 +30,7 @@ fn run(kit: Kit) -> Option<Report> {
 }
 
 #[test]
+#[ignore = "a software driver takes long to compile its shaders, so .ci/run runs it"]
 fn the_kit_passes_in_f32() {
     let Some(report) = run(Kit::new().dtypes([DType::F32])) else { return };
     assert!(report.passed() > 4000, "{report}");
@@ -41,6 +43,7 @@ fn the_kit_passes_in_f32() {
 /// These differ from f32 only in their loads and stores, and the large cases would take minutes
 /// to compile on lavapipe. `nn check` runs them all.
 #[test]
+#[ignore = "a software driver takes long to compile its shaders, so .ci/run runs it"]
 fn the_kits_small_cases_pass_in_the_other_dtypes() {
     let others = DType::ALL.iter().copied().filter(|&dtype| dtype != DType::F32);
     let Some(report) = run(Kit::new().dtypes(others).small(true)) else { return };
