@@ -65,7 +65,7 @@ impl Stack<'_> {
         let first = self.slot(earlier, 0);
         // SAFETY: the slots of the two entries follow each other as the recipe's inputs do.
         unsafe {
-            self.combine.run(len, |input| first.add(input * SLOT), |_| None);
+            self.combine.run(len, |input| first.add(input * SLOT), |_| None, || {});
             self.set(target, len, 1, |result| self.combine.result(result));
         }
     }
@@ -258,7 +258,7 @@ impl Pass<'_> {
                     for (source, block) in blocks.iter_mut().enumerate() {
                         *block = self.walk.fetch(source, [at, len], memory.add(source * SLOT));
                     }
-                    body.run(len, |source| blocks[source], |_| None);
+                    body.run(len, |source| blocks[source], |_| None, || {});
                     stack.set(stack.height, len, 1, |result| body.result(result));
                     if along {
                         stack.fold_pairs(len);
@@ -282,7 +282,7 @@ impl Pass<'_> {
             let mut stack = self.stack(memory);
             for first in range.clone().step_by(BLOCK) {
                 let len = BLOCK.min(range.end - first);
-                init.run(len, |_| std::ptr::null(), |_| None);
+                init.run(len, |_| std::ptr::null(), |_| None, || {});
                 stack.set(0, len, 1, |result| init.result(result));
                 stack.push(len);
                 for at in (0..self.parts).map(|part| part * self.outputs + first) {

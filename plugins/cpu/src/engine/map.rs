@@ -4,7 +4,7 @@ use super::recipe::{Machine, SLOT};
 use super::walk::{Place, Walk};
 use super::{Recipe, Source, Value, steps};
 use crate::grid::Grid;
-use crate::simd::Isa;
+use crate::simd::{Isa, prefetch};
 use crate::threads::{Pool, Split};
 use crate::view::View;
 use crate::work::Work;
@@ -98,6 +98,11 @@ impl Formula {
     }
 }
 
+/// The bytes of a cache line.
+const LINE: usize = 64;
+/// Operands with fewer elements are likely to be in a near cache, where prefetching only costs time.
+const PREFETCHED: usize = 1 << 20;
+
 /// Room for the blocks of a short recipe.
 #[repr(align(64))]
 struct StackBlocks([MaybeUninit<u8>; 9 * SLOT]);
@@ -123,6 +128,22 @@ struct Cursor {
     values: *const u8,
     /// The offset and the length of the block that the operand's slot holds.
     held: (usize, usize),
+}
+
+/// What follows an operand's block. Memory would idle while a recipe's steps work in the cache, so each
+/// asks for a share of it.
+struct Ahead {
+    next: *const u8,
+    lines: usize,
+}
+
+impl Ahead {
+    fn ask(&mut self) {
+        for _ in 0..self.lines {
+            prefetch(self.next);
+            self.next = self.next.wrapping_add(LINE);
+        }
+    }
 }
 
 impl Map {
@@ -207,13 +228,23 @@ impl Map {
         let mut cursors: SmallVec<[Cursor; 8]> =
             smallvec![Cursor { place, values: std::ptr::null(), held: (0, 0) }; is_read.len()];
         let (cursors, is_read) = (&mut cursors[..], &is_read[..]);
+        let steps = self.recipe.steps();
+        let is_prefetched = steps > 1 && grid.len() * most >= PREFETCHED;
+        let mut ahead = SmallVec::<[Ahead; 8]>::new();
         // SAFETY: the caller's promise. Each operand has a slot after the machine's.
         unsafe {
             let mut machine = Machine::new(self.isa, &self.recipe, &mut memory, most);
             for _ in blocks {
                 let len = block.len();
+                ahead.clear();
                 for (operand, cursor) in cursors.iter_mut().enumerate() {
                     let (place, slot) = (walk.locate(operand, &block), memory.add(operand * SLOT));
+                    let moves_on = is_prefetched && cursor.place.offset != place.offset;
+                    if let Some(address) = place.address.filter(|_| moves_on) {
+                        let bytes = len * walk.dtype(operand).size();
+                        let lines = bytes.div_ceil(LINE * steps);
+                        ahead.push(Ahead { next: address.wrapping_add(bytes), lines });
+                    }
                     (cursor.place, cursor.values) = (place, place.address.unwrap_or(slot));
                     let is_held = has_runs && cursor.held.0 == place.offset && cursor.held.1 >= len;
                     if place.address.is_none() && is_read[operand] && !is_held {
@@ -222,7 +253,13 @@ impl Map {
                     }
                 }
                 let outputs = &cursors[first_output..];
-                machine.run(len, |input| cursors[input].values, |at| outputs[at].place.address);
+                let ask = || ahead.iter_mut().for_each(Ahead::ask);
+                machine.run(
+                    len,
+                    |input| cursors[input].values,
+                    |at| outputs[at].place.address,
+                    ask,
+                );
                 for (result, Cursor { place, .. }) in outputs.iter().enumerate() {
                     let values = machine.result(result);
                     if place.address.is_none_or(|address| address.cast_const() != values) {

@@ -231,6 +231,10 @@ impl Recipe {
         self.nodes.len()
     }
 
+    pub(super) fn steps(&self) -> usize {
+        self.nodes.iter().filter(|node| matches!(node.kind, Kind::Step(..))).count()
+    }
+
     /// How many elements a block has, where its operands have at most `size` bytes each.
     pub(super) fn block_len(&self, size: usize) -> usize {
         BLOCK_BYTES / self.nodes.iter().map(|node| node.dtype.size()).fold(size, usize::max)
@@ -316,6 +320,7 @@ impl<'a> Machine<'a> {
         len: usize,
         input: impl Fn(usize) -> *const u8,
         output: impl Fn(usize) -> Option<*mut u8>,
+        mut after_step: impl FnMut(),
     ) {
         let places = &mut self.places[..];
         for (index, node) in self.recipe.nodes.iter().enumerate() {
@@ -328,6 +333,7 @@ impl<'a> Machine<'a> {
                     let from = args.map(|arg| places[arg].cast_const());
                     // SAFETY: the arguments have the step's dtypes, and its slot is none of theirs.
                     unsafe { step(self.isa, len, places[index], from) };
+                    after_step();
                 }
             }
         }

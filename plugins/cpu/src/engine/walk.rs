@@ -73,6 +73,10 @@ impl<'a> Walk<'a> {
         Self { isa, sources, layouts }
     }
 
+    pub fn dtype(&self, operand: usize) -> DType {
+        self.sources[operand].dtype()
+    }
+
     /// The axis along which some operand is contiguous, where that is not the last.
     pub fn across(&self) -> Option<usize> {
         let mut operands = self.sources.iter().zip(&self.layouts);
