@@ -114,7 +114,8 @@ pub fn test_torch(site: &Path, args: &[&str]) -> Result {
         Some(python) => python.into(),
         None => environment("venv-torch", "python/tests/torch/requirements.txt")?,
     };
-    pytest(&python, site, &[&["python/tests/torch"], args].concat())
+    // Most of their time is PyTorch's tracing, which has one thread.
+    pytest(&python, site, &[&["python/tests/torch", "--numprocesses=2"], args].concat())
 }
 
 /// Builds the plugins into the package's sources, where maturin finds them. `link` goes to rustc

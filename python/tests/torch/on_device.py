@@ -250,6 +250,12 @@ def test_what_the_table_lacks_runs_on_the_cpu_and_is_counted():
     )
 
 
+def test_each_released_name_is_there(root):
+    names = [name for it in root.glob("tests/frozen/*/torch.txt") for name in it.read_text().split()]
+    assert names
+    assert all(callable(eval(name)) for name in names)
+
+
 def attend(heads, key_heads):
     q, k = (torch.ones(1, each, 3, 8, device="nnx") for each in (heads, key_heads))
     return F.scaled_dot_product_attention(q, k, k, enable_gqa=True)
