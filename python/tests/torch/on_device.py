@@ -251,7 +251,9 @@ def test_what_the_table_lacks_runs_on_the_cpu_and_is_counted():
 
 
 def test_each_released_name_is_there(root):
-    names = [name for it in root.glob("tests/frozen/*/torch.txt") for name in it.read_text().split()]
+    names = [
+        name for it in root.glob("tests/frozen/*/torch.txt") for name in it.read_text().split()
+    ]
     assert names
     assert all(callable(eval(name)) for name in names)
 
