@@ -4,7 +4,7 @@ use super::recipe::{Machine, SLOT};
 use super::walk::{Place, Walk};
 use super::{Recipe, Source, Value, steps};
 use crate::grid::Grid;
-use crate::simd::{Isa, prefetch};
+use crate::simd::{Isa, LINE, prefetch};
 use crate::threads::{Pool, Split};
 use crate::view::View;
 use crate::work::Work;
@@ -98,8 +98,6 @@ impl Formula {
     }
 }
 
-/// The bytes of a cache line.
-const LINE: usize = 64;
 /// Operands with fewer elements are likely to be in a near cache, where prefetching only costs time.
 const PREFETCHED: usize = 1 << 20;
 
@@ -228,8 +226,9 @@ impl Map {
         let mut cursors: SmallVec<[Cursor; 8]> =
             smallvec![Cursor { place, values: std::ptr::null(), held: (0, 0) }; is_read.len()];
         let (cursors, is_read) = (&mut cursors[..], &is_read[..]);
-        let steps = self.recipe.steps();
-        let is_prefetched = steps > 1 && grid.len() * most >= PREFETCHED;
+        let prefetching_steps = (grid.len() * most >= PREFETCHED)
+            .then(|| self.recipe.steps())
+            .filter(|&steps| steps > 1);
         let mut ahead = SmallVec::<[Ahead; 8]>::new();
         // SAFETY: the caller's promise. Each operand has a slot after the machine's.
         unsafe {
@@ -239,8 +238,9 @@ impl Map {
                 ahead.clear();
                 for (operand, cursor) in cursors.iter_mut().enumerate() {
                     let (place, slot) = (walk.locate(operand, &block), memory.add(operand * SLOT));
-                    let moves_on = is_prefetched && cursor.place.offset != place.offset;
-                    if let Some(address) = place.address.filter(|_| moves_on) {
+                    if let (Some(steps), Some(address)) = (prefetching_steps, place.address)
+                        && cursor.place.offset != place.offset
+                    {
                         let bytes = len * walk.dtype(operand).size();
                         let lines = bytes.div_ceil(LINE * steps);
                         ahead.push(Ahead { next: address.wrapping_add(bytes), lines });

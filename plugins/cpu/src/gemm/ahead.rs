@@ -3,9 +3,8 @@
 //! A burst of prefetches would stall once the processor's queue of misses is full. Spread evenly,
 //! they let memory and arithmetic overlap, which is what a product of few rows depends on.
 
+use crate::simd::LINE;
 use crate::threads::share;
-
-const LINE: usize = 64;
 
 /// Equal runs of bytes. Their addresses need not be valid.
 #[derive(Clone, Copy, Default)]

@@ -3,7 +3,7 @@
 use crate::engine::steps::by_size;
 use crate::engine::{Recipe, Source, convert, map};
 use crate::lines::{Lines, along};
-use crate::simd::{Isa, SimdBase, prefetch, simd};
+use crate::simd::{Isa, LINE, SimdBase, prefetch, simd};
 use crate::threads::share;
 use crate::view::{View, copy_strided, in_order, row_major};
 use crate::work::Work;
@@ -106,9 +106,8 @@ impl<'a> Mirror<'a> {
     }
 }
 
-/// How many bytes are reversed at a time, and how many a cache line has.
+/// How many bytes are reversed at a time.
 const VECTOR: usize = 16;
-const LINE: usize = 64;
 
 /// Reverses at least a vector of elements of `size` bytes. It asks for the memory after `from` as it
 /// goes, since the processor does not foresee rows that rise and are each read downward.

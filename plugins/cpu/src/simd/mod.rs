@@ -302,6 +302,9 @@ pub fn copy_few<T: Copy>(from: &[T], to: &mut [T]) {
     }
 }
 
+/// The bytes of a cache line.
+pub const LINE: usize = 64;
+
 /// Asks for the cache line at an address, which need not be valid.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {
