@@ -8,18 +8,7 @@ import torch
 import nn_host
 from nn_host._native import Recorder
 
-from ._device.memory import to_nn, write_count
-
-
-def versions(tensors: Sequence[torch.Tensor]) -> list[tuple[int, int]]:
-    """Each one's address, and a number that grows with each write that its device sees."""
-    return [(each.data_ptr(), _writes(each)) for each in tensors]
-
-
-def _writes(x: torch.Tensor) -> int:
-    if not x.is_cpu:
-        return write_count(x)
-    return 0 if x.is_inference() else x._version
+from ._operands import to_nn, versions
 
 
 def _name(tensor: torch.Tensor) -> Hashable:

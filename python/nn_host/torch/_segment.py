@@ -10,9 +10,10 @@ from torch import fx
 from nn_host import Tensor
 
 from ._device import memory, module
-from ._frozen import freeze, versions
+from ._frozen import freeze
 from ._lowering import Lowered, Refused
 from ._nodes import FORMAT, FROZEN, fake, is_symbolic, is_tensor, placeholders, results, tensors
+from ._operands import from_nn, to_nn, versions
 from ._ops.random import DRAWING, seed_draws
 from ._ops.table import Reads
 from ._options import Options
@@ -88,7 +89,7 @@ class Segment:
 
     def _run(self, instance: _Instance, inputs: Sequence[Any]) -> list[Any]:
         backend = self._options.backend
-        given = [memory.to_nn(backend, inputs[at]) for at in self._tensors]
+        given = [to_nn(backend, inputs[at]) for at in self._tensors]
         if self._draws:
             seed_draws(self._generator)
 
@@ -109,7 +110,7 @@ class Segment:
             )
             outputs = instance.recordings.run(sizes, calls, given)
         pairs = zip(outputs, self._outputs, strict=True)
-        return [memory.from_nn(x, like) if isinstance(x, Tensor) else x for x, like in pairs]
+        return [from_nn(x, like) if isinstance(x, Tensor) else x for x, like in pairs]
 
     def _instance(self, constants: Sequence[torch.Tensor]) -> _Instance:
         instances = self._instances

@@ -118,18 +118,6 @@ def write_count(x: torch.Tensor) -> int:
     return _native.write_count(_buffer(x))
 
 
-def to_nn(target: nn_host.Backend, x: torch.Tensor) -> Tensor:
-    """A graph's input: of the CPU, or of the device, which is then the target."""
-    return target.from_dlpack(to_dlpack(x)) if x.is_cpu else view(x)
-
-
-def from_nn(values: Tensor, like: torch.Tensor) -> torch.Tensor:
-    """A graph's output, on the device of a fake tensor."""
-    if like.device.type == "cpu":
-        return from_dlpack(values.__dlpack__())
-    return Layout(like.dtype, values.shape, values.strides).holding(values)
-
-
 def _bytes(x: torch.Tensor) -> Tensor:
     """All of its storage from its first element to its last."""
     size = _span(x.shape, x.stride()) * x.itemsize
