@@ -1,8 +1,9 @@
 //! `cargo xtask`: the project's own commands.
 
-use std::env;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
+use std::{env, thread};
 use xtask::build::{self, Built, PLUGINS};
 use xtask::needs::{self, Need};
 use xtask::{Result, python, run, tree};
@@ -109,12 +110,16 @@ fn package() -> Result<PathBuf> {
 }
 
 fn test(args: &[&str], with_torch: bool) -> Result {
-    let missing = needs::install();
+    // Installing mostly waits for the network and the disk, and the build needs none of it.
+    let (missing, built) = thread::scope(|scope| {
+        let building = scope.spawn(build_for_tests);
+        (needs::install(), building.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    });
     let notices = missing.iter().map(|need| need.skip_notice()).collect::<Vec<_>>().join("\n");
     if needs::is_ci() && !missing.is_empty() {
         return Err(format!("with CI=true a skip is a failure, and this would have\n{notices}"));
     }
-    let built = build_for_tests()?;
+    let built = built?;
     let prebuilt = serde_json::to_string(&built.0).map_err(|error| error.to_string())?;
     let mut cargo = build::cargo();
     cargo.args(["test", "--workspace", "--no-fail-fast"]).args(args).env(build::PREBUILT, prebuilt);
