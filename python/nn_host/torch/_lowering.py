@@ -15,7 +15,7 @@ from . import _pieces
 from ._device.private import NAME
 from ._nodes import DTYPES, LOOSE, MOST_AXES, fake, is_tensor, results, stride_order, tensors
 from ._ops import TABLE
-from ._ops.table import Declined, Site, arguments, arranged, cast
+from ._ops.table import ALIKE, Declined, Site, arguments, arranged, cast
 from ._recordings import Recordings
 
 # The graph is valid, so with these nn only says that a call is not its kind.
@@ -46,6 +46,9 @@ def why_not(
             return "a tensor is not a plain array"
         if tensor.ndim > MOST_AXES:
             return f"a tensor has more than {MOST_AXES} axes"
+    alike = (fake(arguments(node)[at]) for at in ALIKE.get(node.target, ()))
+    if len({each.dtype for each in alike if torch.is_tensor(each) and each.ndim}) > 1:
+        return "its operands differ in dtype"
     return None
 
 

@@ -67,6 +67,31 @@ def test_dtypes_are_promoted():
         torch.testing.assert_close(ours, theirs, equal_nan=True)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        torch.mm,
+        lambda whole, x: whole.mv(x[0]),
+        lambda whole, x: torch.addmm(x, whole, whole),
+        lambda whole, x: torch.addbmm(whole, whole[None], x[None]),
+        lambda whole, x: whole.index_add(0, whole[0], x),
+        lambda whole, x: whole.index_put((whole[0],), x),
+        lambda whole, x: F.nll_loss(x.half(), whole[0], x[0]),
+    ],
+)
+def test_dtypes_that_pytorch_does_not_promote_get_its_error(function):
+    with pytest.raises(RuntimeError, match="type|Type"):
+        compiled(function, strict=False)(torch.ones(2, 2, dtype=torch.int64), torch.rand(2, 2))
+
+
+def test_a_scaled_half_need_only_fit_at_the_end():
+    def function(x, y):
+        return torch.add(-x, x, alpha=2), torch.baddbmm(-x, y, y, alpha=0.5)
+
+    x, y = torch.full([1, 1, 1], 4e4).half(), torch.full([1, 1, 1], 400).half()
+    assert [each.item() for each in compiled(function)(x, y)] == [4e4, 4e4]
+
+
 @pytest.mark.parametrize("dtype", [torch.int8, torch.int64, torch.float32])
 def test_division_rounds_as_pytorch_does(dtype):
     def function(a, b):

@@ -67,7 +67,7 @@ def _masking(
     return is_seen if mask is None else site.call("where", is_seen, mask, float("-inf")), False
 
 
-@lowers(_ATTENTION)
+@lowers(_ATTENTION, alike=(0, 1, 2))
 def attention(
     site: Site,
     q: Tensor,

@@ -63,6 +63,9 @@ lowers(aten.pow.Tensor_Tensor, aten.pow.Scalar)(functools.partial(_binary, "pow"
 
 
 def _scaled(name: str, site: Site, a: Operand, b: Operand, alpha: Number) -> Any:
+    if alpha != 1 and isinstance(b, Tensor) and site.dtype in HALVES:
+        # PyTorch does not round the product to 16 bits.
+        return site.call(name, site.promote(a, "f32"), site.promote(b, "f32") * float(alpha))
     if alpha != 1:
         b = _binary("mul", site, b, alpha) if isinstance(b, Tensor) else b * alpha
     return _binary(name, site, a, b)
@@ -89,8 +92,8 @@ def isnan(site: Site, x: Tensor) -> Any:
 
 @lowers(aten.pow.Tensor_Scalar)
 def power(site: Site, x: Tensor, exponent: Number) -> Any:
-    if site.dtype not in FLOATS and site.promote(exponent) != exponent:
-        raise Declined("the exponent overflows the dtype")
+    if site.dtype not in FLOATS and not 0 <= site.promote(exponent) == exponent:
+        raise Declined("the exponent of integers is negative, or overflows their dtype")
     x = site.promote(x)
     match exponent:
         case 2:

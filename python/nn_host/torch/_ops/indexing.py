@@ -41,7 +41,7 @@ def index_select(site: Site, x: Tensor, axis: int, indices: Tensor) -> Any:
     return site.call("index_select", x, indices, axis=axis)
 
 
-@lowers(aten.index_add.default)
+@lowers(aten.index_add.default, alike=(0, 3))
 def index_add(site: Site, x: Tensor, axis: int, indices: Tensor, new: Tensor, alpha: Number) -> Any:
     new = site.promote(new) if alpha == 1 else site.promote(new) * site.promote(alpha)
     return site.call("index_add", site.promote(x).copy(), indices, new, axis=axis)
@@ -210,7 +210,7 @@ def take(site: Site, x: Tensor, indices: Tensor) -> Any:
     return index(site, x.reshape([x.size]), [indices])
 
 
-@lowers(aten.index_put.default, aten._unsafe_index_put.default)
+@lowers(aten.index_put.default, aten._unsafe_index_put.default, alike=(0, 2))
 def index_put(site: Site, x: Tensor, indices: Indices, new: Tensor, accumulate: bool) -> Any:
     *skipped, last = indices
     is_one_mask = (

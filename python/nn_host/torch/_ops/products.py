@@ -44,32 +44,34 @@ def _linear(site: Site, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Any
     return site.call("linear", a, weight, bias)[0]
 
 
-@lowers(aten.mm.default, aten.bmm.default)
-def matmul(site: Site, a: Tensor, b: Tensor) -> Any:
+@lowers(aten.mm.default, aten.bmm.default, alike=(0, 1))
+def matmul(site: Site, a: Tensor, b: Tensor, dtype: str | None = None) -> Any:
     if FORMAT in site.node.meta:
         return _linear(site, a, b)
-    return site.call("matmul", site.promote(a), site.promote(b))
+    return site.call("matmul", site.promote(a, dtype), site.promote(b, dtype))
 
 
-@lowers(aten.mv.default)
+@lowers(aten.mv.default, alike=(0, 1))
 def mv(site: Site, matrix: Tensor, vector: Tensor) -> Any:
     return matmul(site, vector.unsqueeze(0), matrix.transpose()).squeeze(0)
 
 
-@lowers(aten.addmm.default, aten.baddbmm.default)
+@lowers(aten.addmm.default, aten.baddbmm.default, alike=(0, 1, 2))
 def addmm(site: Site, term: Tensor, a: Tensor, b: Tensor, beta: Number, alpha: Number) -> Any:
     if alpha == beta == 1 and b.ndim == 2 and term.shape == b.shape[1:] and site.dtype in FLOATS:
         return _linear(site, a, b, term)
-    y = matmul(site, a, b)
+    # Attention's scores may fit f16 only once they are scaled.
+    y = matmul(site, a, b, "f32" if site.dtype == "f16" and alpha != 1 else None)
     if alpha != 1:
         y = y * site.promote(alpha)
     # A factor of 0 also hides NaN.
     if beta != 0:
-        y = y + (site.promote(term) if beta == 1 else site.promote(term) * site.promote(beta))
+        term = site.promote(term, y.dtype if site.dtype in FLOATS else None)
+        y = y + (term if beta == 1 else term * site.promote(beta))
     return y
 
 
-@lowers(aten.addbmm.default)
+@lowers(aten.addbmm.default, alike=(0, 1, 2))
 def addbmm(site: Site, term: Tensor, a: Tensor, b: Tensor, beta: Number, alpha: Number) -> Any:
     batch, rows, depth = a.shape
     side_by_side = a.swap_axes(0, 1).reshape([rows, batch * depth])

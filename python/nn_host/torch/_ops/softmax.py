@@ -41,7 +41,7 @@ def _row_weights(site: Site, labels: Tensor, weights: Tensor | None, ignored: in
     return site.call("where", counts, widened(own), 0)
 
 
-@lowers(aten.nll_loss_forward.default)
+@lowers(aten.nll_loss_forward.default, alike=(0, 2))
 def nll_loss(
     site: Site, logp: Tensor, labels: Tensor, weights: Tensor | None, reduction: int, ignored: int
 ) -> Any:

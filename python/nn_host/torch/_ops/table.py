@@ -33,13 +33,19 @@ HALVES = {"f16", "bf16"}
 _WIDER = {"i8": "i32", "i16": "i32", "u16": "i32", "u32": "i64"}
 
 TABLE: dict[OpOverload, Callable[..., Any]] = {}
+ALIKE: dict[OpOverload, Ints] = {}
 
 
-def lowers(*operators: OpOverload) -> Callable[[Entry], Entry]:
-    """Enters a function in the table."""
+def lowers(*operators: OpOverload, alike: Ints = ()) -> Callable[[Entry], Entry]:
+    """Enters a function in the table.
+
+    `alike` has the positions of arguments that must share a dtype, where only PyTorch's real kernel
+    checks that. A call that breaks the rule is left to that kernel, for its error.
+    """
 
     def enter(entry: Entry) -> Entry:
         TABLE.update(dict.fromkeys(operators, entry))
+        ALIKE.update(dict.fromkeys(operators, alike))
         return entry
 
     return enter
