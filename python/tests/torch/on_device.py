@@ -3,9 +3,11 @@
 import copy
 import gc
 import io
+import itertools
 import os
 import pickle
 import random
+import re
 
 import opinfo
 import pytest
@@ -21,6 +23,7 @@ import nn_host.torch
 
 BACKEND = nn_host.open(os.environ["NN_BACKEND"], strict=False, memory_cap=1 << 30)
 nn_host.torch.register_device(BACKEND)
+FORMATS = [torch.contiguous_format, torch.channels_last]
 
 
 def resnet():
@@ -210,9 +213,69 @@ def test_autocast_leaves_an_operators_parts_alone_and_reaches_compiled_code():
         assert_near(torch.compile(layer, backend="nn")(x).cpu(), y.cpu(), 2e-3)
 
 
+def test_autocast_has_a_rule_wherever_cuda_has_one():
+    def ruled(key):
+        names = torch._C._dispatch_get_all_op_names()
+        has_rule = torch._C._dispatch_has_kernel_for_dispatch_key
+        return {name.split(".")[0] for name in names if has_rule(name, f"Autocast{key}")}
+
+    missing = {name for name in ruled("CUDA") - ruled("PrivateUse1") if name.startswith("aten::")}
+    assert {name for name in missing if not re.search("cudnn|miopen|flash", name)} == set()
+    x = torch.tensor([[300.0, 600]], device="nnx")
+    with torch.autocast("nnx", torch.float16):
+        loss = F.cosine_embedding_loss(x.half(), x.half(), torch.ones(1, device="nnx"))
+        dots = [x[0].half().dot(other) for other in (x[0], x[0].half() / 300)]
+    assert loss.item() == pytest.approx(0, abs=1e-6)
+    assert [(y.item(), y.dtype) for y in dots] == [(450_000, torch.float32), (1500, torch.float16)]
+
+
+def test_an_encoder_evaluates_a_padded_batch():
+    twin = torch.nn.TransformerEncoder(
+        torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2
+    )
+    model, x = copy.deepcopy(twin.eval()).to("nnx"), torch.randn(2, 4, 8)
+    is_padding = torch.arange(4) >= torch.tensor([[2], [4]])
+    with torch.no_grad():
+        ours = model(x.to("nnx"), src_key_padding_mask=is_padding.to("nnx")).cpu()
+        assert_near(ours[~is_padding], twin(x, src_key_padding_mask=is_padding)[~is_padding])
+
+
+@pytest.mark.parametrize("convolve", [F.conv2d, F.conv_transpose2d])
+@pytest.mark.parametrize("formats", [*itertools.product(FORMATS, repeat=2)], ids=str)
+def test_convolutions_keep_channels_last(convolve, formats):
+    operands = torch.randn(2, 4, 5, 5), torch.randn(4, 4, 3, 3)
+
+    def run(device):
+        leaves = [
+            each.to(device, copy=True, memory_format=order).requires_grad_()
+            for each, order in zip(operands, formats)
+        ]
+        y = convolve(*leaves)
+        return [y, *torch.autograd.grad(y.sin().sum(), leaves)]
+
+    ours, theirs = run("nnx"), run("cpu")
+    assert [x.stride() for x in ours] == [x.stride() for x in theirs]
+    assert_near([x.cpu() for x in ours], theirs)
+
+
+def test_a_spelling_may_use_its_own_operator():
+    x = torch.randn(3, 4)
+    with new_fallbacks() as fallbacks:
+        assert_near(x.to("nnx").roll((1, -1), (0, 1)).cpu(), x.roll((1, -1), (0, 1)), 0)
+    assert not fallbacks
+
+
+def test_a_lazily_negated_view_can_be_read():
+    x = torch.tensor([1 + 2j], device="nnx").conj().imag
+    assert (x.item(), x.clone().tolist(), (x + 1).tolist()) == (-2, [-2], [-1])
+
+
 def test_memory_is_counted_level_and_runs_out_in_pytorchs_way():
     gc.collect()
     torch.accelerator.synchronize()
+    # The pool could give a larger buffer that an earlier test has left.
+    torch.accelerator.empty_cache()
+    torch.accelerator.reset_accumulated_memory_stats()
     torch.nnx.reset_peak_memory_stats()
     before = torch.nnx.memory_allocated()
     x = torch.ones(1 << 20, device="nnx", requires_grad=True)
@@ -258,9 +321,9 @@ def test_each_released_name_is_there(root):
     assert all(callable(eval(name)) for name in names)
 
 
-def attend(heads, key_heads):
+def attend(heads, key_heads, mask=None):
     q, k = (torch.ones(1, each, 3, 8, device="nnx") for each in (heads, key_heads))
-    return F.scaled_dot_product_attention(q, k, k, enable_gqa=True)
+    return F.scaled_dot_product_attention(q, k, k, mask, enable_gqa=True)
 
 
 @pytest.mark.parametrize(
@@ -281,6 +344,12 @@ def attend(heads, key_heads):
         ("x.__setitem__(x[0], 1)", IndexError, "must be long"),
         ("attend(2, 4)", RuntimeError, "heads"),
         ("attend(3, 2)", RuntimeError, "heads"),
+        ("attend(1, 1, x.new_ones(3, 3).long())", RuntimeError, "attn_mask must be bool"),
+        ("F.scaled_dot_product_attention(x, x.half(), x)", RuntimeError, "one dtype"),
+        ("x.long() @ x", RuntimeError, "same dtype"),
+        ("x.long().__setitem__(x[0].long(), x)", RuntimeError, "dtypes match"),
+        ("x.long() ** -1", RuntimeError, "negative integer powers"),
+        ("torch.accelerator.get_memory_info()", NotImplementedError, "is free"),
         ("x.to('nnx:1')", RuntimeError, "there is no nnx:1"),
         ("x.to_sparse()", NotImplementedError, "no sparse"),
         ("x.untyped_storage()[:4].cpu()", RuntimeError, "made from an address"),

@@ -137,7 +137,7 @@ def _computation(operator: OpOverload) -> Kernel | None:
 
 class _Spelling(threading.local):
     def __init__(self) -> None:
-        self.operators: set[OpOverload] = set()
+        self.calls: set[tuple[OpOverload, str]] = set()
 
 
 _spelling = _Spelling()
@@ -150,16 +150,18 @@ def _spell(
     tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
     if not all(map(memory.is_plain, tensors)):
         raise Refused(None, "it has no such dtype, or not so many axes")
-    # PyTorch's own kernel of an operator in the spelling may be made of this one.
-    if operator in _spelling.operators:
+    # PyTorch's own kernel of an operator in the spelling may be made of this very call. A spelling
+    # may also use its operator with other options, as `roll` does for each axis.
+    call = operator, repr(tree_map_only(Tensor, type, (args, kwargs)))
+    if call in _spelling.calls:
         raise Refused(None, "it has no such operator")
-    _spelling.operators.add(operator)
+    _spelling.calls.add(call)
     try:
         # Autocast has had its say on the operator, and must have none on its parts.
         with private.without_autocast():
             results = spelling(*args, **kwargs)
     finally:
-        _spelling.operators.remove(operator)
+        _spelling.calls.remove(call)
     if results is NotImplemented:
         raise Refused(None, "it has no spelling for these arguments")
 

@@ -20,7 +20,7 @@ from .._nodes import DTYPES
 from .._ops.random import DRAWING, seed_draws
 from . import host, memory, module
 from .memory import Layout
-from .private import OpOverload, schema, tree_leaves, tree_map_only
+from .private import OpOverload, memory_format_of, schema, tree_leaves, tree_map_only
 
 aten = torch.ops.aten
 
@@ -31,6 +31,17 @@ _DATA_DEPENDENT: dict[OpOverload, Callable[[Tensor], torch.dtype]] = {
     aten.masked_select.default: lambda x: x.dtype,
     aten.nonzero.default: lambda _: torch.int64,
 }
+# Where the image and the weight are among their arguments.
+_CONVOLUTIONS = {aten.convolution.default: slice(2), aten.convolution_backward.default: slice(1, 3)}
+
+
+def _in_format_of(operands: Sequence[Tensor], results: Any) -> Any:
+    """A convolution keeps channels last if an operand has them so, which its meta kernel does not."""
+    formats = (each for each in map(memory_format_of, operands) if each != torch.contiguous_format)
+    wanted = next(formats, torch.contiguous_format)
+    return tree_map_only(
+        Tensor, lambda y: torch.empty_like(y, memory_format=wanted) if y.ndim > 1 else y, results
+    )
 
 
 class _Plan:
@@ -61,6 +72,8 @@ class _Plan:
             if operator not in _DATA_DEPENDENT or not isinstance(error, RuntimeError):
                 raise Refused(node, str(error)) from None
             results = torch.empty(0, dtype=_DATA_DEPENDENT[operator](args[0]), device="meta")
+        if operator in _CONVOLUTIONS:
+            results = _in_format_of(args[_CONVOLUTIONS[operator]], results)
         node.meta["val"] = results
         if reason := why_not(node, is_lowered=True, places=["meta"]):
             raise Refused(node, reason)

@@ -161,4 +161,5 @@ def copy(target: torch.Tensor, source: torch.Tensor) -> None:
         values = view(source)
         view(target).copy_from(cast(values, DTYPES[target.dtype]))
     else:
-        view(target).copy_from(_upload(source.to("cpu", target.dtype)))
+        staged = on_host(source) if holds(source) else source
+        view(target).copy_from(_upload(staged.to("cpu", target.dtype)))

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 import torch
-from torch import _C, _decomp, _ops
+from torch import _C, _decomp, _ops, _prims_common
 from torch.utils import _pytree
 
 import nn_host
@@ -31,6 +31,7 @@ _NEEDED = """_C._acc.create_empty_tensor _C._construct_storage_from_data_pointer
 aten = torch.ops.aten
 OpOverload: TypeAlias = _ops.OpOverload
 from_dlpack, get_decompositions = _C._from_dlpack, _decomp.get_decompositions
+memory_format_of = _prims_common.suggest_memory_format
 tree_leaves, tree_map, tree_map_only = _pytree.tree_leaves, _pytree.tree_map, _pytree.tree_map_only
 _ADDRESSES = (1 << 63) - 1
 _CPU = _C.DispatchKeySet(_C.DispatchKey.CPU)
@@ -74,6 +75,8 @@ def add_device(module: ModuleType) -> None:
         "isAllocatorInitialized": module.is_available,
         "emptyCache": module.empty_cache,
         "resetPeakStats": module.reset_peak_memory_stats,
+        "resetAccumulatedStats": lambda _index: None,
+        "getMemoryInfo": _no_memory_info,
         "getDeviceStats": lambda _index: _statistics(module),
     }
     for name, function in accelerator.items():
@@ -84,6 +87,10 @@ def _are_dense(*tensors: torch.Tensor) -> bool:
     is_plain = [type(x).__torch_dispatch__ is torch.Tensor.__torch_dispatch__ for x in tensors]
     kinds = {(x.layout, x.is_nested or x.is_quantized or x.is_meta) for x in tensors}
     return all(is_plain) and kinds == {(torch.strided, False)}
+
+
+def _no_memory_info(_index: int) -> None:
+    raise NotImplementedError(f"{NAME} does not know how much of its device's memory is free")
 
 
 def _statistics(module: ModuleType) -> dict[str, Any]:

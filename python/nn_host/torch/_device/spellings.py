@@ -80,6 +80,8 @@ KERNELS: dict[OpOverload, Callable[..., Any]] = {
     aten._assert_async.msg: _assert,
     aten._index_put_impl_.default: _index_put,
     aten._native_batch_norm_legit.default: _batch_norm,
+    # Told otherwise, TransformerEncoder would turn a padded batch into a nested tensor.
+    aten._nested_tensor_from_mask_left_aligned.default: lambda *_: False,
     aten.arange.start_out: functools.partial(_made_into, aten.arange.start_step),
     aten.eye.m_out: functools.partial(_made_into, decompositions()[aten.eye.m]),
     aten.linspace.out: functools.partial(_made_into, decompositions()[aten.linspace.default]),
@@ -101,6 +103,10 @@ def _attention(
     enable_gqa: bool = False,
 ) -> Any:
     """PyTorch would spell it out for any added device. The table has the CPU's fused operator."""
+    if not q.dtype == k.dtype == v.dtype:
+        raise RuntimeError(f"attention needs one dtype, not {q.dtype}, {k.dtype} and {v.dtype}")
+    if mask is not None and mask.dtype not in (torch.bool, torch.float32, q.dtype):
+        raise RuntimeError(f"attn_mask must be bool, float32 or as the query is, not {mask.dtype}")
     if mask is not None and mask.dtype == torch.bool:
         mask = torch.where(mask, 0, -torch.inf).to(q.dtype)
     is_fused = (
