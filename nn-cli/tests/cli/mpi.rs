@@ -88,7 +88,6 @@ fn ranks_that_differ_all_say_so() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn when_a_rank_dies_the_job_ends_and_the_checkpoint_is_whole() {
     if !have(Need::MPI) {
         return;
