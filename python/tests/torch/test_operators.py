@@ -86,10 +86,11 @@ def test_dtypes_that_pytorch_does_not_promote_get_its_error(function):
 
 def test_a_scaled_half_need_only_fit_at_the_end():
     def function(x, y):
-        return torch.add(-x, x, alpha=2), torch.baddbmm(-x, y, y, alpha=0.5)
+        products = torch.baddbmm(-x, y, y, alpha=0.5), torch.baddbmm(x, y / 2, -y / 2, beta=2)
+        return torch.add(-x, x, alpha=2), *products
 
     x, y = torch.full([1, 1, 1], 4e4).half(), torch.full([1, 1, 1], 400).half()
-    assert [each.item() for each in compiled(function)(x, y)] == [4e4, 4e4]
+    assert [each.item() for each in compiled(function)(x, y)] == [4e4] * 3
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.int64, torch.float32])

@@ -1,4 +1,4 @@
-"""The dtype in which `torch.autocast` runs each operator on the device. The rules are CUDA's."""
+"""The dtype in which `torch.autocast` runs each operator on the device. The rules follow CUDA's."""
 
 import functools
 from collections.abc import Callable

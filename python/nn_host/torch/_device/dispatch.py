@@ -137,10 +137,14 @@ def _computation(operator: OpOverload) -> Kernel | None:
 
 class _Spelling(threading.local):
     def __init__(self) -> None:
-        self.calls: set[tuple[OpOverload, str]] = set()
+        self.calls: list[tuple[OpOverload, Any]] = []
 
 
 _spelling = _Spelling()
+
+
+def _options(arguments: Any) -> str:
+    return repr(tree_map_only(Tensor, lambda _: None, arguments))
 
 
 def _spell(
@@ -152,16 +156,16 @@ def _spell(
         raise Refused(None, "it has no such dtype, or not so many axes")
     # PyTorch's own kernel of an operator in the spelling may be made of this very call. A spelling
     # may also use its operator with other options, as `roll` does for each axis.
-    call = operator, repr(tree_map_only(Tensor, type, (args, kwargs)))
-    if call in _spelling.calls:
+    outer = (given for each, given in _spelling.calls if each is operator)
+    if any(_options(given) == _options((args, kwargs)) for given in outer):
         raise Refused(None, "it has no such operator")
-    _spelling.calls.add(call)
+    _spelling.calls.append((operator, (args, kwargs)))
     try:
         # Autocast has had its say on the operator, and must have none on its parts.
         with private.without_autocast():
             results = spelling(*args, **kwargs)
     finally:
-        _spelling.calls.remove(call)
+        _spelling.calls.pop()
     if results is NotImplemented:
         raise Refused(None, "it has no spelling for these arguments")
 

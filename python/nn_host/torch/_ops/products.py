@@ -60,8 +60,9 @@ def mv(site: Site, matrix: Tensor, vector: Tensor) -> Any:
 def addmm(site: Site, term: Tensor, a: Tensor, b: Tensor, beta: Number, alpha: Number) -> Any:
     if alpha == beta == 1 and b.ndim == 2 and term.shape == b.shape[1:] and site.dtype in FLOATS:
         return _linear(site, a, b, term)
-    # Attention's scores may fit f16 only once they are scaled.
-    y = matmul(site, a, b, "f32" if site.dtype == "f16" and alpha != 1 else None)
+    # The parts may not fit f16 where the whole does, as with attention's scores.
+    is_scaled = alpha != 1 or beta not in (0, 1)
+    y = matmul(site, a, b, "f32" if site.dtype == "f16" and is_scaled else None)
     if alpha != 1:
         y = y * site.promote(alpha)
     # A factor of 0 also hides NaN.
