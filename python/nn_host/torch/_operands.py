@@ -13,12 +13,12 @@ from ._device.private import from_dlpack
 
 def to_nn(target: Backend, x: torch.Tensor) -> Tensor:
     """If it is the device's, the target is the device's backend."""
-    return memory.view(x) if memory.holds(x) else target.from_dlpack(to_dlpack(x))
+    return target.from_dlpack(to_dlpack(x)) if x.is_cpu else memory.view(x)
 
 
 def from_nn(values: Tensor, like: torch.Tensor) -> torch.Tensor:
     """An output, on the device of a fake tensor."""
-    if memory.holds(like):
+    if not like.is_cpu:
         return memory.Layout(like.dtype, values.shape, values.strides).holding(values)
     return from_dlpack(values.__dlpack__())
 
@@ -29,6 +29,6 @@ def versions(tensors: Sequence[torch.Tensor]) -> list[tuple[int, int]]:
 
 
 def _writes(x: torch.Tensor) -> int:
-    if memory.holds(x):
+    if not x.is_cpu:
         return memory.write_count(x)
     return 0 if x.is_inference() else x._version

@@ -9,8 +9,8 @@ import torch
 from . import memory, private
 from .private import OpOverload, schema, tree_leaves, tree_map_only
 
-# Gives the dtype, from autocast's own and from those of the operands.
-Rule = Callable[[torch.dtype, set[torch.dtype]], torch.dtype]
+# Gives the dtype, from autocast's own and from the call's arguments.
+Rule = Callable[[torch.dtype, Any], torch.dtype]
 
 _NARROW = """_convolution _thnn_fused_gru_cell _thnn_fused_lstm_cell addbmm addmm addmv addr baddbmm
     bmm chain_matmul conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d
@@ -29,11 +29,6 @@ _WIDE = """_upsample_bicubic2d_aa _upsample_bilinear2d_aa _upsample_nearest_exac
     upsample_trilinear3d"""
 _WIDEST = """addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put scatter_add tensordot
     vdot"""
-_RULES: dict[str, Rule] = {
-    _NARROW: lambda narrow, _: narrow,
-    _WIDE: lambda *_: torch.float32,
-    _WIDEST: lambda narrow, given: narrow if given == {narrow} else torch.float32,
-}
 
 
 def _is_eligible(x: Any) -> bool:
@@ -41,9 +36,20 @@ def _is_eligible(x: Any) -> bool:
     return is_float and memory.holds(x) and x.dtype != torch.float64
 
 
+def _widest(narrow: torch.dtype, arguments: Any) -> torch.dtype:
+    given = {x.dtype for x in tree_leaves(arguments) if _is_eligible(x)}
+    return narrow if given == {narrow} else torch.float32
+
+
+_RULES: dict[str, Rule] = {
+    _NARROW: lambda narrow, _: narrow,
+    _WIDE: lambda *_: torch.float32,
+    _WIDEST: _widest,
+}
+
+
 def _run(operator: OpOverload, rule: Rule, /, *args: Any, **kwargs: Any) -> Any:
-    given = {x.dtype for x in tree_leaves((args, kwargs)) if _is_eligible(x)}
-    dtype = rule(torch.get_autocast_dtype(private.NAME), given)
+    dtype = rule(torch.get_autocast_dtype(private.NAME), (args, kwargs))
     with private.without_autocast():
         args, kwargs = tree_map_only(_is_eligible, lambda x: x.to(dtype), (args, kwargs))
         return operator(*args, **kwargs)
